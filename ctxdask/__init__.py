@@ -1,0 +1,1 @@
+"""Learn how objects sit together, and put that to work on any detector's output."""

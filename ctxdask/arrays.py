@@ -1,0 +1,27 @@
+"""Array type names, and the decorator for compiled kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
+Strings = np.ndarray[Any, np.dtypes.StringDType]
+
+TEXT = np.dtypes.StringDType()
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(**options: Any) -> Callable[[Function], Function]:
+    """`numba.njit` with its cache on, on one thread and without the GIL, keeping the function's type."""
+    import numba
+
+    def compiled(function: Function) -> Function:
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+
+    return compiled

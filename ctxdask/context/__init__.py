@@ -1,0 +1,1 @@
+"""Pair features, their counts, and the models built on them."""

@@ -1,0 +1,1 @@
+"""Matching, measures and folds."""

@@ -1,0 +1,1 @@
+"""Annotation and detection formats. Everything becomes Scenes at this door."""

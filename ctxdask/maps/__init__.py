@@ -1,0 +1,1 @@
+"""Probability maps and guided search."""

@@ -1,0 +1,271 @@
+"""The one data type: a batch of images as flat ragged arrays.
+
+A box is continuous `xyxy`, with (0, 0) at the top-left corner of the upright picture. The `of`
+constructors fix each column's type and fill the columns that a source lacks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ctxdask.arrays import TEXT, Bools, Floats, Ints, Strings
+from ctxdask.tables import Ragged, Table, concat
+
+Masks = Ragged[Ints]
+"""For each object, int32 rows (y, x0, x1): runs of pixels x0 <= x < x1, sorted and disjoint. None: a box."""
+
+Outlines = Ragged[Floats]
+"""For each object, float64 rows (x, y, ring): its polygons as annotated, kept for export."""
+
+
+def _column(values: ArrayLike, length: int, dtype: DTypeLike) -> Any:
+    array = np.asarray(values, dtype=dtype)
+    return np.full(length, array, dtype=dtype) if array.ndim == 0 else np.ascontiguousarray(array)
+
+
+def _boxes(xyxy: ArrayLike) -> Floats:
+    return np.ascontiguousarray(xyxy, dtype=np.float64).reshape(-1, 4)
+
+
+def _empty_lists(rows: Any, length: int) -> Ragged[Any]:
+    return Ragged(rows, np.zeros(length + 1, np.int64))
+
+
+def no_masks(length: int) -> Masks:
+    return _empty_lists(np.empty((0, 3), np.int32), length)
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations(Table):
+    id: Strings
+    """The source's own id, or else the object's place in its image."""
+    numeric_id: Bools
+    """The source wrote the id as a number, so exports do too."""
+    label: Ints
+    xyxy: Floats
+    crowd: Bools
+    difficult: Bools
+    parent: Ints
+    """The place, within the same image, of the object that this is a part of; -1 for none."""
+    horizontality: Floats
+    """Mean confidence that the object's pixels are a support surface; NaN without a photograph."""
+    masks: Masks
+    outlines: Outlines
+
+    @staticmethod
+    def of(
+        label: ArrayLike = (),
+        xyxy: ArrayLike = (),
+        *,
+        id: ArrayLike | None = None,
+        numeric_id: ArrayLike = False,
+        crowd: ArrayLike = False,
+        difficult: ArrayLike = False,
+        parent: ArrayLike = -1,
+        horizontality: ArrayLike = np.nan,
+        masks: Masks | None = None,
+        outlines: Outlines | None = None,
+    ) -> Annotations:
+        boxes = _boxes(xyxy)
+        length = len(boxes)
+        return Annotations(
+            id=_column(np.arange(length) if id is None else id, length, TEXT),
+            numeric_id=_column(numeric_id, length, np.bool_),
+            label=_column(label, length, np.int32),
+            xyxy=boxes,
+            crowd=_column(crowd, length, np.bool_),
+            difficult=_column(difficult, length, np.bool_),
+            parent=_column(parent, length, np.int32),
+            horizontality=_column(horizontality, length, np.float32),
+            masks=no_masks(length) if masks is None else masks,
+            outlines=_empty_lists(np.empty((0, 3)), length) if outlines is None else outlines,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates(Table):
+    """Readings of detected objects: one row for each (object, class) pair."""
+
+    label: Ints
+    score: Floats
+    """As the detector gave it: a probability, or a raw margin."""
+    family: Ints
+    """Candidates of one object with the same family split one probability by class frequency; -1 for none."""
+
+    @staticmethod
+    def of(label: ArrayLike = (), score: ArrayLike = (), family: ArrayLike = -1) -> Candidates:
+        scores = np.ascontiguousarray(score, dtype=np.float64)
+        return Candidates(
+            _column(label, len(scores), np.int32), scores, _column(family, len(scores), np.int16)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(Table):
+    xyxy: Floats
+    source_row: Ints
+    """The place of an imported detection in its input; -1 for the output of ctxdask's own detectors."""
+    horizontality: Floats
+    masks: Masks
+    candidates: Ragged[Candidates]
+
+    @staticmethod
+    def of(
+        xyxy: ArrayLike = (),
+        candidates: Candidates | Ragged[Candidates] | None = None,
+        *,
+        source_row: ArrayLike = -1,
+        horizontality: ArrayLike = np.nan,
+        masks: Masks | None = None,
+    ) -> Detections:
+        """Plain `Candidates` stand for one class an object."""
+        boxes = _boxes(xyxy)
+        length = len(boxes)
+        if not isinstance(candidates, Ragged):
+            candidates = Ragged(Candidates.of() if candidates is None else candidates, np.arange(length + 1))
+        return Detections(
+            xyxy=boxes,
+            source_row=_column(source_row, length, np.int64),
+            horizontality=_column(horizontality, length, np.float32),
+            masks=no_masks(length) if masks is None else masks,
+            candidates=candidates,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Images(Table):
+    name: Strings
+    """The image's identity: unique in its dataset, and unchanged when the dataset moves or grows."""
+    id: Strings
+    """What detection files call the image."""
+    numeric_id: Bools
+    file_name: Strings
+    """The photograph's name as the annotations give it, with forward slashes."""
+    photograph: Strings
+    """The path or URL where the photograph was found; empty without one."""
+    width: Ints
+    height: Ints
+    sized: Bools
+    """False where the true size is unknown. The frame is then 1 x 1 (fractions), or the objects' extent."""
+    scene_type: Strings
+    """Such as `indoor`; empty where unknown."""
+
+    @staticmethod
+    def of(
+        name: ArrayLike = (),
+        width: ArrayLike = 1,
+        height: ArrayLike = 1,
+        *,
+        id: ArrayLike | None = None,
+        numeric_id: ArrayLike = False,
+        file_name: ArrayLike = "",
+        photograph: ArrayLike = "",
+        sized: ArrayLike = True,
+        scene_type: ArrayLike = "",
+    ) -> Images:
+        names: Any = np.asarray(name, dtype=TEXT)
+        length = len(names)
+        return Images(
+            name=names,
+            id=names if id is None else _column(id, length, TEXT),
+            numeric_id=_column(numeric_id, length, np.bool_),
+            file_name=_column(file_name, length, TEXT),
+            photograph=_column(photograph, length, TEXT),
+            width=_column(width, length, np.int32),
+            height=_column(height, length, np.int32),
+            sized=_column(sized, length, np.bool_),
+            scene_type=_column(scene_type, length, TEXT),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scenes(Table):
+    """Images with their annotations and detections. Indexing picks images; labels index `classes`."""
+
+    classes: tuple[str, ...]
+    images: Images
+    annotations: Ragged[Annotations]
+    detections: Ragged[Detections]
+
+    @staticmethod
+    def of(
+        classes: Sequence[str],
+        images: Images,
+        annotations: Ragged[Annotations] | None = None,
+        detections: Ragged[Detections] | None = None,
+    ) -> Scenes:
+        return Scenes(
+            tuple(classes),
+            images,
+            _empty_lists(Annotations.of(), len(images)) if annotations is None else annotations,
+            _empty_lists(Detections.of(), len(images)) if detections is None else detections,
+        )
+
+    @staticmethod
+    def join(batches: Sequence[Scenes]) -> Scenes:
+        """Batches end to end. Their classes are joined by name, in order of first mention."""
+        classes = tuple(dict.fromkeys(name for batch in batches for name in batch.classes))
+        return concat([batch.with_classes(classes) for batch in batches])
+
+    @cached_property
+    def candidates(self) -> Ragged[Candidates]:
+        """Every candidate, listed by image. Arrays with one value a candidate follow this order."""
+        by_detection = self.detections.rows.candidates
+        return Ragged(by_detection.rows, by_detection.offsets[self.detections.offsets])
+
+    def with_classes(self, classes: Sequence[str], renamed: Mapping[str, str | None] | None = None) -> Scenes:
+        """Number the labels by `classes`, after renaming. Objects of any other class are dropped."""
+        if tuple(classes) == self.classes and not renamed:
+            return self
+        place: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
+        new_label = np.array(
+            [place.get((renamed or {}).get(name, name), -1) for name in self.classes], np.int32
+        )
+        annotations = self.annotations.with_columns(label=new_label[self.annotations.rows.label])
+        candidates = self.detections.rows.candidates.with_columns(label=new_label[self.candidates.rows.label])
+        numbered = Scenes(
+            tuple(classes), self.images, annotations, self.detections.with_columns(candidates=candidates)
+        )
+        return numbered.keep_annotations(annotations.rows.label >= 0).keep_candidates(
+            candidates.rows.label >= 0
+        )
+
+    def keep_annotations(self, keep: Bools) -> Scenes:
+        if keep.all():
+            return self
+        before = self.annotations
+        first = before.offsets[before.owner]
+        kept_before: Ints = np.cumsum(keep) - keep
+        parent_row = first + before.rows.parent
+        has_parent = (before.rows.parent >= 0) & keep[parent_row]
+        parent = np.where(has_parent, kept_before[parent_row] - kept_before[first], -1).astype(np.int32)
+        return replace(self, annotations=before.with_columns(parent=parent).where(keep))
+
+    def keep_candidates(self, keep: Bools) -> Scenes:
+        """Drop the other candidates, and the detections left with none."""
+        if keep.all():
+            return self
+        candidates = self.detections.rows.candidates.where(keep)
+        return replace(
+            self, detections=self.detections.with_columns(candidates=candidates).where(candidates.counts > 0)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """What a model makes of a batch's detections."""
+
+    score: Floats
+    """For each candidate, the score that ranks it."""
+    kept: Bools
+    """For each candidate, whether it is its object's label. An object with none is `unknown`."""
+    optimal: Bools
+    """For each image, whether the labelling is proved to be the best."""
+    gap: Floats
+    """For each image, the bound less the labelling's objective."""

@@ -1,0 +1,1 @@
+"""One labelling problem an image."""

@@ -1,0 +1,1 @@
+"""One declarative file for each stored format and version."""
