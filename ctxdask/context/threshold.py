@@ -1,0 +1,72 @@
+"""The baseline that context has to beat: the detector's own scores, cut at a tuned threshold a class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats
+from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
+from ctxdask.evaluation.measures import f_beta
+from ctxdask.scenes import Labelling, Scenes
+
+
+@dataclass(frozen=True, eq=False)
+class ThresholdModel:
+    classes: tuple[str, ...]
+    thresholds: Floats
+    """For each class, the least score that is kept."""
+
+    @staticmethod
+    def fit(scenes: Scenes, beta: float = 2.0) -> ThresholdModel:
+        """The thresholds with the best pooled F-beta. A class never detected gets the best common one."""
+        matches = match(scenes)
+        rows = matches.outcomes.rows[~has_bit(matches.outcomes.rows.ignored, KEPT_BIT)]
+        correct, truths = has_bit(rows.correct, KEPT_BIT), len(matches.truth.rows)
+        thresholds = np.full(len(scenes.classes), best_cut(rows.score, correct, truths, beta))
+        order = np.argsort(rows.label, kind="stable")
+        labels, starts = np.unique(rows.label[order], return_index=True)
+        groups = np.split(order, starts)[1:]
+        cuts = [_cuts(rows.score[group], correct[group]) for group in groups]
+        # Dinkelbach's method: at a given F, each class's best cut is independent of the others'.
+        reached = -1.0
+        best = 0.0
+        while best > reached:
+            reached, hits, kept = best, 0.0, 0.0
+            for label, (threshold, hit_count, kept_count) in zip(labels, cuts, strict=True):
+                choice = np.argmax((1 + beta**2) * hit_count - reached * kept_count)
+                thresholds[label] = threshold[choice]
+                hits, kept = hits + hit_count[choice], kept + kept_count[choice]
+            best = f_beta(hits, kept, truths, beta)
+        return ThresholdModel(scenes.classes, thresholds)
+
+    def label(self, scenes: Scenes) -> Labelling:
+        """Each object takes its best-scored class among those that pass. Labels index `self.classes`."""
+        candidates = scenes.detections.rows.candidates
+        score = candidates.rows.score
+        passing = np.flatnonzero(score >= self.thresholds[candidates.rows.label])
+        best_first = passing[np.argsort(-score[passing], kind="stable")]
+        kept = np.zeros(len(score), np.bool_)
+        kept[best_first[np.unique(candidates.owner[best_first], return_index=True)[1]]] = True
+        return Labelling(score, kept, np.ones(len(scenes), np.bool_), np.zeros(len(scenes)))
+
+
+def best_cut(score: Floats, correct: Bools, truths: int, beta: float) -> float:
+    """The one threshold with the best F-beta; 0.5 where there is nothing to tune on."""
+    if not len(score):
+        return 0.5
+    threshold, hits, kept = _cuts(score, correct)
+    return float(threshold[np.argmax(f_beta(hits, kept, truths, beta))])
+
+
+def _cuts(score: Floats, correct: Bools) -> tuple[Floats, Floats, Floats]:
+    """Every distinct cut, from keeping nothing to keeping all, with the correct and kept counts of each."""
+    values, place = np.unique(-score, return_inverse=True)
+    above, below = -values[:-1], -values[1:]
+    between = np.maximum(above / 2 + below / 2, np.nextafter(below, np.inf))
+    return (
+        np.concatenate([[np.nextafter(-values[0], np.inf)], between, [-values[-1]]]),
+        np.concatenate([[0], np.cumsum(np.bincount(place, correct))]),
+        np.concatenate([[0], np.cumsum(np.bincount(place))]),
+    )
