@@ -1,0 +1,43 @@
+"""What ctxdask asks of a detector, and of one that can score chosen windows."""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from ctxdask.arrays import Floats, Ints, Pixels
+from ctxdask.scenes import Detections
+from ctxdask.tables import Table
+
+
+@runtime_checkable
+class Detector(Protocol):
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names that the labels of its candidates index."""
+
+    def __call__(self, picture: Pixels, /) -> Detections:
+        """The objects in one upright RGB picture of shape (height, width, 3)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Windows(Table):
+    """Places where a detector can look. Index it to choose some: `windows[order[:budget]]`."""
+
+    xyxy: Floats
+    """The box that the window reports, in the picture's pixels."""
+    level: Ints
+    row: Ints
+    column: Ints
+
+
+@runtime_checkable
+class WindowDetector(Detector, Protocol):
+    """A detector of one class. Calling it is the same as scoring every window."""
+
+    def windows(self, width: int, height: int) -> Windows:
+        """Every window of a full scan: the smallest first, then top to bottom, left to right."""
+
+    def score(self, picture: Pixels, windows: Windows) -> Floats:
+        """The probability of each listed window, which does not depend on the rest of the list."""
+
+    def detections(self, windows: Windows, probability: Floats) -> Detections:
+        """The best of the scored windows, after non-maximum suppression."""
