@@ -1,0 +1,42 @@
+"""How a run tells the terminal, or Prefect, what it is doing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class Watcher:
+    """Watches nothing. The command line and the flows override what they can show."""
+
+    def stage(self, name: str, work: Callable[[], Result]) -> Result:
+        return work()
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        """Called with `done` 0 when a set of tasks starts, then as they finish."""
+
+    def cluster_started(self, dashboard: str) -> None:
+        pass
+
+    @property
+    def wants_dashboard(self) -> bool:
+        """Dask's dashboard adds a second to a local cluster's start, so it is served only on demand."""
+        return False
+
+
+_current: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def current_watcher() -> Watcher:
+    return _current.get() or Watcher()
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    token = _current.set(watcher)
+    try:
+        yield
+    finally:
+        _current.reset(token)
