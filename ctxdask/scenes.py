@@ -155,6 +155,8 @@ class Images(Table):
     """False where the true size is unknown. The frame is then 1 x 1 (fractions), or the objects' extent."""
     scene_type: Strings
     """Such as `indoor`; empty where unknown."""
+    set_aside: Bools
+    """The detectors were fitted on this image, so its detections are neither scored nor learned from."""
 
     @staticmethod
     def of(
@@ -181,6 +183,7 @@ class Images(Table):
             height=_column(height, length, np.int32),
             sized=_column(sized, length, np.bool_),
             scene_type=_column(scene_type, length, TEXT),
+            set_aside=np.zeros(length, np.bool_),
         )
 
 

@@ -49,6 +49,7 @@ variables:
   image_height: {dims: [image], dtype: int32, meaning: "Height of the frame"}
   image_sized: {dims: [image], dtype: bool, meaning: "False where the true size is unknown; the frame is then 1 x 1, or the objects' extent"}
   image_scene_type: {dims: [image], dtype: str, meaning: "Such as indoor; empty where unknown"}
+  image_set_aside: {dims: [image], dtype: bool, meaning: "The detectors were fitted on this image, so it is never scored"}
   image_fold: {dims: [image], dtype: int16, meaning: "The fold in which the image was scored; -1 if it was not"}
 
   annotation_id: {dims: [annotation], dtype: str, meaning: "The source's id, or else the object's place in its image"}

@@ -73,7 +73,7 @@ class Run:
         files.remove(probe.url)
         if not visible:
             raise StoreError(
-                f"the workers cannot see {self.parts.folder}; put the output, or --work, on storage that they share"
+                f"the workers cannot see {self.parts.folder}; write to storage that they share"
             )
         if their_code != code_digest():
             raise InputError(

@@ -34,7 +34,7 @@ def claim(folder: Location, writes: Sequence[str] | None = None) -> AbstractCont
     in_the_way = names if writes is None else names & set(writes)
     if in_the_way and PRIVATE not in names:
         raise StoreError(
-            f"{folder} holds {min(in_the_way)}, and ctxdask did not make this folder; choose a new or empty one"
+            f"{folder} holds {min(in_the_way)}, and is not ctxdask's; choose a new or empty folder"
         )
     return _disk_lock(folder) if files.is_local(folder) else _lease(folder)
 

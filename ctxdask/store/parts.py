@@ -1,4 +1,4 @@
-"""Immutable results, named by a hash and published whole, so that a task can run twice and a run can resume."""
+"""Immutable results, named by a hash and published whole, so that tasks can repeat and runs resume."""
 
 import hashlib
 import threading

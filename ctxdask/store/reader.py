@@ -118,4 +118,4 @@ class Store:
         for name, total in totals.items():
             dimension = str(schema.variables[name].sample_dimension)
             if total != self.manifest.sizes[dimension]:
-                yield f"{name} adds up to {total}, but there are {self.manifest.sizes[dimension]} rows of {dimension}"
+                yield f"{name} adds up to {total}, but {dimension} has {self.manifest.sizes[dimension]} rows"

@@ -1,0 +1,3 @@
+from ctxdask.cli.main import main
+
+main(prog_name="ctxdask")

@@ -1,0 +1,74 @@
+"""Arguments and options that several commands share. Each is named as the Python function's parameter."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+dataset = click.argument("dataset")
+detections = click.option(
+    "--detections", metavar="DETS", help="A detector's output, in any supported format."
+)
+out_folder = click.option("--out", required=True, metavar="DIR", help="The folder to write to.")
+context_from = click.option(
+    "--context-from", metavar="DATASET|MODEL", help="More annotations, or a model, to learn context from."
+)
+beta = click.option(
+    "--beta",
+    type=click.FloatRange(0, min_open=True),
+    default=2.0,
+    show_default=True,
+    help="Tune for F-beta: recall counts this many times as much as precision.",
+)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+reading = _together(
+    click.option(
+        "--classes", metavar="thesis|FILE", help="A class file.  [default: the dataset's own names]"
+    ),
+    click.option("--format", metavar="NAME", help="DATASET's format, where its content leaves a doubt."),
+    click.option(
+        "--skip-bad", is_flag=True, help="List files that cannot be used and go on, instead of failing."
+    ),
+)
+
+sharding = _together(
+    click.option(
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Local worker processes.  [default: one a core, and none for a small job]",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead."),
+    click.option(
+        "--shard-size",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Images a task. Results do not depend on it.",
+    ),
+)
+
+detectors = _together(
+    click.option(
+        "--detectors",
+        type=click.Choice(["classic", "pretrained"]),
+        help="Fit and run these detectors on the photographs.",
+    ),
+    click.option(
+        "--fit-on",
+        multiple=True,
+        metavar="DATASET",
+        help="Fit the detectors on this; may be repeated.  [default: a quarter of DATASET, set aside]",
+    ),
+)

@@ -1,0 +1,45 @@
+"""Pages of one file each, with no scripts and no requests. Templates escape all text."""
+
+import base64
+import io
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from PIL import Image
+
+from ctxdask.arrays import Pixels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("ctxdask.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def render(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(**values).encode()
+
+
+def _data_uri(content: io.BytesIO, format: str) -> str:
+    return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def picture_uri(picture: Pixels, format: str = "jpeg", longest_side: int = 560) -> str:
+    image = Image.fromarray(picture)
+    image.thumbnail((longest_side, longest_side))
+    image.save(content := io.BytesIO(), format, quality=82)
+    return _data_uri(content, format)
+
+
+def figure_uri(figure: "Figure") -> str:
+    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+    return _data_uri(content, "png")
