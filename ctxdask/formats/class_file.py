@@ -1,0 +1,152 @@
+"""The class file: which of a dataset's names mean which class."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ctxdask.classes import ClassSpec
+from ctxdask.errors import InputError
+from ctxdask.formats import files
+from ctxdask.scenes import Scenes
+
+# Words for an object's pose, view or visibility. They count only after the name: a `side table` is no table.
+_MODIFIERS = re.compile(
+    r"^(?:occluded|cropped) (?=.)|(?: (?:occluded|crop|cropped|partial|truncated|whole|region|dark|lowres"
+    r"|blurry|blurred|frontal|side|rear|az ?\d+ ?deg|standing|walking|sitting|running|lying|parked))+$"
+)
+
+
+def normalise(name: str) -> str:
+    """Lower-case words: `personStanding` and `Person_standing` give `person standing`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[_,()]|(?<=\w)-(?=\w)", " ", unicodedata.normalize("NFC", name))
+    return " ".join(spaced.casefold().split()) or name
+
+
+def without_modifiers(name: str) -> str:
+    return _MODIFIERS.sub("", normalise(name))
+
+
+def _spellings(name: str) -> tuple[str, str, str]:
+    """From the strictest to the loosest, at which `diningtable` is `dining table`."""
+    return name, normalise(name), normalise(name).replace(" ", "")
+
+
+@dataclass(frozen=True, eq=False)
+class ClassFile:
+    specs: tuple[ClassSpec, ...]
+
+    @staticmethod
+    def of(names: Iterable[str]) -> ClassFile:
+        """One class for each name. Other spellings of a name find its class."""
+        return ClassFile(tuple(ClassSpec(name) for name in dict.fromkeys(names)))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.specs)
+
+    @cached_property
+    def _meanings(self) -> dict[tuple[int, str], str]:
+        return {
+            spelling: spec.name
+            for spec in reversed(self.specs)
+            for name in (spec.name, *spec.synonyms)
+            for spelling in enumerate(_spellings(name))
+        }
+
+    def find(self, raw_name: str) -> str | None:
+        """The class that a name means, if any."""
+        for name in (raw_name, without_modifiers(raw_name)):
+            for spelling in enumerate(_spellings(name)):
+                if spelling in self._meanings:
+                    return self._meanings[spelling]
+        return None
+
+    def renaming(self, raw_names: Iterable[str]) -> dict[str, str | None]:
+        return {name: self.find(name) for name in raw_names}
+
+    def apply(self, scenes: Scenes) -> Scenes:
+        """The scenes with these classes. Objects of any other class are dropped."""
+        return scenes.with_classes(self.names, self.renaming(scenes.classes))
+
+
+def parse_yaml(location: str) -> Any:
+    """Every scalar stays text, so that classes called `no`, `null` or `007` keep their names."""
+    import yaml
+
+    try:
+        return yaml.load(files.read_bytes(location), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(" ".join(str(error).split())) from error
+
+
+def read_names(location: str) -> dict[int, str]:
+    """Names by number, from a list with one name a line or from the `names` of a YOLO `data.yaml`."""
+    with files.naming(location):
+        if files.suffix(location) in (".yaml", ".yml"):
+            return _numbered_names(parse_yaml(location))
+        lines = files.read_text(location).strip().splitlines()
+        if not all(map(str.strip, lines)):
+            raise InputError("a blank line among the names leaves their numbers in doubt; remove it")
+        return dict(enumerate(map(str.strip, lines)))
+
+
+def _numbered_names(document: Any) -> dict[int, str]:
+    listed = document.get("names", []) if isinstance(document, dict) else []
+    names: list[str] | dict[int, str] = msgspec.convert(listed, list[str] | dict[int, str], strict=False)
+    return dict(enumerate(names)) if isinstance(names, list) else dict(sorted(names.items()))
+
+
+def load_classes(location: files.Location) -> ClassFile:
+    """The built-in `thesis`, a YAML or JSON class file, a YOLO `data.yaml`, or a list of names."""
+    path = files.resolve(Path(__file__).with_name("thesis.yaml") if location == "thesis" else location)
+    with files.naming(path):
+        if files.suffix(path) in (".yaml", ".yml", ".json"):
+            specs = [_spec(entry) for entry in _entries(parse_yaml(path))]
+        else:
+            specs = [ClassSpec(name.strip()) for name in files.read_text(path).splitlines() if name.strip()]
+        _check(specs)
+    return ClassFile(tuple(specs))
+
+
+def _entries(document: Any) -> list[Any]:
+    if isinstance(document, dict) and "names" in document:
+        return list(_numbered_names(document).values())
+    classes = document.get("classes", document) if isinstance(document, dict) else document
+    if isinstance(classes, dict):
+        return [
+            {"name": name, **(about if isinstance(about, dict) else {"synonyms": about})}
+            for name, about in classes.items()
+        ]
+    if not isinstance(classes, list):
+        raise InputError("expected a list of classes under `classes`")
+    return classes
+
+
+def _spec(entry: Any) -> ClassSpec:
+    about = entry if isinstance(entry, dict) else {"name": entry}
+    known = [field.name for field in fields(ClassSpec)]
+    if unknown := sorted(about.keys() - known):
+        raise InputError(f"a class has no `{unknown[0]}`; its keys are {', '.join(known)}")
+    given = {key: value for key, value in about.items() if key == "name" or value not in ("", "null", "~")}
+    if isinstance(given.get("synonyms"), str):
+        given["synonyms"] = [name.strip() for name in given["synonyms"].split(",")]
+    spec = msgspec.convert(given, ClassSpec)
+    return replace(spec, name=spec.name.strip(), scene_type=spec.scene_type and spec.scene_type.lower())
+
+
+def _check(specs: list[ClassSpec]) -> None:
+    if not specs or not all(spec.name for spec in specs):
+        raise InputError("a class file needs at least one class, and a name for each")
+    owner: dict[str, ClassSpec] = {}
+    for spec in specs:
+        for name in (spec.name, *spec.synonyms):
+            if owner.setdefault(name, spec) is not spec:
+                raise InputError(f"`{name}` is listed twice, under {owner[name].name} and {spec.name}")

@@ -1,0 +1,228 @@
+"""Matching a detector's output to a dataset's images and classes."""
+
+from __future__ import annotations
+
+import logging
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ctxdask import masks
+from ctxdask.arrays import Ints
+from ctxdask.errors import InputError
+from ctxdask.formats import coco, files, limits, polygons
+from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.datasets import choose_classes, read_reported
+from ctxdask.formats.detection_files import DetectionFile, Keys, read_detections
+from ctxdask.formats.photographs import without_suffix
+from ctxdask.formats.vocabulary import Id, Vocabulary, id_order
+from ctxdask.scenes import Candidates, Detections, Images, Scenes
+from ctxdask.tables import Ragged
+
+__all__ = ["DetectionFile", "Placed", "attach", "place", "read_detections", "read_scenes"]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    scenes: Scenes
+    """The dataset's images in their order, with detections and no annotations. Index it for a shard."""
+    file: DetectionFile
+    """The input in COCO's terms: pixels, and the dataset's ids where it had no COCO ids of its own."""
+    warnings: tuple[str, ...]
+
+
+def place(file: DetectionFile, images: Images, vocabulary: Vocabulary, classes: ClassFile) -> Placed:
+    """Give each detection its image and class. `images` and `vocabulary` are those of the whole dataset."""
+    warnings = [f"Skipped {line}" for line in file.skipped]
+    with files.naming(file.location):
+        places = _image_places(file, images, warnings)
+        names = _category_names(file.categories, vocabulary, classes)
+        image, label = places[file.image], _labels(file, names, vocabulary, classes, warnings)[file.category]
+        source_row = np.flatnonzero((image >= 0) & (label >= 0))
+        found = file if len(source_row) == len(file) else file[source_row]
+        image, label = image[source_row], label[source_row]
+        limits.check(np.bincount(image).max(initial=0), limits.OBJECTS_AN_IMAGE, "detections in an image")
+        detections = _detections(found, images, image)
+    if empty := int((found.xywh[:, 2:] <= 0).any(axis=1).sum()):
+        warnings.append(f"{empty:,} detections have no width or no height; they are kept as empty boxes")
+    candidates = Ragged(Candidates.of(label, found.score), np.arange(len(found) + 1))
+    detections = replace(detections, source_row=source_row, candidates=candidates)
+    by_image = Ragged.from_owners(detections, image, len(images))
+    if file.format not in ("coco", "coco-results"):
+        file = _in_coco_terms(file, images, places, vocabulary.ids_of(names, classes))
+    return Placed(Scenes.of(classes.names, images, None, by_image), file, tuple(warnings))
+
+
+def _in_coco_terms(
+    file: DetectionFile, images: Images, places: Ints, category_ids: list[Id]
+) -> DetectionFile:
+    ours = coco.typed_ids(images.id, images.numeric_id)
+    image_ids = [id if at < 0 else ours[at] for id, at in zip(file.images.ids, places.tolist(), strict=True)]
+    xywh = file.xywh
+    if file.format == "yolo":
+        size = np.ones((len(places), 2))
+        size[places >= 0] = np.stack([images.width, images.height], axis=1)[places[places >= 0]]
+        xywh = xywh * np.tile(size, 2)[file.image]
+    return replace(
+        file, images=Keys(tuple(image_ids), "id"), categories=Keys(tuple(category_ids), "id"), xywh=xywh
+    )
+
+
+def attach(scenes: Scenes, placed: Scenes) -> Scenes:
+    """`scenes` with the detections that `placed` has for its images, which it must hold."""
+    if not np.array_equal(scenes.images.name, placed.images.name):
+        position = {name: index for index, name in enumerate(placed.images.name.tolist())}
+        placed = placed[np.array([position[name] for name in scenes.images.name.tolist()], np.int64)]
+    return replace(scenes, detections=placed.with_classes(scenes.classes).detections)
+
+
+def read_scenes(
+    dataset: files.Location, detections: files.Location, classes: ClassFile | files.Location | None = None
+) -> Scenes:
+    """A whole dataset with a detector's output, in this process."""
+    reading = read_reported(dataset)
+    classes = choose_classes(classes, reading.vocabulary)
+    placed = place(read_detections(detections), reading.scenes.images, reading.vocabulary, classes)
+    for warning in placed.warnings:
+        log.warning("%s", warning)
+    return attach(classes.apply(reading.scenes), placed.scenes)
+
+
+def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
+    size = np.stack([images.width, images.height], axis=1)[image]
+    sized = images.sized[image]
+    in_fractions = ~sized & (size == 1).all(axis=1)
+    xyxy = np.hstack([file.xywh[:, :2], file.xywh[:, :2] + np.maximum(file.xywh[:, 2:], 0)])
+    outlines = file.outlines
+    if file.format == "yolo":
+        unscalable = ~sized & ~in_fractions
+        xyxy *= np.tile(size, 2)
+        scale = np.column_stack([size, np.ones(len(size))])[outlines.owner]
+        outlines = Ragged(outlines.rows * scale, outlines.offsets)
+    else:
+        unscalable = in_fractions & (xyxy.max(initial=0) > 2)
+    if unscalable.any():
+        raise InputError(
+            f"the size of image {images.name[image[unscalable][0]]} is unknown, and one side gives pixels "
+            "and the other fractions; put the photographs with the dataset"
+        )
+    filled = polygons.fill(outlines, size[:, 0], np.where(in_fractions, 0, size[:, 1]))
+    owners = np.concatenate([file.masks.owner, filled.owner])
+    runs = Ragged.from_owners(np.concatenate([file.masks.rows, filled.rows]), owners, len(file))
+    boxes = masks.bounding_boxes(file.masks)
+    if (outside := sized & (boxes[:, 2:] > size).any(axis=1)).any():
+        raise InputError(f"a mask is larger than its image, {images.name[image[outside][0]]}")
+    return Detections.of(xyxy, Candidates.of(0, file.score), masks=runs)
+
+
+def _some(values: Iterable[object]) -> str:
+    listed = [str(value) for value in values]
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")
+
+
+_AMBIGUOUS = -2
+
+
+def _index(keys: Iterable[str]) -> dict[str, int]:
+    index: dict[str, int] = {}
+    for position, key in enumerate(keys):
+        index[key] = _AMBIGUOUS if key in index else position
+    return index
+
+
+def _last_part(name: str) -> str:
+    return posixpath.basename(without_suffix(files.forward(name)))
+
+
+def _as_number(name: str) -> str:
+    return name.lstrip("0") if name.isdecimal() else name
+
+
+def _ways_to_match(keys: Keys, images: Images) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+    """The file's keys and the dataset's, from the strictest reading to the loosest."""
+    written = keys.names or [str(id) for id in keys.ids]
+    if keys.kind == "id":
+        yield written, images.id.tolist()
+        if images.numeric_id.any() and all(isinstance(id, int) for id in keys.ids):
+            return
+    names = images.name.tolist()
+    yield [without_suffix(files.forward(key)) for key in written], names
+    yield [_last_part(key) for key in written], [_last_part(name) for name in names]
+    yield [_last_part(key) for key in written], [_last_part(name) for name in images.file_name.tolist()]
+    yield [_as_number(_last_part(key)) for key in written], [_as_number(_last_part(name)) for name in names]
+
+
+def _image_places(file: DetectionFile, images: Images, warnings: list[str]) -> Ints:
+    """One way of matching serves the whole file, so that a stray id cannot find an image by chance."""
+    keys = file.images
+    used = np.bincount(file.image, minlength=len(keys.ids)) > 0
+    best = np.full(len(keys.ids), -1)
+    if not used.any():
+        return best
+    for way, (theirs, ours) in enumerate(_ways_to_match(keys, images)):
+        index = _index(ours)
+        found = np.array([index.get(key, -1) for key in theirs])
+        if way > 0 and len(set(theirs)) < len({str(id) for id in keys.ids}):
+            uses = _index(theirs)
+            found[[uses[key] == _AMBIGUOUS and key in index for key in theirs]] = _AMBIGUOUS
+        if (found != -1).sum() > (best != -1).sum() and not (
+            (best >= 0).any() and (found == _AMBIGUOUS).any()
+        ):
+            best = found
+        if (best >= 0).all():
+            return best
+    if (doubtful := used & (best == _AMBIGUOUS)).any():
+        raise InputError(f"`{keys.ids[doubtful.argmax()]}` could be several images; give each its folder")
+    strangers = [id for id, stranger in zip(keys.ids, used & (best < 0), strict=True) if stranger]
+    # Results for more images than the dataset has are ordinary. They then cover most of it.
+    if strangers and len(np.unique(best[best >= 0])) <= len(images) * 0.6:
+        raise InputError(
+            f"it names images that the dataset lacks ({_some(strangers)}), and misses many that it has "
+            f"(the dataset's are {_some(images.id.tolist())}); are these detections of this dataset?"
+        )
+    if strangers:
+        count = int((best[file.image] < 0).sum())
+        warnings.append(f"{count:,} detections are of images that the dataset lacks: {_some(strangers)}")
+    return best
+
+
+def _category_names(keys: Keys, vocabulary: Vocabulary, classes: ClassFile) -> Sequence[str]:
+    if keys.kind == "name":
+        return keys.names
+    own = vocabulary.own_ids()
+    known = {id: name for name, id in (*vocabulary.class_ids(classes).items(), *own.items())}
+    if keys.kind == "position" and 0 not in known:
+        in_order = sorted(own, key=lambda name: id_order(own[name])) or list(classes.names)
+        known = dict(enumerate(in_order))
+    by_text = {str(id): name for id, name in known.items()}
+    ids_are_text = any(isinstance(id, str) for id in own.values())
+
+    def fits(id: Id) -> bool:
+        is_name = isinstance(id, str) and not id.lstrip("-").isdecimal() and not ids_are_text
+        return str(id) in by_text or is_name or (isinstance(id, str) and classes.find(id) is not None)
+
+    if misfits := sorted((id for id in keys.ids if not fits(id)), key=id_order):
+        meanings = _some(f"{id} {known[id]}" for id in sorted(known, key=id_order))
+        raise InputError(
+            f"its class ids {_some(misfits)} are not the dataset's ({meanings}). The others may be "
+            "shifted too: renumber them, or write class names in their place"
+        )
+    return [by_text.get(str(id), str(id)) for id in keys.ids]
+
+
+def _labels(
+    file: DetectionFile, names: Sequence[str], vocabulary: Vocabulary, classes: ClassFile, warnings: list[str]
+) -> Ints:
+    position: dict[str | None, int] = {name: index for index, name in enumerate(classes.names)}
+    labels = np.array([position.get(classes.find(name), -1) for name in names], np.int32)
+    counts = np.bincount(file.category, minlength=len(names))
+    unmatched = [name for name, lost in zip(names, (labels < 0) & (counts > 0), strict=True) if lost]
+    if unmatched and not (labels >= 0).any() and not any(map(vocabulary.class_file().find, unmatched)):
+        raise InputError(f"none of its classes ({_some(unmatched)}) is one of {_some(classes.names)}")
+    if unmatched:
+        warnings.append(f"{counts[labels < 0].sum():,} detections are of other classes: {_some(unmatched)}")
+    return labels

@@ -1,0 +1,145 @@
+"""How a dataset's files lie in folders: which there are, what they are called, which belong together."""
+
+from __future__ import annotations
+
+import posixpath
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.arrays import TEXT, Strings
+from ctxdask.formats import files
+from ctxdask.formats.photographs import SUFFIXES
+from ctxdask.formats.reading import Entry
+
+PHOTOGRAPH_FOLDERS = ("Images", "images", "JPEGImages")
+_ANNOTATION_FOLDERS = frozenset({"annotations", "labels"})
+_LAYOUT_FOLDERS = _ANNOTATION_FOLDERS | {name.lower() for name in PHOTOGRAPH_FOLDERS}
+_KINDS = {"xml": "xml", "json": "json", "txt": "txt"} | {suffix[1:]: "photograph" for suffix in SUFFIXES}
+
+Folders = dict[str, list[str]]
+"""The names of files, by their folder (`""` or `"a/b/"`) under some root."""
+
+
+def scan(root: str) -> dict[str, Folders]:
+    """The files under `root` by kind: xml, json, txt or photograph."""
+    found: dict[str, Folders] = {kind: {} for kind in _KINDS.values()}
+    for folder, names in files.walk(root):
+        for name in names:
+            if kind := _KINDS.get(name.rpartition(".")[2].lower()):
+                found[kind].setdefault(folder, []).append(name)
+    return found
+
+
+def paths(folders: Folders) -> list[str]:
+    return [folder + name for folder, names in folders.items() for name in names]
+
+
+def _image_names(folders: Folders) -> list[str]:
+    """`Annotations/a/b.xml` and `Images/a/b.jpg` are both `a/b`."""
+    names = []
+    for folder, file_names in folders.items():
+        prefix = "".join(f"{part}/" for part in folder.split("/")[:-1] if part.lower() not in _LAYOUT_FOLDERS)
+        names += [unicodedata.normalize("NFC", prefix + name.rpartition(".")[0]) for name in file_names]
+    return names
+
+
+def mirrors(folder: str, siblings: Iterable[str]) -> list[str]:
+    """Where `folder` would be in the trees parallel to the annotation tree that holds it."""
+    parts = folder.split("/")
+    for place in reversed(range(len(parts))):
+        if parts[place].lower() in _ANNOTATION_FOLDERS:
+            return ["/".join([*parts[:place], sibling, *parts[place + 1 :]]) for sibling in siblings]
+    return []
+
+
+def photographs_by_name(root: str, inside: Folders) -> dict[str, str]:
+    """The photographs under `root`, or else those in the tree parallel to it."""
+    if not inside:
+        root = next(filter(files.is_folder, mirrors(root, PHOTOGRAPH_FOLDERS)), "")
+        inside = scan(root)["photograph"] if root else {}
+    found = zip(_image_names(inside), paths(inside), strict=True)
+    # Of two with one name, a JPEG is the photograph and a PNG its mask.
+    return {
+        name: f"{root}/{path}"
+        for name, path in sorted(found, key=lambda pair: files.suffix(pair[1]) != ".png")
+    }
+
+
+def find_photograph(entry: Entry, written: str) -> tuple[str, str]:
+    """The photograph's name and location. A written name is often stale, so the file's own comes first."""
+    name = posixpath.basename(files.forward(written))
+    photograph = entry.photograph
+    if photograph and name != posixpath.basename(photograph) and files.stem(name) == files.stem(photograph):
+        photograph = next(filter(files.is_file, [files.beside(photograph, name)]), photograph)
+    elif not photograph and name and entry.search:
+        folder = posixpath.dirname(entry.location)
+        places = (f"{place}/{name}" for place in (folder, *mirrors(folder, PHOTOGRAPH_FOLDERS)))
+        photograph = next(filter(files.is_file, places), "")
+    name = posixpath.basename(photograph) or name
+    return name and posixpath.join(posixpath.dirname(entry.name), name), photograph
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Images in order of name, in arrays that stay small for a million of them."""
+
+    root: str
+    names: Strings
+    annotations: Strings
+    """Relative to `root`; empty for none."""
+    photographs: Strings
+    any_photographs: bool
+
+    @staticmethod
+    def of(
+        root: str,
+        names: Sequence[str],
+        annotations: Sequence[str],
+        photographs: Sequence[str],
+        any_photographs: bool,
+    ) -> Listing:
+        order = sorted(range(len(names)), key=names.__getitem__)
+        with files.naming(f"a file name in {root}"):
+            columns = [np.array(column, TEXT)[order] for column in (names, annotations, photographs)]
+        return Listing(root, columns[0], columns[1], columns[2], any_photographs)
+
+    @staticmethod
+    def of_annotations(
+        root: str, folders: Folders, photographs: dict[str, str], keep_unannotated: bool = False
+    ) -> Listing:
+        names, annotations = _image_names(folders), paths(folders)
+        if keep_unannotated:
+            names += sorted(photographs.keys() - set(names))
+            annotations += [""] * (len(names) - len(annotations))
+        found = [photographs.get(name, "") for name in names]
+        return Listing.of(root, _distinct(names, annotations), annotations, found, bool(photographs))
+
+    @staticmethod
+    def of_photographs(root: str, folders: Folders) -> Listing:
+        relative = paths(folders)
+        names = _distinct(_image_names(folders), relative)
+        return Listing.of(root, names, [""] * len(names), [f"{root}/{path}" for path in relative], True)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: slice) -> Listing:
+        columns = [column[index].copy() for column in (self.names, self.annotations, self.photographs)]
+        return Listing(self.root, columns[0], columns[1], columns[2], self.any_photographs)
+
+    def __iter__(self) -> Iterator[Entry]:
+        columns = self.names.tolist(), self.annotations.tolist(), self.photographs.tolist()
+        for name, annotation, photograph in zip(*columns, strict=True):
+            yield Entry(name, annotation and f"{self.root}/{annotation}", photograph, self.any_photographs)
+
+
+def _distinct(names: list[str], relative: list[str]) -> list[str]:
+    """Files that would share a name are known by their whole paths."""
+    if len(set(names)) == len(names):
+        return names
+    uses = Counter(names)
+    return [name if uses[name] == 1 else path for name, path in zip(names, relative, strict=True)]

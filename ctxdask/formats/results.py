@@ -1,0 +1,79 @@
+"""Re-labelled detections, written as COCO results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ctxdask.formats import coco, files
+from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.formats.output import json_list, replacing
+from ctxdask.formats.vocabulary import Id
+from ctxdask.scenes import Labelling, Scenes
+
+Row = dict[str, Any]
+
+
+def verdicts(scenes: Scenes, labelling: Labelling, **extra: Sequence[Any]) -> list[Row]:
+    """For each candidate, the fields that re-labelling adds. `extra` has one plain value a candidate."""
+    columns = {
+        "score": labelling.score.tolist(),
+        "detector_score": scenes.candidates.rows.score.tolist(),
+        "kept": labelling.kept.tolist(),
+        **extra,
+    }
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+
+def verdicts_by_row(scenes: Scenes, labelling: Labelling, **extra: Sequence[Any]) -> dict[int, Row]:
+    """The verdicts on one shard's imported detections, by their place in the input."""
+    detections = scenes.detections.rows
+    source_rows = detections.source_row[detections.candidates.owner].tolist()
+    return dict(zip(source_rows, verdicts(scenes, labelling, **extra), strict=True))
+
+
+def imported_rows(file: DetectionFile, judged: Mapping[int, Row]) -> Iterator[Row]:
+    """Every row of the input, in its order and with its own ids and fields.
+
+    A row that the model could not judge keeps its score, and is `kept`: nothing spoke against it.
+    """
+    for place, (row, score) in enumerate(zip(_as_given(file), file.score.tolist(), strict=True)):
+        yield row | {"score": score, "detector_score": score, "kept": True} | judged.get(place, {})
+
+
+def _as_given(file: DetectionFile) -> list[Row]:
+    if file.format == "coco-results":
+        with files.naming(file.location):
+            return files.parse_json(files.read_text(file.location), list[Row])
+    columns = file.image.tolist(), file.category.tolist(), np.round(file.xywh, 6).tolist()
+    return [
+        {"image_id": file.images.ids[image], "category_id": file.categories.ids[category], "bbox": bbox}
+        for image, category, bbox in zip(*columns, strict=True)
+    ]
+
+
+def detected_rows(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str, Id]) -> list[Row]:
+    """A row for each candidate of one shard, with the dataset's ids. `judged` are its `verdicts`."""
+    detections, images = scenes.detections.rows, scenes.images
+    image_ids = coco.typed_ids(images.id, images.numeric_id)
+    places: list[Row] = [{"bbox": bbox} for bbox in coco.bboxes(detections.xyxy)]
+    for index in np.flatnonzero(detections.masks.counts):
+        image = scenes.detections.owner[index]
+        places[index]["segmentation"] = coco.run_lengths(
+            detections.masks.at(index), images.height[image], images.width[image]
+        )
+    columns = scenes.candidates.owner, scenes.candidates.rows.label, detections.candidates.owner
+    return [
+        {"image_id": image_ids[image], "category_id": class_ids[scenes.classes[label]]}
+        | places[index]
+        | verdict
+        for image, label, index, verdict in zip(*(column.tolist() for column in columns), judged, strict=True)
+    ]
+
+
+def write_results(rows: Iterable[Row], location: files.Location) -> None:
+    with replacing(location) as stream:
+        stream.writelines(json_list(rows))
+        stream.write(b"\n")

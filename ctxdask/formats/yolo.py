@@ -1,0 +1,175 @@
+"""YOLO labels: a text file an image, with a row an object, in fractions of the picture."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask import masks
+from ctxdask.arrays import TEXT, Floats, Ints
+from ctxdask.errors import InputError
+from ctxdask.formats import files, limits, polygons
+from ctxdask.formats.class_file import parse_yaml, read_names
+from ctxdask.formats.layout import find_photograph
+from ctxdask.formats.photographs import photograph_size
+from ctxdask.formats.reading import Entry, Reading
+from ctxdask.formats.vocabulary import Id, Vocabulary
+from ctxdask.scenes import Annotations, Images, Outlines, Scenes
+from ctxdask.tables import Ragged
+
+NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
+
+# Boxes may pass the edge, but a centre or a size beyond this is in pixels.
+_LARGEST_FRACTION = 4
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What the files beside the labels say about them."""
+
+    names: dict[int, str] | None = None
+    keypoints: int = 0
+    """Numbers after the box in each row of a pose dataset."""
+
+
+def read_legend(location: str) -> Legend:
+    names = read_names(location)
+    if files.suffix(location) not in (".yaml", ".yml") or not names:
+        return Legend(names or None)
+    with files.naming(location):
+        shape = parse_yaml(location).get("kpt_shape") or [0]
+        return Legend(names, int(np.prod(np.array(shape, np.int64))))
+
+
+def find_legend(folders: Sequence[str]) -> Legend:
+    """The names in the first of these folders that has any."""
+    for folder in dict.fromkeys(folders):
+        names = _legend_files(folder)
+        legends = {name: read_legend(f"{folder}/{name}") for name in names}
+        named = {name: legend for name, legend in legends.items() if legend.names}
+        first = next(iter(named.values()), None)
+        if first and "data.yaml" not in named and any(one.names != first.names for one in named.values()):
+            raise InputError(f"{folder}: {' and '.join(named)} give different class names; keep one")
+        if first:
+            return named.get("data.yaml", first)
+    return Legend()
+
+
+def _legend_files(folder: str) -> list[str]:
+    if posixpath.basename(folder).lower() == "labels":
+        # Listing every label a second time would cost more than asking.
+        return [name for name in ("data.yaml", *NAME_LISTS) if files.is_file(f"{folder}/{name}")]
+    with files.naming(folder):
+        names = files.children(folder)[1]
+    return [
+        name
+        for name in names
+        if name.lower() in NAME_LISTS or name.lower().endswith((".yaml", ".yml", ".names"))
+    ]
+
+
+def parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
+    """The numbers of every row of some files, and the file that each row is in."""
+    joined = b"\n".join([b"", *texts, b""])
+    characters = np.frombuffer(joined, np.uint8)
+    blank = characters <= 32
+    starts = np.flatnonzero(blank[:-1] > blank[1:])
+    numbers = np.array(joined.split(), np.float64)
+    if len(numbers) != len(starts):
+        raise InputError("it holds control characters, so it is not a file of YOLO labels")
+    breaks = np.flatnonzero((characters == 10) | (characters == 13))
+    offsets = np.unique(np.searchsorted(starts, breaks))
+    ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64)
+    return Ragged(numbers, offsets), np.searchsorted(ends, starts[offsets[:-1]], "right")
+
+
+def label_bytes(location: str) -> bytes:
+    data = files.read_bytes(location)
+    return data if data.isascii() else " ".join(files.text_of(data).split("\xa0")).encode()
+
+
+def looks_like_labels(location: str) -> bool | None:
+    """None for an empty file, which could be anything."""
+    try:
+        with files.naming(location):
+            rows, _ = parse_rows([label_bytes(location)])
+    except InputError:
+        return False
+    if not len(rows):
+        return None
+    return bool(rows.counts[0] >= 5 and (np.abs(rows.rows[1:5]) <= _LARGEST_FRACTION).all())
+
+
+def read_labels(entries: Sequence[Entry], legend: Legend) -> Reading:
+    rows, owner = parse_rows([label_bytes(entry.location) if entry.location else b"" for entry in entries])
+    counts = np.bincount(owner, minlength=len(entries))
+    limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
+    first, length = rows.offsets[:-1], rows.counts - legend.keypoints
+    if (length < 5).any():
+        raise InputError(f"a row has {rows.counts.min()} numbers; expected `class x y width height`")
+    scores = np.where(length % 2 == 0, rows.rows[rows.offsets[1:] - 1], np.nan)
+    vocabulary, label = _labels(rows.rows[first], legend)
+
+    images = _images(entries)
+    size = np.stack([images.width, images.height], axis=1)[owner]
+    values = rows.rows[first[:, None] + np.arange(1, 5)]
+    polygons.check_coordinates(values)
+    if np.abs(values).max(initial=0) > _LARGEST_FRACTION:
+        raise InputError(
+            f"{np.abs(values).max():g} is no fraction of the picture; YOLO labels are not in pixels"
+        )
+    centre, half = values[:, :2], np.maximum(values[:, 2:], 0) / 2
+    xyxy = np.hstack([(centre - half) * size, (centre + half) * size])
+
+    outlines = _outlines(rows, np.where(length > 6, (length - 1) // 2, 0), size)
+    filled = polygons.fill(outlines, size[:, 0], np.where(images.sized[owner], size[:, 1], 0))
+    if len(outlines.rows):
+        drawn = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), polygons.extents(outlines))
+        xyxy = np.where(outlines.counts[:, None] > 0, drawn, xyxy)
+    places = polygons.counting_up(np.zeros_like(counts), counts)
+    place_names = np.arange(counts.max(initial=0)).astype(TEXT)
+    annotations = Annotations.of(label, xyxy, id=place_names[places], masks=filled, outlines=outlines)
+    return Reading(
+        Scenes.of(vocabulary.names, images, Ragged.from_counts(annotations, counts)), vocabulary, scores
+    )
+
+
+def _labels(numbers: Floats, legend: Legend) -> tuple[Vocabulary, Ints]:
+    used, index = np.unique(numbers, return_inverse=True)
+    for number in used:
+        if not (number >= 0 and number.is_integer()):
+            raise InputError(f"a row starts with {number:g}, which is not a class number")
+        if legend.names is not None and number not in legend.names:
+            raise InputError(f"class {number:g} has no name; the names end at {max(legend.names)}")
+    names = legend.names or {int(number): str(int(number)) for number in used}
+    declared: dict[str, Id] = {}
+    for id, name in names.items():
+        declared.setdefault(name, id)
+    place = {name: index for index, name in enumerate(declared)}
+    labels = np.array([place[names[int(number)]] for number in used], np.int32)
+    return Vocabulary(tuple(declared), declared), labels[index]
+
+
+def _images(entries: Sequence[Entry]) -> Images:
+    size = np.ones((len(entries), 2), np.int32)
+    file_names = [""] * len(entries)
+    for index, entry in enumerate(entries):
+        if entry.photograph:
+            size[index], file_names[index] = photograph_size(entry.photograph), find_photograph(entry, "")[0]
+    return Images.of(
+        [entry.name for entry in entries],
+        *size.T,
+        file_name=file_names,
+        photograph=[entry.photograph for entry in entries],
+        sized=[bool(entry.photograph) for entry in entries],
+    )
+
+
+def _outlines(rows: Ragged[Floats], points: Ints, size: Ints) -> Outlines:
+    limits.check(points.max(initial=0), limits.POINTS_A_POLYGON, "points in a polygon")
+    xy = rows.rows[polygons.counting_up(rows.offsets[:-1] + 1, 2 * points)].reshape(-1, 2)
+    polygons.check_coordinates(xy)
+    return Ragged.from_counts(
+        np.column_stack([xy * np.repeat(size, points, axis=0), np.zeros(len(xy))]), points
+    )
