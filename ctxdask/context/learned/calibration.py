@@ -1,0 +1,76 @@
+"""From a detector's scores to log-odds of being correct, keeping each class's order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats, Ints
+
+_EDGE = 1e-9
+_LEAST_SLOPE = 0.02
+
+
+def sigmoid(log_odds: Floats) -> Floats:
+    return 1 / (1 + np.exp(-np.maximum(log_odds, -80)))
+
+
+def logit(probability: Floats) -> Floats:
+    """Extended beyond [0, 1] so as to keep the order of any scores."""
+    inside = np.minimum(np.maximum(probability, 0), 1)
+    return np.log((inside + _EDGE) / (1 - inside + _EDGE)) + np.arcsinh(probability - inside)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A rising line for each class, over the logit of probabilities or the asinh of raw margins."""
+
+    margins: bool
+    line: Floats
+    """By class: slope and intercept."""
+
+    @staticmethod
+    def identity(classes: int) -> Calibration:
+        return Calibration(False, np.tile([1.0, 0.0], (classes, 1)))
+
+    @staticmethod
+    def fit(score: Floats, label: Ints, correct: Bools, classes: int) -> Calibration:
+        margins = bool(np.any((score < 0) | (score > 1)))
+        evidence = np.arcsinh(score) if margins else logit(score)
+        return Calibration(margins, fit_lines(evidence, label, correct, classes))
+
+    def evidence(self, score: Floats) -> Floats:
+        return np.arcsinh(score) if self.margins else logit(score)
+
+    def log_odds(self, score: Floats, label: Ints) -> Floats:
+        return self.evidence(score) * self.line[label, 0] + self.line[label, 1]
+
+
+def fit_lines(evidence: Floats, label: Ints, correct: Bools, classes: int) -> Floats:
+    """Logistic regressions by class, each drawn toward the pooled one."""
+    centre, spread = evidence.mean(), max(evidence.std(), 1e-6)
+    standard = (evidence - centre) / spread
+    pooled = _newton(standard, np.zeros_like(label), correct, np.array([[1.0, 0.0]]), 0.5)
+    line = _newton(standard, label, correct, np.repeat(pooled, classes, axis=0), 3.0)
+    return np.stack([line[:, 0] / spread, line[:, 1] - line[:, 0] * centre / spread], axis=1)
+
+
+def _newton(evidence: Floats, label: Ints, correct: Bools, prior: Floats, pull: float) -> Floats:
+    line = prior.copy()
+    for _ in range(30):
+        predicted = sigmoid(evidence * line[label, 0] + line[label, 1])
+        error, curvature = predicted - correct, predicted * (1 - predicted)
+        terms = (error * evidence, error, curvature * evidence**2, curvature * evidence, curvature)
+        sums = np.stack([np.bincount(label, term, len(line)) for term in terms], axis=1)
+        gradient = sums[:, :2] + pull * (line - prior)
+        hessian = sums[:, [2, 3, 3, 4]].reshape(-1, 2, 2) + pull * np.eye(2)
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        # Where the slope rests on its floor, only the intercept moves.
+        floored = (line[:, 0] <= _LEAST_SLOPE) & (step[:, 0] > 0)
+        step[floored, 0], step[floored, 1] = 0, gradient[floored, 1] / hessian[floored, 1, 1]
+        line -= step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 1.5, 1)
+        line[:, 0] = np.maximum(line[:, 0], _LEAST_SLOPE)
+        if np.abs(step).max() < 1e-2:
+            break
+    return line

@@ -1,0 +1,158 @@
+"""Objects as the learned model sees them, and the bins that describe one alone or two together."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.masks import shared_pixels
+from ctxdask.scenes import Annotations, Detections, Images
+
+# The columns of `Objects.shape`. Lengths are fractions of the frame, so images of unknown size fit in.
+LEFT, TOP, RIGHT, BOTTOM, LOG_WIDTH, LOG_HEIGHT, AREA, PIXELS, FILL, HORIZONTALITY = range(10)
+_SHORTEST = 1e-3
+
+# Each histogram is a grid of (rows, columns). They lie end to end in one table.
+PRIOR_GRIDS = ((14, 14), (10, 8), (8, 8), (1, 8), (1, 8))
+"""Width and height; bottom edge and height; top edge and distance from the middle; fill; horizontality."""
+PAIR_GRIDS = ((12, 6), (12, 7), (11, 11), (6, 6))
+"""Offset; height ratio and ground offset; width and height ratios; the share of each in the other."""
+
+
+def grid_starts(grids: tuple[tuple[int, int], ...]) -> tuple[int, ...]:
+    """Where each grid starts, and where the last one ends."""
+    return (0, *np.cumsum([rows * columns for rows, columns in grids]).tolist())
+
+
+PRIOR_STARTS = grid_starts(PRIOR_GRIDS)
+PAIR_STARTS = grid_starts(PAIR_GRIDS)
+
+
+class Objects(NamedTuple):
+    """Annotations or candidates, listed by image."""
+
+    offsets: Ints
+    label: Ints
+    owner: Ints
+    """The annotation or detection that each row reads, and whose mask it has."""
+    shape: Floats
+    runs: Ints
+    run_offsets: Ints
+
+    @staticmethod
+    def of(
+        images: Images, offsets: Ints, label: Ints, owner: Ints, rows: Annotations | Detections
+    ) -> Objects:
+        runs, run_offsets = rows.masks.rows, rows.masks.offsets
+        shape = measure_shapes(
+            offsets, owner, images.width, images.height, rows.xyxy, rows.horizontality, runs, run_offsets
+        )
+        return Objects(offsets, label, owner, shape, runs, run_offsets)
+
+
+@kernel()
+def measure_shapes(
+    offsets: Ints,
+    owner: Ints,
+    widths: Ints,
+    heights: Ints,
+    xyxy: Floats,
+    horizontality: Floats,
+    runs: Ints,
+    run_offsets: Ints,
+) -> Floats:
+    shape = np.empty((len(owner), 10), np.float32)
+    for image in range(len(widths)):
+        for row in range(offsets[image], offsets[image + 1]):
+            box = owner[row]
+            for axis in range(2):
+                frame = max(heights[image] if axis else widths[image], 1)
+                low = min(max(xyxy[box, axis] / frame, -1.0), 2.0)
+                high = min(max(xyxy[box, axis + 2] / frame, low), 2.0)
+                shape[row, LEFT + axis], shape[row, RIGHT + axis] = low, high
+                shape[row, LOG_WIDTH + axis] = np.log(max(high - low, _SHORTEST))
+            shape[row, AREA] = (shape[row, RIGHT] - shape[row, LEFT]) * (shape[row, BOTTOM] - shape[row, TOP])
+            pixels = 0
+            for run in range(run_offsets[box], run_offsets[box + 1]):
+                pixels += runs[run, 2] - runs[run, 1]
+            box_area = max((xyxy[box, 2] - xyxy[box, 0]) * (xyxy[box, 3] - xyxy[box, 1]), 1.0)
+            shape[row, PIXELS] = pixels
+            shape[row, FILL] = min(pixels / box_area, 1.0) if pixels else -1.0
+            shape[row, HORIZONTALITY] = horizontality[box] if horizontality[box] >= 0 else -1.0
+    return shape
+
+
+@kernel(forceinline=True)
+def box_shares(shape: Floats, one: int, other: int) -> tuple[float, float]:
+    """How much of each box lies in the other."""
+    width = min(shape[one, RIGHT], shape[other, RIGHT]) - max(shape[one, LEFT], shape[other, LEFT])
+    height = min(shape[one, BOTTOM], shape[other, BOTTOM]) - max(shape[one, TOP], shape[other, TOP])
+    shared = max(width, 0.0) * max(height, 0.0)
+    return shared / max(shape[one, AREA], 1e-20), shared / max(shape[other, AREA], 1e-20)
+
+
+@kernel()
+def mask_shares(objects: Objects, one: int, other: int) -> tuple[float, float]:
+    first, second, offsets = objects.owner[one], objects.owner[other], objects.run_offsets
+    shared = shared_pixels(
+        objects.runs[offsets[first] : offsets[first + 1]], objects.runs[offsets[second] : offsets[second + 1]]
+    )
+    return shared / objects.shape[one, PIXELS], shared / objects.shape[other, PIXELS]
+
+
+@kernel(forceinline=True)
+def iou_of(inside: float, covered: float) -> float:
+    return inside * covered / max(inside + covered - inside * covered, 1e-20)
+
+
+@kernel(forceinline=True)
+def _cell(grid: tuple[int, int], down: float, across: float) -> int:
+    """The cell of a point of the unit square. Points outside fall in the edge's cells."""
+    rows, columns = grid
+    return int(min(max(down * rows, 0.0), rows - 0.5)) * columns + int(
+        min(max(across * columns, 0.0), columns - 0.5)
+    )
+
+
+@kernel()
+def prior_bins(shape: Floats, one: int) -> tuple[int, int, int, int, int]:
+    """A bin of each of `PRIOR_GRIDS`; -1 where the object lacks the measure."""
+    width, height = 1 + shape[one, LOG_WIDTH] / 5, 1 + shape[one, LOG_HEIGHT] / 5
+    off_centre = abs(shape[one, LEFT] + shape[one, RIGHT] - 1.0)
+    fill, horizontality = float(shape[one, FILL]), float(shape[one, HORIZONTALITY])
+    return (
+        _cell(PRIOR_GRIDS[0], width, height),
+        PRIOR_STARTS[1] + _cell(PRIOR_GRIDS[1], float(shape[one, BOTTOM]), height),
+        PRIOR_STARTS[2] + _cell(PRIOR_GRIDS[2], float(shape[one, TOP]), off_centre),
+        PRIOR_STARTS[3] + _cell(PRIOR_GRIDS[3], 0.0, fill) if fill >= 0 else -1,
+        PRIOR_STARTS[4] + _cell(PRIOR_GRIDS[4], 0.0, horizontality) if horizontality >= 0 else -1,
+    )
+
+
+@kernel(forceinline=True)
+def _squash(value: float, scale: float) -> float:
+    """Into (-1, 1), finely near zero."""
+    return value / (abs(value) + scale + 1e-9)
+
+
+@kernel(forceinline=True)
+def pair_bins(shape: Floats, one: int, reference: int) -> tuple[int, int, int, int]:
+    """A bin of each of `PAIR_GRIDS`. Left and right are alike. Boxes only: any dataset can teach these."""
+    left, right = shape[one, LEFT] - shape[reference, LEFT], shape[one, RIGHT] - shape[reference, RIGHT]
+    top, bottom = shape[one, TOP] - shape[reference, TOP], shape[one, BOTTOM] - shape[reference, BOTTOM]
+    widths = shape[one, RIGHT] - shape[one, LEFT] + shape[reference, RIGHT] - shape[reference, LEFT]
+    heights = shape[one, BOTTOM] - shape[one, TOP] + shape[reference, BOTTOM] - shape[reference, TOP]
+    wider = 0.5 + 0.65 * _squash(shape[one, LOG_WIDTH] - shape[reference, LOG_WIDTH], 1.2)
+    taller = 0.5 + 0.65 * _squash(shape[one, LOG_HEIGHT] - shape[reference, LOG_HEIGHT], 1.2)
+    lower = 0.5 + 0.55 * _squash(top + bottom, float(heights))
+    aside = 1.1 * abs(_squash(left + right, float(widths)))
+    inside, covered = box_shares(shape, one, reference)
+    return (
+        _cell(PAIR_GRIDS[0], lower, aside),
+        PAIR_STARTS[1] + _cell(PAIR_GRIDS[1], taller, 0.5 + 0.55 * _squash(bottom, heights / 4)),
+        PAIR_STARTS[2] + _cell(PAIR_GRIDS[2], wider, taller),
+        # The first row and column are for boxes that barely touch.
+        PAIR_STARTS[3] + _cell(PAIR_GRIDS[3], 0.15 + 0.76 * inside, 0.15 + 0.76 * covered),
+    )
