@@ -74,6 +74,26 @@ variables:
   label_score: {dims: [candidate, setting], dtype: float32, meaning: "The candidate's score under the setting; NaN where the setting did not consider it"}
   label_kept: {dims: [candidate, setting], dtype: bool, meaning: "The candidate is its detection's final label. A detection with none is unknown"}
 
+  annotation_pair_object: {dims: [annotation_pair], dtype: int32, meaning: "The object's place within its image"}
+  annotation_pair_reference: {dims: [annotation_pair], dtype: int32, meaning: "The reference object's place"}
+  annotation_pair_overlap_0: {dims: [annotation_pair], dtype: float32, meaning: "Share of the object within the reference's span along x"}
+  annotation_pair_overlap_90: {dims: [annotation_pair], dtype: float32, meaning: "The same along y"}
+  annotation_pair_low_0: {dims: [annotation_pair], dtype: float32, meaning: "The object's left end, where the reference spans -1 to 1"}
+  annotation_pair_high_0: {dims: [annotation_pair], dtype: float32, meaning: "Its right end"}
+  annotation_pair_low_90: {dims: [annotation_pair], dtype: float32, meaning: "Its top end"}
+  annotation_pair_high_90: {dims: [annotation_pair], dtype: float32, meaning: "Its bottom end"}
+  annotation_pair_horizontality: {dims: [annotation_pair], dtype: float32, meaning: "The object's horizontality less the reference's"}
+
+  detection_pair_object: {dims: [detection_pair], dtype: int32, meaning: "The object's place within its image"}
+  detection_pair_reference: {dims: [detection_pair], dtype: int32, meaning: "The reference object's place"}
+  detection_pair_overlap_0: {dims: [detection_pair], dtype: float32, meaning: "Share of the object within the reference's span along x"}
+  detection_pair_overlap_90: {dims: [detection_pair], dtype: float32, meaning: "The same along y"}
+  detection_pair_low_0: {dims: [detection_pair], dtype: float32, meaning: "The object's left end, where the reference spans -1 to 1"}
+  detection_pair_high_0: {dims: [detection_pair], dtype: float32, meaning: "Its right end"}
+  detection_pair_low_90: {dims: [detection_pair], dtype: float32, meaning: "Its top end"}
+  detection_pair_high_90: {dims: [detection_pair], dtype: float32, meaning: "Its bottom end"}
+  detection_pair_horizontality: {dims: [detection_pair], dtype: float32, meaning: "The object's horizontality less the reference's"}
+
   table_name: {dims: [table], dtype: str, meaning: "Name of a table of counts"}
   table_kind: {dims: [table], dtype: str, meaning: "by_pair (row u * classes + v), by_class or overall (one row)"}
   table_bins: {dims: [table], dtype: int64, meaning: "The table's number of columns"}

@@ -4,9 +4,12 @@ from typing import Any
 
 import click
 
+from ctxdask.cli.ingest import ingest
 from ctxdask.errors import CtxdaskError
 
-COMMANDS: list[click.Command] = []
+COMMANDS: list[click.Command] = [
+    ingest,
+]
 
 
 class _Group(click.Group):

@@ -12,6 +12,10 @@ detections = click.option(
     "--detections", metavar="DETS", help="A detector's output, in any supported format."
 )
 out_folder = click.option("--out", required=True, metavar="DIR", help="The folder to write to.")
+store = click.option("--store", required=True, metavar="STORE", help="The Zarr store to write.")
+detection_pairs = click.option(
+    "--detection-pairs", is_flag=True, help="Also store the pair features of detections: n squared an image."
+)
 context_from = click.option(
     "--context-from", metavar="DATASET|MODEL", help="More annotations, or a model, to learn context from."
 )

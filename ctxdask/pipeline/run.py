@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -73,7 +74,8 @@ class Run:
         files.remove(probe.url)
         if not visible:
             raise StoreError(
-                f"the workers cannot see {self.parts.folder}; write to storage that they share"
+                f"the workers cannot see {self.parts.folder}; write to storage that they share, "
+                "and set CTXDASK_SCRATCH to a folder there"
             )
         if their_code != code_digest():
             raise InputError(
@@ -167,11 +169,13 @@ def open_run(
     keep_parts: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    temporary: bool = False,
 ) -> Iterator[Run]:
     """Start a run that holds `folder` (see `locks.claim` for `writes`) and keeps its parts there.
 
     Parts outlive a failure, so the same command resumes. After success they are removed, unless
-    `keep_parts` is set. With no folder they go to a temporary one.
+    `keep_parts` is set, and a `temporary` folder goes with them. With no folder, one is made in
+    `$CTXDASK_SCRATCH`, or else with the system's temporary files.
     """
     if workers is not None and workers < 1:
         raise InputError(f"the number of workers must be 1 or more, not {workers}")
@@ -179,7 +183,12 @@ def open_run(
         raise InputError("give either a number of workers or a scheduler, not both")
     with ExitStack() as stack:
         if folder is None:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ctxdask-"))
+            folder = files.join(
+                os.environ.get("CTXDASK_SCRATCH", tempfile.gettempdir()), f"ctxdask-{uuid.uuid4().hex}"
+            )
+            if files.is_local(folder):
+                os.makedirs(folder, mode=0o700)
+            stack.callback(files.remove, folder)
         check_claim = stack.enter_context(locks.claim(folder, writes))
         run = Run(stack, Parts(files.join(folder, locks.PRIVATE, "parts")), workers, scheduler)
         run.check_claim = check_claim
@@ -190,4 +199,10 @@ def open_run(
         if keep_parts:
             run.parts.keep_only(run.used_parts)
         else:
-            files.remove(run.parts.folder)
+            files.remove(folder if temporary and files.is_local(folder) else run.parts.folder)
+
+
+def open_run_for(file: Location, workers: int | None, scheduler: str | None) -> AbstractContextManager[Run]:
+    """A run whose output is one file. It works in a hidden folder beside it."""
+    parent, _, name = files.absolute(file).rpartition("/")
+    return open_run(f"{parent}/.{name}.work", workers=workers, scheduler=scheduler, temporary=True)

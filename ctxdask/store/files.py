@@ -40,6 +40,11 @@ def is_file(location: Location) -> bool:
     return bool(fs.isfile(path))
 
 
+def size(location: Location) -> int:
+    fs, path = filesystem(location)
+    return int(fs.size(path))
+
+
 def names_in(folder: Location) -> list[str]:
     fs, path = filesystem(folder)
     try:

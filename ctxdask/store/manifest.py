@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from ctxdask.classes import ClassSpec
 from ctxdask.errors import StoreError
 from ctxdask.store import files
 from ctxdask.store.files import Location
@@ -21,12 +22,15 @@ class Manifest:
     """A hash of all that went into the store."""
     sizes: dict[str, int]
     """Rows along each dimension."""
+    classes: tuple[ClassSpec, ...] = ()
+    detected: bool = False
+    """A detector has run on the images, even if it found nothing."""
     class_ids: dict[str, int | str] = field(default_factory=dict)
     """The source's own category ids, by class name."""
     made_by: dict[str, Any] = field(default_factory=dict)
     """The command and its inputs."""
-    pending: list[Any] = field(default_factory=list)
-    """Until the store is complete: the parts that hold its scenes."""
+    pending: list[str] = field(default_factory=list)
+    """While a store is rewritten from itself: the parts that hold what it held."""
     format: str = FORMAT
     version: int = STORE_VERSION
 
