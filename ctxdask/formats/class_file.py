@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
+from ctxdask import files
 from ctxdask.classes import ClassSpec
 from ctxdask.errors import InputError
-from ctxdask.formats import files
 from ctxdask.scenes import Scenes
 
 # Words for an object's pose, view or visibility. They count only after the name: a `side table` is no table.
@@ -82,7 +82,7 @@ def parse_yaml(location: str) -> Any:
     import yaml
 
     try:
-        return yaml.load(files.read_bytes(location), yaml.BaseLoader)
+        return yaml.load(files.read(location), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InputError(" ".join(str(error).split())) from error
 
@@ -106,7 +106,7 @@ def _numbered_names(document: Any) -> dict[int, str]:
 
 def load_classes(location: files.Location) -> ClassFile:
     """The built-in `thesis`, a YAML or JSON class file, a YOLO `data.yaml`, or a list of names."""
-    path = files.resolve(Path(__file__).with_name("thesis.yaml") if location == "thesis" else location)
+    path = files.absolute(Path(__file__).with_name("thesis.yaml") if location == "thesis" else location)
     with files.naming(path):
         if files.suffix(path) in (".yaml", ".yml", ".json"):
             specs = [_spec(entry) for entry in _entries(parse_yaml(path))]

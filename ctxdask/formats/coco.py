@@ -3,24 +3,25 @@
 import math
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from ctxdask import files
 from ctxdask.arrays import Bools, Floats, Ints, Strings
 from ctxdask.errors import InputError
-from ctxdask.formats import files, rle
+from ctxdask.formats import limits, rle
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Picture, Reading, Shape, assemble
-from ctxdask.formats.vocabulary import Id, Vocabulary
+from ctxdask.formats.vocabulary import Id, Vocabulary, declare
 
 
 class RunLengths(msgspec.Struct, gc=False):
-    size: tuple[int, int]
-    counts: str | list[int]
+    size: tuple[int, int] = (0, 0)
+    counts: str | list[int] | None = None
 
 
 class Instance(msgspec.Struct, gc=False):
@@ -35,8 +36,8 @@ class Instance(msgspec.Struct, gc=False):
     difficult: bool | None = None
     score: float | None = None
 
-    def shape(self, name: str) -> Shape:
-        shape = Shape(name, id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))
+    def shape(self) -> Shape:
+        shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))
         shape.score = math.nan if self.score is None else self.score
         if self.bbox:
             if len(self.bbox) != 4:
@@ -44,7 +45,8 @@ class Instance(msgspec.Struct, gc=False):
             x, y, width, height = self.bbox
             shape.xyxy = x, y, x + max(width, 0), y + max(height, 0)
         if isinstance(self.segmentation, RunLengths):
-            shape.runs = rle.runs_of(self.segmentation.counts, *self.segmentation.size)
+            if self.segmentation.counts is not None:
+                shape.runs = rle.runs_of(self.segmentation.counts, *self.segmentation.size)
         elif self.segmentation:
             # Some tools leave out the list around a single ring.
             flat = [value for value in self.segmentation if not isinstance(value, list)]
@@ -52,6 +54,16 @@ class Instance(msgspec.Struct, gc=False):
         if not (self.bbox or shape.rings or shape.runs is not None):
             raise InputError(f"an object of image {self.image_id!r} has no `bbox` and no `segmentation`")
         return shape
+
+
+def shapes_of(rows: Sequence[Instance]) -> Iterator[Shape]:
+    runs = Counter[Id]()
+    for row in rows:
+        shape = row.shape()
+        if shape.runs is not None:
+            runs[row.image_id] += len(shape.runs)
+            limits.check_runs(runs[row.image_id])
+        yield shape
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -77,19 +89,14 @@ class _Document(msgspec.Struct):
 def read_instances(location: str) -> Reading:
     with files.naming(location):
         document = files.parse_json(files.read_text(location), _Document)
+        rows = document.annotations or []
         # Ids are compared as text, since files mix 7 and "7".
-        _check_unique("images", [str(image.id) for image in document.images])
-        categories = document.categories or []
-        _check_unique("categories", [str(category.id) for category in categories])
-        class_name = {str(category.id): str(category.name).strip() for category in categories}
-        pictures = dict(
-            zip(
-                (str(image.id) for image in document.images),
-                _pictures(document.images, location),
-                strict=True,
-            )
-        )
-        for row in document.annotations or []:
+        image_ids = [str(image.id) for image in document.images]
+        _check_unique("images", image_ids)
+        pictures = dict(zip(image_ids, _pictures(document.images, location), strict=True))
+        declared = _declared(document.categories or [], rows)
+        class_name = {str(id): name for name, id in declared.items()}
+        for row, shape in zip(rows, shapes_of(rows), strict=True):
             picture, name = pictures.get(str(row.image_id)), class_name.get(str(row.category_id))
             if picture is None:
                 raise InputError(f"annotation {row.id!r} is of image {row.image_id!r}, not one of `images`")
@@ -97,15 +104,30 @@ def read_instances(location: str) -> Reading:
                 raise InputError(
                     f"annotation {row.id!r} is of category {row.category_id!r}, not one of `categories`"
                 )
-            picture.shapes.append(row.shape(name))
-        # Roboflow lists an unused parent category under the name of a real one.
-        used = {str(row.category_id) for row in document.annotations or []}
-        declared: dict[str, Id] = {}
-        for category in categories:
-            name = class_name[str(category.id)]
-            if name not in declared or str(declared[name]) not in used:
-                declared[name] = category.id
+            shape.name = name
+            picture.shapes.append(shape)
+            if isinstance(row.segmentation, RunLengths) and shape.runs is not None:
+                _take_size(picture, row.segmentation)
         return assemble(list(pictures.values()), Vocabulary(tuple(declared), declared))
+
+
+def _declared(categories: Sequence[_Category], rows: Sequence[Instance]) -> dict[str, Id]:
+    _check_unique("categories", [str(category.id) for category in categories])
+    named = [(category.id, str(category.name).strip()) for category in categories]
+    # Roboflow lists an unused parent category under the name of a real one.
+    used = set(map(str, {row.category_id for row in rows}))
+    used_names = {name for id, name in named if str(id) in used}
+    return declare((id, name) for id, name in named if str(id) in used or name not in used_names)
+
+
+def _take_size(picture: Picture, mask: RunLengths) -> None:
+    height, width = mask.size
+    if picture.width and picture.height and (picture.width, picture.height) != (width, height):
+        raise InputError(
+            f"image {picture.id!r} is {picture.width:g} x {picture.height:g}, "
+            f"but one of its masks is {width} x {height}"
+        )
+    picture.width, picture.height = width, height
 
 
 def _check_unique(section: str, ids: Sequence[str]) -> None:
@@ -181,3 +203,13 @@ def bboxes(xyxy: Floats) -> list[list[float]]:
 def run_lengths(runs: Ints, height: int, width: int, compress: bool = True) -> dict[str, Any]:
     lengths = rle.lengths_of(runs, int(height), int(width))
     return {"size": [int(height), int(width)], "counts": rle.pack(lengths) if compress else lengths.tolist()}
+
+
+def json_list(rows: Iterable[object]) -> Iterator[bytes]:
+    """A JSON list with a row a line."""
+    encode, separator = msgspec.json.Encoder().encode, b"\n"
+    yield b"["
+    for row in rows:
+        yield separator + encode(row)
+        separator = b",\n"
+    yield b"\n]"

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
+from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import coco, files, labelme_json, labelme_xml, layout, recognition, voc, yolo
+from ctxdask.formats import coco, labelme_json, labelme_xml, layout, recognition, voc, yolo
 from ctxdask.formats.class_file import ClassFile, load_classes
 from ctxdask.formats.layout import Folders, Listing
 from ctxdask.formats.photographs import SUFFIXES, without_suffix
 from ctxdask.formats.reading import Entry, Picture, Reading, assemble, read_each
-from ctxdask.formats.vocabulary import Vocabulary
+from ctxdask.formats.vocabulary import Vocabulary, declare
 from ctxdask.scenes import Scenes
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class Source:
     @property
     def classes(self) -> tuple[str, ...]:
         """The declared names; none where they are only found by reading."""
-        return tuple(dict.fromkeys((self.legend.names or {}).values()))
+        return tuple(declare((self.legend.names or {}).items()))
 
     @property
     def annotated(self) -> bool:
@@ -74,8 +75,8 @@ class Source:
         location = entries[0].location if entries else "no files"
         with files.naming(location) if location or len(entries) > 1 else nullcontext():
             if self.format == "yolo":
-                return yolo.read_labels(entries, self.legend)
-            pictures = [_READ_PICTURE[self.format](entry) for entry in entries]
+                return yolo.read_labels(self.listing.root, entries, self.legend)
+            pictures = files.map_reads(_READ_PICTURE[self.format], entries, self.listing.root)
             return assemble(pictures, Vocabulary(free_text=self.format == "labelme"))
 
     def read_all(self, skip_bad: bool = False) -> Reading:
@@ -89,7 +90,7 @@ def open_dataset(location: files.Location, *, format: str | None = None) -> Sour
     """List a dataset's files and recognise their format, which `format` settles when in doubt."""
     if format is not None and format not in FORMATS:
         raise InputError(f"there is no format `{format}`; choose from {', '.join(FORMATS)}")
-    path = files.resolve(location)
+    path = files.absolute(location)
     if files.is_folder(path):
         return _open_folder(path, format)
     if files.is_file(path):
@@ -118,9 +119,10 @@ def _open_folder(root: str, format: str | None, legend: yolo.Legend | None = Non
 def _of_files(
     root: str, folders: Folders, inside: Folders, format: str, legend: yolo.Legend | None = None
 ) -> Source:
-    photographs = layout.photographs_by_name(root, inside)
     if format != "yolo":
-        return Source(format, Listing.of_annotations(root, folders, photographs))
+        return Source(format, Listing.of_annotations(root, folders, layout.photographs_by_name(root, inside)))
+    # Every photograph is an image here, so plots and previews outside an `images` tree must not count.
+    photographs = layout.photographs_by_name(root, layout.under(inside, "images"))
     listing = Listing.of_annotations(root, folders, photographs, keep_unannotated=True)
     return Source(format, listing, legend or yolo.find_legend(_legend_folders(root, next(iter(folders)))))
 
@@ -184,16 +186,12 @@ def _format_of_file(path: str) -> str:
 
 
 def _open_split(path: str) -> Source:
-    above = [files.beside(path, up) for up in ("../..", "..", ".")]
-    folder = next(
-        (
-            found
-            for root in above
-            for name in ("Annotations", "annotations")
-            if files.is_folder(found := f"{root}/{name}")
-        ),
-        None,
+    places = (
+        files.beside(path, up + name)
+        for up in ("../../", "../", "")
+        for name in ("Annotations", "annotations")
     )
+    folder = next(filter(files.is_folder, places), None)
     if folder is None:
         raise InputError(f"{path} lists images, but there is no Annotations folder above it")
     names = sorted({without_suffix(line).removesuffix(".xml") for line in voc.read_split(path)})

@@ -9,10 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-from ctxdask import masks
+from ctxdask import files, masks
 from ctxdask.arrays import TEXT, Floats, Ints
 from ctxdask.errors import InputError
-from ctxdask.formats import coco, files, polygons, recognition
+from ctxdask.formats import coco, polygons, recognition
 from ctxdask.formats.datasets import Source, open_dataset
 from ctxdask.formats.vocabulary import Id
 from ctxdask.scenes import Masks, Outlines, no_masks
@@ -55,7 +55,7 @@ def read_detections(
     """COCO results, VOC's result files, YOLO rows with a confidence, or any annotations with scores."""
     if format is not None and format not in DETECTION_FORMATS:
         raise InputError(f"there is no format `{format}`; choose from {', '.join(DETECTION_FORMATS)}")
-    path = files.resolve(location)
+    path = files.absolute(location)
     format, parts = _recognise(path, format)
     if format == "coco-results":
         found = _read_coco_results(parts[0])
@@ -99,8 +99,7 @@ def _recognise(path: str, format: str | None) -> tuple[str | None, list[str]]:
 
 def _looks_like_voc_results(location: str) -> bool:
     """A YOLO row with a confidence has six columns too, but its last four are never pixels."""
-    with files.naming(location), files.open_file(location) as stream:
-        row = stream.readline(1000).replace(b"\0", b"").split()
+    row = recognition.head_of(location).partition(b"\n")[0].partition(b"\r")[0].split()
     in_pixels = len(row) == 6 and any(re.fullmatch(rb"([1-9]\d+|[5-9])(\.\d*)?", value) for value in row[2:])
     return in_pixels or bool(_RESULT_PREFIX.match(files.stem(location)))
 
@@ -119,9 +118,9 @@ def _read_coco_results(location: str) -> DetectionFile:
         rows = files.parse_json(files.read_text(location), list[coco.Instance])
         runs, outlines = no_masks(len(rows)), _no_outlines(len(rows))
         boxed = np.array([len(row.bbox or ()) == 4 for row in rows], np.bool_)
-        xywh = np.zeros((len(rows), 4))
+        xywh: Floats = np.zeros((len(rows), 4))
         if not boxed.all() or any(row.segmentation for row in rows):
-            shapes = [row.shape("") for row in rows]
+            shapes = list(coco.shapes_of(rows))
             runs = masks.stack(runs.rows if shape.runs is None else shape.runs for shape in shapes)
             outlines = polygons.outlines_of([shape.rings for shape in shapes])
             xywh = coco.as_xywh(masks.bounding_boxes(runs) + polygons.extents(outlines))

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctxdask import masks
+from ctxdask import files, masks
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError
-from ctxdask.formats import coco, files, limits, polygons
+from ctxdask.formats import coco, limits, polygons
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import choose_classes, read_reported
 from ctxdask.formats.detection_files import DetectionFile, Keys, read_detections
@@ -110,7 +110,7 @@ def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
             f"the size of image {images.name[image[unscalable][0]]} is unknown, and one side gives pixels "
             "and the other fractions; put the photographs with the dataset"
         )
-    filled = polygons.fill(outlines, size[:, 0], np.where(in_fractions, 0, size[:, 1]))
+    filled = polygons.fill(outlines, image, size[:, 0], np.where(in_fractions, 0, size[:, 1]))
     owners = np.concatenate([file.masks.owner, filled.owner])
     runs = Ragged.from_owners(np.concatenate([file.masks.rows, filled.rows]), owners, len(file))
     boxes = masks.bounding_boxes(file.masks)

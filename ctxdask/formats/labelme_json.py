@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ctxdask import masks
+from ctxdask import files, masks
 from ctxdask.errors import InputError
-from ctxdask.formats import files, limits, polygons
+from ctxdask.formats import limits, polygons
 from ctxdask.formats.layout import find_photograph
-from ctxdask.formats.photographs import load_mask
+from ctxdask.formats.photographs import load_mask, photograph_size
 from ctxdask.formats.reading import Entry, Picture, Shape
 
 _CIRCLE_ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
@@ -62,6 +62,11 @@ def read_picture(entry: Entry) -> Picture:
         entry = entry._replace(photograph=named)
     file_name, photograph = find_photograph(entry, path)
 
+    size = document.image_width or 0, document.image_height or 0
+    if photograph and all(size) and photograph_size(photograph) == size[::-1]:
+        # Converters copy the stored size, but the points are on the upright picture.
+        size = size[::-1]
+
     placed = [drawn for drawn in document.shapes if drawn.points and drawn.shape_type not in _WITHOUT_AREA]
     groups: dict[object, list[_Drawn]] = {}
     for place, drawn in enumerate(placed):
@@ -73,8 +78,7 @@ def read_picture(entry: Entry) -> Picture:
         [_shape(group) for group in groups.values()],
         file_name,
         photograph or (entry.location if document.image_data else ""),
-        document.image_width or 0,
-        document.image_height or 0,
+        *size,
         shapeless=len(document.shapes) - len(placed),
     )
 

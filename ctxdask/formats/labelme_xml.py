@@ -5,9 +5,9 @@ import re
 
 from lxml import etree
 
-from ctxdask import masks
+from ctxdask import files, masks
 from ctxdask.errors import InputError
-from ctxdask.formats import files, limits, xml_files
+from ctxdask.formats import limits, xml_files
 from ctxdask.formats.layout import find_photograph, mirrors
 from ctxdask.formats.photographs import load_mask
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box

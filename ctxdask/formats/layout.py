@@ -7,11 +7,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ctxdask import files
 from ctxdask.arrays import TEXT, Strings
-from ctxdask.formats import files
 from ctxdask.formats.photographs import SUFFIXES
 from ctxdask.formats.reading import Entry
 
@@ -36,6 +37,13 @@ def scan(root: str) -> dict[str, Folders]:
 
 def paths(folders: Folders) -> list[str]:
     return [folder + name for folder, names in folders.items() for name in names]
+
+
+def under(folders: Folders, name: str) -> Folders:
+    """Only the files in folders of this name, if there are any."""
+    return {
+        folder: names for folder, names in folders.items() if name in folder.lower().split("/")
+    } or folders
 
 
 def _image_names(folders: Folders) -> list[str]:
@@ -88,11 +96,11 @@ class Listing:
     """Images in order of name, in arrays that stay small for a million of them."""
 
     root: str
+    any_photographs: bool
     names: Strings
     annotations: Strings
     """Relative to `root`; empty for none."""
     photographs: Strings
-    any_photographs: bool
 
     @staticmethod
     def of(
@@ -104,8 +112,10 @@ class Listing:
     ) -> Listing:
         order = sorted(range(len(names)), key=names.__getitem__)
         with files.naming(f"a file name in {root}"):
-            columns = [np.array(column, TEXT)[order] for column in (names, annotations, photographs)]
-        return Listing(root, columns[0], columns[1], columns[2], any_photographs)
+            columns: list[Any] = [
+                np.array(column, TEXT)[order] for column in (names, annotations, photographs)
+            ]
+        return Listing(root, any_photographs, *columns)
 
     @staticmethod
     def of_annotations(
@@ -129,7 +139,7 @@ class Listing:
 
     def __getitem__(self, index: slice) -> Listing:
         columns = [column[index].copy() for column in (self.names, self.annotations, self.photographs)]
-        return Listing(self.root, columns[0], columns[1], columns[2], self.any_photographs)
+        return Listing(self.root, self.any_photographs, *columns)
 
     def __iter__(self) -> Iterator[Entry]:
         columns = self.names.tolist(), self.annotations.tolist(), self.photographs.tolist()

@@ -5,13 +5,17 @@ from ctxdask.errors import InputError
 PIXELS_AN_IMAGE = 170_000_000
 OBJECTS_AN_IMAGE = 10_000
 POINTS_A_POLYGON = 100_000
-RUNS_A_MASK = 2_000_000
-NESTING = 64
+RUNS_AN_IMAGE = 5_000_000
+"""Stretches of pixels in all of an image's masks: a few points can describe millions."""
 
 
 def check(count: float, limit: int, what: str) -> None:
     if count > limit:
         raise InputError(f"{count:,.0f} {what} is over the limit of {limit:,}")
+
+
+def check_runs(count: float) -> None:
+    check(count, RUNS_AN_IMAGE, "runs of pixels in the masks of an image")
 
 
 def check_size(width: float, height: float) -> None:

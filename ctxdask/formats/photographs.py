@@ -7,26 +7,15 @@ from contextlib import contextmanager
 
 import msgspec
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from ctxdask import files
 from ctxdask.arrays import Bools, Pixels
 from ctxdask.errors import InputError
-from ctxdask.formats import files, limits
+from ctxdask.formats import limits
 
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".gif",
-    ".avif",
-    ".ppm",
-    ".pgm",
-)
+# HEIC is listed so that it is reported as unreadable, rather than passed over.
+SUFFIXES = tuple(f".{name}" for name in "jpg jpeg jfif png bmp tif tiff webp gif avif ppm pgm heic".split())  # noqa: SIM905
 
 # Naming the decoders keeps out those that start other programs, as EPS does.
 _DECODERS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM")
@@ -45,7 +34,7 @@ def without_suffix(file_name: str) -> str:
 def photograph_bytes(location: str) -> bytes:
     """The encoded picture. A labelme JSON file stands for the picture inside it."""
     if files.suffix(location) != ".json":
-        return files.read_bytes(location)
+        return files.read(location)
     return base64.b64decode(files.parse_json(files.read_text(location), _Embedded).image_data)
 
 
@@ -59,8 +48,8 @@ def _opened(source: str | bytes) -> Iterator[Image.Image]:
                 image = Image.open(stream, formats=_DECODERS)
             except Image.DecompressionBombError as error:
                 raise InputError(f"over the limit of {limits.PIXELS_AN_IMAGE:,} pixels an image") from error
-            except Image.UnidentifiedImageError as error:
-                raise InputError("not a picture, or a damaged one") from error
+            except UnidentifiedImageError as error:
+                raise InputError(f"damaged, or not a picture in one of {', '.join(_DECODERS)}") from error
             limits.check_size(*image.size)
             yield image
 
@@ -69,14 +58,14 @@ def photograph_size(location: str) -> tuple[int, int]:
     """The upright (width, height), from the header alone."""
     with _opened(location) as image:
         # Pillow turns a TIFF's size by itself, and decodes a whole PNG to look for late EXIF data.
-        tagged = image.format != "TIFF" and "exif" in image.info
+        tagged = image.format != "TIFF" and not image.info.keys().isdisjoint(("exif", "xmp"))
         turned = tagged and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
         return (image.height, image.width) if turned else image.size
 
 
 def load_photograph(location: files.Location, size: tuple[int, int] | None = None) -> Pixels:
     """Upright RGB, (height, width, 3). A scaled copy is brought to `size`, the annotated (width, height)."""
-    location = files.resolve(location)
+    location = files.absolute(location)
     with _opened(location) as image:
         upright = _as_rgb(ImageOps.exif_transpose(image))
         if size is not None and upright.size != tuple(size):
@@ -84,7 +73,7 @@ def load_photograph(location: files.Location, size: tuple[int, int] | None = Non
             if abs(upright.width * height / (upright.height * width) - 1) > 0.02:
                 raise InputError(
                     f"the upright picture is {upright.width} x {upright.height}, "
-                    f"but its annotations are for {width} x {height}"
+                    f"but its annotations are for {width} x {height}; is its EXIF rotation right?"
                 )
             upright = upright.resize((width, height), Image.Resampling.BILINEAR)
         return np.array(upright)

@@ -58,7 +58,7 @@ def counting_up(first: Ints, counts: Ints) -> Ints:
     return numbers
 
 
-def fill(outlines: Outlines, width: Ints, height: Ints) -> Masks:
+def fill(outlines: Outlines, image: Ints, width: Ints, height: Ints) -> Masks:
     """Each object's mask, cut to its picture: the union of its rings, each filled by the even-odd rule."""
     if not len(outlines.rows):
         return no_masks(len(outlines))
@@ -76,7 +76,7 @@ def fill(outlines: Outlines, width: Ints, height: Ints) -> Masks:
     crossed = row[lower] - row[upper]
     slope = (x[lower] - x[upper]) / np.where(crossed > 0, y[lower] - y[upper], 1)
     crossings = np.diff(offsets_of(crossed)[outlines.offsets])
-    limits.check(crossings.max() // 2, limits.RUNS_A_MASK, "runs of pixels in a mask")
+    limits.check_runs(np.bincount(image, crossings).max() // 2)
 
     pieces = []
     for start, stop in _batches(crossings):

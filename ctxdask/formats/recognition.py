@@ -3,55 +3,89 @@
 import re
 from collections.abc import Callable
 
+from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import files, xml_files, yolo
-from ctxdask.formats.layout import Folders, paths
+from ctxdask.formats import xml_files, yolo
+from ctxdask.formats.layout import Folders, paths, under
 
-_SAMPLES = 40
-_HEAD_BYTES = 1 << 16
 NOT_LABELS = re.compile(
     r"(classes|labels|train|val|valid|test|trainval|notes|licen[cs]e|readme.*)\.txt", re.I
 )
 
+_SAMPLES = 40
+_HEAD_BYTES = 1 << 16
+_TELLING_TAGS = {"bndbox": "voc", "pt": "labelme", "segm": "labelme", "imagesize": "labelme", "size": "voc"}
+
 
 def xml_format(location: str) -> str | None:
-    """`labelme`, `voc`, `either` for an annotation without objects or a damaged file, or None."""
+    """`labelme`, `voc`, or None for a file that does not say: one without objects, or a damaged one."""
     try:
         with files.naming(location):
             root = xml_files.parse(location)
-    except InputError as error:
-        return None if "expected an <annotation>" in str(error) else "either"
-    for tag, format in (
-        ("bndbox", "voc"),
-        ("pt", "labelme"),
-        ("segm", "labelme"),
-        ("imagesize", "labelme"),
-        ("size", "voc"),
-    ):
-        if next(root.iter(tag), None) is not None:
-            return format
-    return "either"
+    except InputError:
+        return None
+    return next((format for tag, format in _TELLING_TAGS.items() if root.find(f".//{tag}") is not None), None)
+
+
+def head_of(location: str) -> bytes:
+    """The start of a file, to look for ASCII in. Without zeros, that is alike in every Unicode encoding."""
+    with files.naming(location), files.open_file(location) as stream:
+        return stream.read(_HEAD_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
 
 
 def json_format(location: str) -> str | None:
     """`labelme-json`, `coco`, `coco-results` or None, without reading all of a large file."""
-    with files.naming(location), files.open_file(location) as stream:
-        head = stream.read(_HEAD_BYTES)
-    # Only ASCII keys matter here, and they look alike in every Unicode encoding once zeros are dropped.
-    head = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    head = head_of(location)
     if head.startswith(b"["):
         return "coco-results"
     if re.search(rb'"(shapes|imageData|imagePath)"\s*:', head):
         return "labelme-json"
-    return (
-        "coco"
-        if re.search(
-            rb'"(images|annotations|image_id|supercategory|licenses)"\s*:|"categories"\s*:\s*\[\s*\{.{30000}',
-            head,
-            re.S,
+    # A long list of categories may hide the rest. A short one alone is Label Studio's note to YOLO labels.
+    sections = b"images|annotations" + (b"|categories|licenses" if len(head) > _HEAD_BYTES // 8 else b"")
+    return "coco" if re.search(rb'"(%b)"\s*:\s*\[' % sections, head) else None
+
+
+def candidates(root: str, found: dict[str, Folders], format: str | None) -> dict[str, Folders]:
+    """The annotation files under `root`, for each format that it seems to hold, or for the one given."""
+    xml, labels = under(found["xml"], "annotations"), _label_files(found)
+    if format == "coco":
+        return {format: _coco_files(root, found["json"])}
+    if format == "labelme-json":
+        return {format: _labelme_json_files(root, found["json"])}
+    if format is not None:
+        return {format: labels if format == "yolo" else xml}
+
+    seen: dict[str, Folders] = {}
+    json_formats = set(map(json_format, _spread(root, found["json"])))
+    if "labelme-json" in json_formats:
+        seen["labelme-json"] = _labelme_json_files(root, found["json"])
+    if "coco" in json_formats:
+        seen["coco"] = _coco_files(root, found["json"])
+    seen |= {one: xml for one in map(xml_format, _spread(root, xml)) if one}
+    verdicts = set(map(yolo.looks_like_labels, _spread(root, labels)))
+    if True in verdicts:
+        seen["yolo"] = labels
+    return seen or _by_place_alone(root, found, xml, labels, all_empty=verdicts == {None})
+
+
+def _by_place_alone(
+    root: str, found: dict[str, Folders], xml: Folders, labels: Folders, all_empty: bool
+) -> dict[str, Folders]:
+    """No file shows an object. Empty or damaged annotations must still not pass for bare photographs."""
+    photographed = {files.stem(path) for path in paths(found["photograph"])}
+
+    def belong(folders: Folders) -> bool:
+        return bool(folders) and (
+            not photographed or any(files.stem(path) in photographed for path in paths(folders))
         )
-        else None
-    )
+
+    in_labels = any("labels" in f"{files.stem(root)}/{folder}".lower().split("/") for folder in labels)
+    if belong(xml):
+        return {"labelme": xml}
+    if belong(labels) and (photographed or in_labels or all_empty):
+        return {"yolo": labels}
+    documents = _only(found["json"], lambda path: json_format(f"{root}/{path}") != "coco-results")
+    return {"labelme-json": documents} if belong(documents) else {}
 
 
 def _spread(root: str, folders: Folders) -> list[str]:
@@ -59,56 +93,30 @@ def _spread(root: str, folders: Folders) -> list[str]:
     return [f"{root}/{path}" for path in listed[:: len(listed) // _SAMPLES + 1]]
 
 
-def _only(folders: Folders, wanted: Callable[[str, str], object]) -> Folders:
-    kept = {folder: [name for name in names if wanted(folder, name)] for folder, names in folders.items()}
+def _only(folders: Folders, wanted: Callable[[str], object]) -> Folders:
+    kept = {folder: [name for name in names if wanted(folder + name)] for folder, names in folders.items()}
     return {folder: names for folder, names in kept.items() if names}
 
 
-def _under(folders: Folders, name: str) -> Folders:
-    """Only the files in folders of this name, if there are any."""
-    return {
-        folder: names for folder, names in folders.items() if name in folder.lower().split("/")
-    } or folders
+def _coco_files(root: str, folders: Folders) -> Folders:
+    return _only(folders, lambda path: json_format(f"{root}/{path}") == "coco")
 
 
-def candidates(root: str, found: dict[str, Folders], format: str | None) -> dict[str, Folders]:
-    """The annotation files under `root`, for each format that it seems to hold, or for the one given."""
-    xml = _under(found["xml"], "annotations")
-    labels = _under(found["txt"], "labels")
-    photographed = {
-        folder + files.stem(name) for folder in labels for name in found["photograph"].get(folder, [])
+def _labelme_json_files(root: str, folders: Folders) -> Folders:
+    """Detections or an export often lie among them. Any other stranger is reported when it is read."""
+    if set(map(json_format, _spread(root, folders))) == {"labelme-json"}:
+        return folders
+    return _only(folders, lambda path: json_format(f"{root}/{path}") not in ("coco", "coco-results"))
+
+
+def _label_files(found: dict[str, Folders]) -> Folders:
+    """Text files but for lists and notes, unless a photograph has the same name: `train.jpg` may show one."""
+    texts = {folder: names for folder, names in found["txt"].items() if "imagesets" not in folder.lower()}
+    photographed = {files.stem(path) for path in paths(found["photograph"])} - {"labels", "classes"}
+    in_folders = {
+        folder: [
+            name for name in names if not NOT_LABELS.fullmatch(name) or (files.stem(name) in photographed)
+        ]
+        for folder, names in under(texts, "labels").items()
     }
-    labels = _only(
-        labels,
-        lambda folder, name: not NOT_LABELS.fullmatch(name) or folder + files.stem(name) in photographed,
-    )
-    if format in ("labelme", "voc", "yolo", "labelme-json"):
-        return {format: {"yolo": labels, "labelme-json": found["json"]}.get(format, xml)}
-
-    seen: dict[str, Folders] = {}
-    json_formats = {json_format(location) for location in _spread(root, found["json"])}
-    if "labelme-json" in json_formats:
-        foreign = json_formats - {"labelme-json"}
-        seen["labelme-json"] = _only(
-            found["json"],
-            lambda folder, name: (
-                not foreign or json_format(f"{root}/{folder}{name}") not in ("coco", "coco-results")
-            ),
-        )
-    if "coco" in json_formats or format == "coco":
-        seen["coco"] = _only(
-            found["json"], lambda folder, name: json_format(f"{root}/{folder}{name}") == "coco"
-        )
-    if format == "coco":
-        return {format: seen[format]}
-
-    xml_formats = {xml_format(location) for location in _spread(root, xml)} - {None}
-    for one in xml_formats - {"either"} or ({"labelme"} if xml_formats else set()):
-        seen[str(one)] = xml
-    verdicts = {yolo.looks_like_labels(location) for location in _spread(root, labels)}
-    in_place = photographed or any(
-        "labels" in f"{root.rpartition('/')[2]}/{folder}".lower().split("/") for folder in labels
-    )
-    if True in verdicts or (verdicts and not seen and (verdicts == {None} or in_place)):
-        seen["yolo"] = labels
-    return seen
+    return {folder: names for folder, names in in_folders.items() if names}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.formats import coco, files
+from ctxdask import files
+from ctxdask.formats import coco
 from ctxdask.formats.detection_files import DetectionFile
-from ctxdask.formats.output import json_list, replacing
 from ctxdask.formats.vocabulary import Id
 from ctxdask.scenes import Labelling, Scenes
 
@@ -59,7 +59,7 @@ def detected_rows(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str,
     detections, images = scenes.detections.rows, scenes.images
     image_ids = coco.typed_ids(images.id, images.numeric_id)
     places: list[Row] = [{"bbox": bbox} for bbox in coco.bboxes(detections.xyxy)]
-    for index in np.flatnonzero(detections.masks.counts):
+    for index in np.flatnonzero(detections.masks.counts).tolist():
         image = scenes.detections.owner[index]
         places[index]["segmentation"] = coco.run_lengths(
             detections.masks.at(index), images.height[image], images.width[image]
@@ -74,6 +74,6 @@ def detected_rows(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str,
 
 
 def write_results(rows: Iterable[Row], location: files.Location) -> None:
-    with replacing(location) as stream:
-        stream.writelines(json_list(rows))
+    with files.publishing(location) as stream:
+        stream.writelines(coco.json_list(rows))
         stream.write(b"\n")

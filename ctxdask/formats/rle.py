@@ -25,12 +25,12 @@ def lengths_of(runs: Ints, height: int, width: int) -> Ints:
     """COCO's uncompressed counts."""
     x, y = _transposed((runs[:, :1].astype(np.int64) * width + runs[:, 1:]).ravel(), width, height)
     changes = _odd_ones(x * height + y)
-    return np.diff(np.r_[0, changes[changes < height * width], height * width])
+    return np.diff(changes[changes < height * width], prepend=0, append=height * width)
 
 
 def _odd_ones(positions: Ints) -> Ints:
     values, times = np.unique(positions, return_counts=True)
-    return values[times % 2 == 1]
+    return np.compress(times % 2 == 1, values)
 
 
 def _transposed(changes: Ints, line_length: int, lines: int) -> tuple[Ints, Ints]:
@@ -40,7 +40,7 @@ def _transposed(changes: Ints, line_length: int, lines: int) -> tuple[Ints, Ints
     """
     bounds = _odd_ones(np.concatenate([changes, changes + line_length]))
     lengths = bounds[1::2] - bounds[::2]
-    limits.check(lengths.sum() // 2, limits.RUNS_A_MASK, "runs of pixels in a mask")
+    limits.check_runs(lengths.sum() // 2)
     line, place = np.divmod(counting_up(bounds[::2], lengths), line_length)
     return np.divmod(np.sort(place * (lines + 1) + line), lines + 1)
 

@@ -1,7 +1,8 @@
 """Pascal VOC, whose pixels count from 1 and whose boxes include their last pixel."""
 
+from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import files, xml_files
+from ctxdask.formats import xml_files
 from ctxdask.formats.layout import find_photograph
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
 
@@ -35,11 +36,22 @@ def _shape(element: xml_files.Element) -> Shape:
     return Shape(
         " ".join(about["name"].split()),
         ordered_box(left - 1, top - 1, right, bottom),
+        rings=[
+            _ring(fields)
+            for fields in map(xml_files.texts, element.iterchildren("polygon"))
+            if "x1" in fields
+        ],
         id=about.get("id"),
         crowd=xml_files.flag(about, "iscrowd"),
         difficult=xml_files.flag(about, "difficult"),
         score=xml_files.score(about),
     )
+
+
+def _ring(fields: dict[str, str]) -> list[float]:
+    """Roboflow and supervision add outlines as <x1>, <y1>, <x2> and so on, through pixels counted from 1."""
+    points = range(1, len(fields) // 2 + 1)
+    return [xml_files.number(fields, f"{axis}{point}") - 0.5 for point in points for axis in "xy"]
 
 
 def read_split(location: str) -> list[str]:

@@ -66,5 +66,13 @@ class Vocabulary:
         return [own_ids.get(own.find(name) or "", ids.get(classes.find(name) or "", name)) for name in names]
 
 
+def declare(categories: Iterable[tuple[Id, str]]) -> dict[str, Id]:
+    """Ids by name. Two classes with one name, such as the bird and the machine `crane`, stay apart."""
+    declared: dict[str, Id] = {}
+    for id, name in categories:
+        declared[f"{name}#{id}" if name in declared else name] = id
+    return declared
+
+
 def id_order(id: Id) -> tuple[bool, Id]:
     return isinstance(id, str), id

@@ -5,8 +5,8 @@ from typing import Any
 
 from lxml import etree
 
+from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import files
 
 Element = Any
 
@@ -16,10 +16,9 @@ _PARSER = etree.XMLParser(
 
 
 def parse(location: str) -> Element:
-    root = etree.fromstring(files.read_bytes(location).lstrip(b" \t\r\n"), _PARSER)
-    declarations = root.getroottree().docinfo.internalDTD
-    if declarations is not None and declarations.entities():
-        raise InputError("it declares XML entities, which are never expanded; write their text in place")
+    root = etree.fromstring(files.read(location).lstrip(b" \t\r\n"), _PARSER)
+    if root.getroottree().docinfo.doctype and next(root.iter(etree.Entity), None) is not None:
+        raise InputError("it uses XML entities, which are never expanded; write their text in place")
     if root.tag[0] == "{":
         for element in root.iter(etree.Element):
             element.tag = etree.QName(element).localname

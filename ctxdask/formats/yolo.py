@@ -4,17 +4,18 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
-from ctxdask import masks
+from ctxdask import files, masks
 from ctxdask.arrays import TEXT, Floats, Ints
 from ctxdask.errors import InputError
-from ctxdask.formats import files, limits, polygons
+from ctxdask.formats import limits, polygons
 from ctxdask.formats.class_file import parse_yaml, read_names
 from ctxdask.formats.layout import find_photograph
 from ctxdask.formats.photographs import photograph_size
 from ctxdask.formats.reading import Entry, Reading
-from ctxdask.formats.vocabulary import Id, Vocabulary
+from ctxdask.formats.vocabulary import Vocabulary, declare
 from ctxdask.scenes import Annotations, Images, Outlines, Scenes
 from ctxdask.tables import Ragged
 
@@ -38,8 +39,9 @@ def read_legend(location: str) -> Legend:
     if files.suffix(location) not in (".yaml", ".yml") or not names:
         return Legend(names or None)
     with files.naming(location):
-        shape = parse_yaml(location).get("kpt_shape") or [0]
-        return Legend(names, int(np.prod(np.array(shape, np.int64))))
+        shape = parse_yaml(location).get("kpt_shape") or [0, 0]
+        points, numbers = msgspec.convert(shape, tuple[int, int], strict=False)
+        return Legend(names, points * numbers)
 
 
 def find_legend(folders: Sequence[str]) -> Legend:
@@ -75,17 +77,22 @@ def parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
     characters = np.frombuffer(joined, np.uint8)
     blank = characters <= 32
     starts = np.flatnonzero(blank[:-1] > blank[1:])
-    numbers = np.array(joined.split(), np.float64)
+    try:
+        numbers = np.array(joined.split(), np.float64)
+    except ValueError as error:
+        word = str(error).partition(": b")[2][:60]
+        raise InputError(f"{word} is not a number; expected rows of `class x y width height`") from None
     if len(numbers) != len(starts):
         raise InputError("it holds control characters, so it is not a file of YOLO labels")
     breaks = np.flatnonzero((characters == 10) | (characters == 13))
-    offsets = np.unique(np.searchsorted(starts, breaks))
+    before = np.searchsorted(starts, breaks)
+    offsets = before[np.diff(before, prepend=-1) > 0]
     ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64)
     return Ragged(numbers, offsets), np.searchsorted(ends, starts[offsets[:-1]], "right")
 
 
 def label_bytes(location: str) -> bytes:
-    data = files.read_bytes(location)
+    data = files.read(location) if location else b""
     return data if data.isascii() else " ".join(files.text_of(data).split("\xa0")).encode()
 
 
@@ -101,8 +108,8 @@ def looks_like_labels(location: str) -> bool | None:
     return bool(rows.counts[0] >= 5 and (np.abs(rows.rows[1:5]) <= _LARGEST_FRACTION).all())
 
 
-def read_labels(entries: Sequence[Entry], legend: Legend) -> Reading:
-    rows, owner = parse_rows([label_bytes(entry.location) if entry.location else b"" for entry in entries])
+def read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
+    rows, owner = parse_rows(files.map_reads(label_bytes, [entry.location for entry in entries], root))
     counts = np.bincount(owner, minlength=len(entries))
     limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
     first, length = rows.offsets[:-1], rows.counts - legend.keypoints
@@ -111,19 +118,15 @@ def read_labels(entries: Sequence[Entry], legend: Legend) -> Reading:
     scores = np.where(length % 2 == 0, rows.rows[rows.offsets[1:] - 1], np.nan)
     vocabulary, label = _labels(rows.rows[first], legend)
 
-    images = _images(entries)
+    images = _images(root, entries)
     size = np.stack([images.width, images.height], axis=1)[owner]
     values = rows.rows[first[:, None] + np.arange(1, 5)]
-    polygons.check_coordinates(values)
-    if np.abs(values).max(initial=0) > _LARGEST_FRACTION:
-        raise InputError(
-            f"{np.abs(values).max():g} is no fraction of the picture; YOLO labels are not in pixels"
-        )
+    _check_fractions(values)
     centre, half = values[:, :2], np.maximum(values[:, 2:], 0) / 2
     xyxy = np.hstack([(centre - half) * size, (centre + half) * size])
 
     outlines = _outlines(rows, np.where(length > 6, (length - 1) // 2, 0), size)
-    filled = polygons.fill(outlines, size[:, 0], np.where(images.sized[owner], size[:, 1], 0))
+    filled = polygons.fill(outlines, owner, size[:, 0], np.where(images.sized[owner], size[:, 1], 0))
     if len(outlines.rows):
         drawn = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), polygons.extents(outlines))
         xyxy = np.where(outlines.counts[:, None] > 0, drawn, xyxy)
@@ -135,41 +138,42 @@ def read_labels(entries: Sequence[Entry], legend: Legend) -> Reading:
     )
 
 
+def _check_fractions(values: Floats) -> None:
+    polygons.check_coordinates(values)
+    if (largest := np.abs(values).max(initial=0)) > _LARGEST_FRACTION:
+        raise InputError(f"{largest:g} is no fraction of the picture; YOLO labels are not in pixels")
+
+
 def _labels(numbers: Floats, legend: Legend) -> tuple[Vocabulary, Ints]:
-    used, index = np.unique(numbers, return_inverse=True)
+    used = np.unique(numbers)
     for number in used:
         if not (number >= 0 and number.is_integer()):
             raise InputError(f"a row starts with {number:g}, which is not a class number")
         if legend.names is not None and number not in legend.names:
             raise InputError(f"class {number:g} has no name; the names end at {max(legend.names)}")
     names = legend.names or {int(number): str(int(number)) for number in used}
-    declared: dict[str, Id] = {}
-    for id, name in names.items():
-        declared.setdefault(name, id)
-    place = {name: index for index, name in enumerate(declared)}
-    labels = np.array([place[names[int(number)]] for number in used], np.int32)
-    return Vocabulary(tuple(declared), declared), labels[index]
+    declared = declare(names.items())
+    return Vocabulary(tuple(declared), declared), np.searchsorted(list(names), numbers)
 
 
-def _images(entries: Sequence[Entry]) -> Images:
+def _images(root: str, entries: Sequence[Entry]) -> Images:
+    photographs = [entry.photograph for entry in entries]
+    sized = np.array(list(map(bool, photographs)), np.bool_)
     size = np.ones((len(entries), 2), np.int32)
-    file_names = [""] * len(entries)
-    for index, entry in enumerate(entries):
-        if entry.photograph:
-            size[index], file_names[index] = photograph_size(entry.photograph), find_photograph(entry, "")[0]
+    size[sized] = np.reshape(files.map_reads(photograph_size, list(filter(None, photographs)), root), (-1, 2))
     return Images.of(
         [entry.name for entry in entries],
         *size.T,
-        file_name=file_names,
-        photograph=[entry.photograph for entry in entries],
-        sized=[bool(entry.photograph) for entry in entries],
+        file_name=[entry.photograph and find_photograph(entry, "")[0] for entry in entries],
+        photograph=photographs,
+        sized=sized,
     )
 
 
 def _outlines(rows: Ragged[Floats], points: Ints, size: Ints) -> Outlines:
     limits.check(points.max(initial=0), limits.POINTS_A_POLYGON, "points in a polygon")
     xy = rows.rows[polygons.counting_up(rows.offsets[:-1] + 1, 2 * points)].reshape(-1, 2)
-    polygons.check_coordinates(xy)
+    _check_fractions(xy)
     return Ragged.from_counts(
         np.column_stack([xy * np.repeat(size, points, axis=0), np.zeros(len(xy))]), points
     )

@@ -1,10 +1,10 @@
 """`ingest`: annotations, and any detections, into a store."""
 
+from ctxdask.files import Location
 from ctxdask.pipeline.counting import count
 from ctxdask.pipeline.reading import Reader
 from ctxdask.pipeline.run import open_run
 from ctxdask.pipeline.storing import write_store
-from ctxdask.store.files import Location
 
 
 def ingest(

@@ -11,7 +11,9 @@ from itertools import pairwise
 from operator import add
 from typing import Literal
 
+from ctxdask import files
 from ctxdask.errors import InputError
+from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile, load_classes
 from ctxdask.formats.datasets import Source, open_dataset
 from ctxdask.formats.detection_files import DetectionFile, read_detections
@@ -20,8 +22,6 @@ from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.pipeline.datasets import Dataset, Shard, Summary
 from ctxdask.pipeline.run import Run
 from ctxdask.scenes import Scenes
-from ctxdask.store import files
-from ctxdask.store.files import Location
 from ctxdask.store.manifest import is_store, read_root
 from ctxdask.store.parts import Part, Parts
 from ctxdask.tables import concat, offsets_of

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from ctxdask import files
 from ctxdask.errors import InputError, StoreError
+from ctxdask.files import Location
 from ctxdask.pipeline.watching import current_watcher
-from ctxdask.store import files, locks
-from ctxdask.store.files import Location
+from ctxdask.store import locks
 from ctxdask.store.parts import Part, Parts, code_digest
 
 if TYPE_CHECKING:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask import files
 from ctxdask.arrays import TEXT, Bools, Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.pairs import pair_features, pair_offsets
+from ctxdask.files import Location
 from ctxdask.pipeline.datasets import Dataset, Shard
 from ctxdask.pipeline.run import Run
-from ctxdask.store import bundles, columns, files, writer
+from ctxdask.store import bundles, columns, writer
 from ctxdask.store.columns import Columns
-from ctxdask.store.files import Location
 from ctxdask.store.manifest import Manifest
 from ctxdask.store.parts import Part
 

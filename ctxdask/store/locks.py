@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 
+from ctxdask import files
 from ctxdask.errors import StoreError
-from ctxdask.store import files
-from ctxdask.store.files import Location
+from ctxdask.files import Location
 
 log = logging.getLogger(__name__)
 

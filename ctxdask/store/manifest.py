@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
+from ctxdask import files
 from ctxdask.classes import ClassSpec
 from ctxdask.errors import StoreError
-from ctxdask.store import files
-from ctxdask.store.files import Location
+from ctxdask.files import Location
 from ctxdask.store.schema import STORE_VERSION, check_version
 
 ROOT = "zarr.json"

@@ -11,8 +11,9 @@ from typing import Any, Generic, TypeVar, cast
 from cachetools import LRUCache
 
 import ctxdask
+from ctxdask import files
 from ctxdask.errors import StoreError
-from ctxdask.store import bundles, files
+from ctxdask.store import bundles
 
 Value = TypeVar("Value")
 

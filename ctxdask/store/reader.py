@@ -12,12 +12,13 @@ from zarr.abc.store import Store as ZarrStore
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
+from ctxdask import files
 from ctxdask.context.counts import Counts
 from ctxdask.errors import StoreError
+from ctxdask.files import Location
 from ctxdask.scenes import Scenes
-from ctxdask.store import columns, files
+from ctxdask.store import columns
 from ctxdask.store.columns import Array
-from ctxdask.store.files import Location
 from ctxdask.store.manifest import ROOT, Manifest, read_root
 from ctxdask.store.schema import store_schema
 

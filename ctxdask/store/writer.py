@@ -14,7 +14,8 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore, StorePath
 
-from ctxdask.store import bundles, files
+from ctxdask import files
+from ctxdask.store import bundles
 from ctxdask.store.columns import Array, Columns
 from ctxdask.store.manifest import ROOT, Manifest
 from ctxdask.store.reader import zarr_store

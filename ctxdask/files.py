@@ -1,0 +1,242 @@
+"""Files by location: a local path, or an fsspec URL. Local ones skip fsspec, which doubles their cost."""
+
+import json
+import os
+import posixpath
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import msgspec
+
+from ctxdask.errors import InputError
+
+Location = str | Path
+Item = TypeVar("Item")
+Parsed = TypeVar("Parsed")
+
+_LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__"})
+
+
+def is_local(location: Location) -> bool:
+    text = str(location)
+    return "://" not in text or text.startswith("file://")
+
+
+def absolute(location: Location) -> str:
+    """A name that means the same in a worker with another working folder, with forward slashes."""
+    if not is_local(location):
+        return str(location).rstrip("/")
+    return os.path.abspath(os.path.expanduser(str(location).removeprefix("file://"))).replace(os.sep, "/")
+
+
+def _local(location: Location) -> str:
+    text = str(location)
+    return text if text.startswith("/") else absolute(text)
+
+
+def join(location: Location, *names: str) -> str:
+    return "/".join([absolute(location), *names])
+
+
+def filesystem(location: Location) -> tuple[Any, str]:
+    import fsspec
+
+    if is_local(location):
+        return fsspec.filesystem("file"), absolute(location)
+    try:
+        # Listings are not cached: other processes write to the same places.
+        fs, path = fsspec.url_to_fs(str(location), use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{location}: {error}") from error
+    return fs, path
+
+
+def _ask(location: Location, of_path: Callable[[str], Any], method: str) -> Any:
+    if is_local(location):
+        return of_path(_local(location))
+    fs, path = filesystem(location)
+    return getattr(fs, method)(path)
+
+
+def exists(location: Location) -> bool:
+    return bool(_ask(location, os.path.exists, "exists"))
+
+
+def is_file(location: Location) -> bool:
+    return bool(_ask(location, os.path.isfile, "isfile"))
+
+
+def is_folder(location: Location) -> bool:
+    return bool(_ask(location, os.path.isdir, "isdir"))
+
+
+def size(location: Location) -> int:
+    return int(_ask(location, os.path.getsize, "size"))
+
+
+def open_file(location: Location) -> IO[bytes]:
+    stream: IO[bytes] = _ask(location, lambda path: open(path, "rb"), "open")  # noqa: SIM115
+    return stream
+
+
+def read(location: Location) -> bytes:
+    return bytes(_ask(location, _read_path, "cat_file"))
+
+
+def _read_path(path: str) -> bytes:
+    """Half the cost of `open`, which tells with a hundred thousand small files."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        pieces = []
+        while piece := os.read(descriptor, 1 << 18):
+            pieces.append(piece)
+        return b"".join(pieces)
+    finally:
+        os.close(descriptor)
+
+
+def map_reads(read_one: Callable[[Item], Parsed], items: Sequence[Item], near: Location) -> list[Parsed]:
+    """Many at once where the files lie `near` a remote location, since each read then mostly waits."""
+    if is_local(near):
+        return list(map(read_one, items))
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(read_one, items))
+
+
+@contextmanager
+def publishing(location: Location) -> Iterator[IO[bytes]]:
+    """Write a file whole or not at all: one upload to an object store, a rename on a disk."""
+    if not is_local(location):
+        yield (buffer := BytesIO())
+        fs, path = filesystem(location)
+        fs.pipe_file(path, buffer.getvalue())
+        return
+    target = Path(absolute(location))
+    if target.is_dir():
+        raise InputError(f"{target} is a folder; name a file to write")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def publish(location: Location, content: bytes) -> None:
+    with publishing(location) as stream:
+        stream.write(content)
+
+
+def remove(location: Location) -> None:
+    if is_local(location):
+        path = Path(absolute(location))
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    elif exists(location):
+        # `rm` reads *, ? and [ in a path as patterns; `find` and `rm_file` take them as they are.
+        fs, remote_path = filesystem(location)
+        for file in fs.find(remote_path):
+            fs.rm_file(file)
+
+
+def text_of(data: bytes) -> str:
+    """Decoded as `json.loads` decodes bytes: UTF-8, or what a byte order mark says."""
+    return data.decode(json.detect_encoding(data))
+
+
+def read_text(location: Location) -> str:
+    return text_of(read(location))
+
+
+def parse_json(text: str, shape: type[Parsed]) -> Parsed:
+    """Numbers written as strings, and integers written as `3.0`, are taken for what `shape` asks."""
+    return msgspec.json.decode(text, type=shape, strict=False)
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Turn a failure to read into an `InputError` that says where it happened."""
+    try:
+        yield
+    except RecursionError as error:
+        raise InputError(f"{place}: nested too deeply") from error
+    except UnicodeError as error:
+        raise InputError(f"{place}: not UTF-8 text; save it as UTF-8 ({error})") from error
+    except OSError as error:
+        raise InputError(f"{place}: {error.strerror or str(error) or type(error).__name__}") from error
+    except (ValueError, OverflowError, SyntaxError, msgspec.DecodeError) as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def _entries(folder: Location) -> list[tuple[str, bool]]:
+    """Each name in a folder, and whether it is a folder itself."""
+    if is_local(folder):
+        with os.scandir(_local(folder)) as scan:
+            return [(entry.name, entry.is_dir()) for entry in scan]
+    fs, path = filesystem(folder)
+    return [
+        (posixpath.basename(entry["name"].rstrip("/")), entry["type"] == "directory")
+        for entry in fs.ls(path, detail=True)
+        if entry["name"].strip("/") != path.strip("/")
+    ]
+
+
+def names_in(folder: Location) -> list[str]:
+    """Everything in a folder; nothing if there is no such folder."""
+    try:
+        return sorted(name for name, _ in _entries(folder))
+    except FileNotFoundError:
+        return []
+
+
+def children(folder: Location) -> tuple[list[str], list[str]]:
+    """The names of a folder's folders and files, sorted, without what Windows and macOS leave there."""
+    entries = _entries(folder)
+    folders = [name for name, nested in entries if nested and name[0] != "." and name.lower() not in _LITTER]
+    return sorted(folders), sorted(name for name, nested in entries if not nested and name[0] != ".")
+
+
+def walk(root: str, below: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:
+    """Each folder under `root` (as `""` or `"a/b/"`) with its files. Links are followed; stores left out."""
+    folder = f"{root}/{below}"
+    real = os.path.realpath(folder) if is_local(root) else folder
+    if real in above:
+        return
+    with naming(folder):
+        folders, names = children(folder)
+    if below and "zarr.json" in names:
+        return
+    yield below, names
+    for name in folders:
+        if not name.endswith(".zarr"):
+            yield from walk(root, f"{below}{name}/", (*above, real))
+
+
+def beside(location: str, relative: str) -> str:
+    """A path written in the file at `location`. It stays on that file's own file system."""
+    scheme, mark, path = location.rpartition("://")
+    return scheme + mark + posixpath.normpath(f"{posixpath.dirname(path)}/{relative.replace('::', '_')}")
+
+
+def forward(path: str) -> str:
+    return path.strip().replace("\\", "/")
+
+
+def suffix(path: str) -> str:
+    return posixpath.splitext(path)[1].lower()
+
+
+def stem(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
