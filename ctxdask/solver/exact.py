@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.solver.batch import ASYMMETRIC, BAD_TERM, UNGROUPED, solve_all
-from ctxdask.solver.limits import DEFAULT_BUDGET, MOST_CANDIDATES, check_size, refuse_terms
+from ctxdask.solver.limits import DEFAULT_BUDGET, check_size, refuse_terms
 from ctxdask.solver.problems import Links, Problems, Solution, Solutions
 
 __all__ = ["DEFAULT_BUDGET", "Links", "Problems", "Solution", "Solutions", "solve", "solve_batch"]
@@ -73,7 +73,7 @@ def _numbers(values: ArrayLike, name: str) -> Floats:
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
     # Numba would compile the whole solver again for a read-only array.
-    return array if array.flags.writeable or array.size > MOST_CANDIDATES**2 else array.copy()
+    return array if array.flags.writeable else array.copy()
 
 
 def _run(

@@ -1,0 +1,227 @@
+"""How one object lies against another: the thesis's spatial relationship features (section 3.1).
+
+Pairs are ordered and listed by image, then by object, then by reference; an object is not paired with
+itself. An object's pixel profiles are cumulated once, so a pair costs the same for masks as for boxes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.errors import InputError
+from ctxdask.masks import bounding_boxes
+from ctxdask.scenes import Annotations, Detections
+from ctxdask.tables import Ragged, Table, offsets_of
+
+Objects = Ragged[Annotations] | Ragged[Detections]
+
+MOST_OBJECTS = 10_000
+"""In one image, which then has 100 million pairs."""
+
+BINS = 20
+"""Along each axis of a histogram (Table 3.1)."""
+
+FEATURES = {"O": 2, "E0": 2, "E90": 2, "H": 1}
+"""Each feature's number of axes, in the order of `pair_cells`."""
+
+END_POINT_RANGE = 50.0
+
+# A value on a bin's lower edge, such as 7 pixels of 20, must land in that bin despite rounding.
+_NUDGE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs(Table):
+    """Features are float32. Orientation 0 is along x, and 90 is down y."""
+
+    object: Ints
+    """The object's place within its image."""
+    reference: Ints
+    overlap_0: Floats
+    """The share of the object that lies within the reference's span (3.6)."""
+    overlap_90: Floats
+    low_0: Floats
+    """The object's end points, where the reference spans -1 to 1 (3.9). They are not clipped."""
+    high_0: Floats
+    low_90: Floats
+    high_90: Floats
+    horizontality: Floats
+    """The object's less the reference's (3.10); NaN without a photograph."""
+
+
+class _Shapes(NamedTuple):
+    low: Floats
+    """(2, objects): along x, then y."""
+    high: Floats
+    horizontality: Floats
+    profile: Floats
+    """For each mask and axis, the share of its pixels that lie before each pixel edge."""
+    profile_start: Ints
+    """(2, objects); -1 for a box."""
+
+
+def pair_features(objects: Objects) -> Ragged[Pairs]:
+    offsets = pair_offsets(objects)
+    places, features = np.empty((2, offsets[-1]), np.int32), np.empty((7, offsets[-1]), np.float32)
+    _fill_features(*_shapes(objects), objects.offsets, places, features)
+    return Ragged(Pairs(*places, *features), offsets)
+
+
+def pair_cells(objects: Objects) -> Ints:
+    """(4, pairs) int16: each pair's cell in the histogram of each of `FEATURES`; -1 without horizontality."""
+    cells = np.empty((len(FEATURES), pair_offsets(objects)[-1]), np.int16)
+    _fill_cells(*_shapes(objects), objects.offsets, cells)
+    return cells
+
+
+def pair_offsets(objects: Objects) -> Ints:
+    check_crowding(objects.counts)
+    return offsets_of(objects.counts * (objects.counts - 1))
+
+
+def pair_row(objects: Objects, first: Ints, reference: Ints) -> Ints:
+    """Where the pair of two rows of `objects`, which share an image, lies among all pairs."""
+    image = objects.owner[first]
+    start, others = objects.offsets[image], objects.counts[image] - 1
+    row: Ints = pair_offsets(objects)[image] + (first - start) * others + reference - start
+    return row - (reference > first)
+
+
+def check_crowding(counts: Ints) -> None:
+    if counts.max(initial=0) > MOST_OBJECTS:
+        raise InputError(
+            f"an image has {counts.max():,} objects, and pairs are formed of at most {MOST_OBJECTS:,}; "
+            "tile the image, or drop the lowest-scored detections"
+        )
+
+
+def runs_of_images(counts: Ints, pairs: int) -> Iterator[slice]:
+    """Split images with these counts of objects into runs of at most so many pairs, or of one image."""
+    check_crowding(counts)
+    before, start = offsets_of(counts**2), 0
+    while start < len(counts):
+        stop = max(start + 1, int(np.searchsorted(before, before[start] + pairs, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def _shapes(objects: Objects) -> _Shapes:
+    masks, xyxy = objects.rows.masks, objects.rows.xyxy
+    profile, start = np.empty(0), np.full((2, len(xyxy)), -1)
+    if len(masks.rows):
+        masked = masks.counts > 0
+        xyxy = np.where(masked[:, None], bounding_boxes(masks), xyxy)
+        corner = xyxy[masks.owner, :2].astype(np.int64)
+        edges = np.where(masked, (xyxy[:, 2:] - xyxy[:, :2]).T + 1, 0).astype(np.int64).ravel()
+        offsets = offsets_of(edges)
+        start = np.where(masked, offsets[:-1].reshape(2, -1), -1)
+        y, x0, x1 = masks.rows.T
+        x_zero, y_zero = start[:, masks.owner] - corner.T + 1
+        # Every run ends within its own profile, so one running sum serves all the masks' columns.
+        steps = np.bincount(x_zero + x0, minlength=offsets[-1] + 1)
+        steps -= np.bincount(x_zero + x1, minlength=offsets[-1] + 1)
+        before = np.cumsum(np.cumsum(steps[:-1]) + np.bincount(y_zero + y, x1 - x0, offsets[-1]))
+        first, last = (np.repeat(at, edges) for at in (offsets[:-1], offsets[1:] - 1))
+        profile = (before - before[first]) / (before[last] - before[first])
+    low, high = xyxy[:, :2].T.copy(), xyxy[:, 2:].T.copy()
+    # A box with no width counts as a sliver, so that nothing divides by zero.
+    sliver = np.where(high > low, 0, 1e-9 * np.maximum(np.abs(low), 1))
+    horizontality = objects.rows.horizontality.astype(np.float64)
+    return _Shapes(low - sliver, np.maximum(high, low) + sliver, horizontality, profile, start)
+
+
+@kernel(inline="always")
+def _overlap(low: float, high: float, left: float, right: float, profile: Floats, start: int) -> float:
+    """The share of an object spanning `low` to `high` that lies between `left` and `right`."""
+    left, right = min(max(left, low), high) - low, min(max(right, low), high) - low
+    if start < 0:
+        return (right - left) / (high - low)
+    first, last = start + int(left), start + int(right)
+    share: float = profile[last] - profile[first]
+    if right % 1:
+        share += right % 1 * (profile[last + 1] - profile[last])
+    if left % 1:
+        share -= left % 1 * (profile[first + 1] - profile[first])
+    return share
+
+
+@kernel(inline="always")
+def _end_point(at: float, left: float, right: float) -> float:
+    return (2 * at - left - right) / (right - left)
+
+
+@kernel(inline="always")
+def _bin(value: float, low: float, high: float) -> int:
+    return int(min(max((value - low) * (BINS / (high - low)) + _NUDGE, 0.0), BINS - 1.0))
+
+
+@kernel()
+def _fill_features(
+    low: Floats,
+    high: Floats,
+    horizontality: Floats,
+    profile: Floats,
+    profile_start: Ints,
+    offsets: Ints,
+    places: Ints,
+    features: Floats,
+) -> None:
+    pair = 0
+    for image in range(len(offsets) - 1):
+        first, stop = offsets[image], offsets[image + 1]
+        for one in range(first, stop):
+            for step in range(first, stop - 1):
+                other = step + (step >= one)
+                places[0, pair], places[1, pair] = one - first, other - first
+                for axis in range(2):
+                    begin, end, left, right = (
+                        low[axis, one],
+                        high[axis, one],
+                        low[axis, other],
+                        high[axis, other],
+                    )
+                    features[axis, pair] = _overlap(
+                        begin, end, left, right, profile, profile_start[axis, one]
+                    )
+                    features[2 + 2 * axis, pair] = _end_point(begin, left, right)
+                    features[3 + 2 * axis, pair] = _end_point(end, left, right)
+                features[6, pair] = horizontality[one] - horizontality[other]
+                pair += 1
+
+
+@kernel()
+def _fill_cells(
+    low: Floats,
+    high: Floats,
+    horizontality: Floats,
+    profile: Floats,
+    profile_start: Ints,
+    offsets: Ints,
+    cells: Ints,
+) -> None:
+    pair = 0
+    for image in range(len(offsets) - 1):
+        first, stop = offsets[image], offsets[image + 1]
+        for one in range(first, stop):
+            for step in range(first, stop - 1):
+                other = step + (step >= one)
+                overlaps = 0
+                for axis in range(2):
+                    begin, end, left, right = (
+                        low[axis, one],
+                        high[axis, one],
+                        low[axis, other],
+                        high[axis, other],
+                    )
+                    share = _overlap(begin, end, left, right, profile, profile_start[axis, one])
+                    overlaps = overlaps * BINS + _bin(share, 0.0, 1.0)
+                    lower = _bin(_end_point(begin, left, right), -END_POINT_RANGE, END_POINT_RANGE)
+                    higher = _bin(_end_point(end, left, right), -END_POINT_RANGE, END_POINT_RANGE)
+                    cells[1 + axis, pair] = lower * BINS + higher
+                cells[0, pair] = overlaps
+                difference = horizontality[one] - horizontality[other]
+                cells[3, pair] = -1 if np.isnan(difference) else _bin(difference, -1.0, 1.0)
+                pair += 1

@@ -1,0 +1,253 @@
+"""Branch and bound on one connected part of a problem.
+
+With k candidates, labels 0 to k - 1 are the candidates and label k + i is object i's `unknown`. Object i's
+remaining labels are `labels[start[i] : start[i] + size[i]]`. A removed label is swapped past that range, so
+restoring `size` restores the labels; edges leave and return in the same way. Size 0 marks a settled object.
+"""
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.solver import binary_dual, general_dual
+from ctxdask.solver.compiled import inner
+from ctxdask.solver.local import improve
+
+_ROOT_PROGRESS, _NODE_PROGRESS = 0.02, 0.2
+"""Sweeps go on while each closes this share of the gap."""
+
+_GENERAL_WORK = 3
+"""A label of the general dual costs about this many edges of the binary one."""
+
+
+@kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def search(
+    terms: Floats, unary: Floats, first: Ints, may_abstain: Ints, tolerance: float, budget: int, best: Ints
+) -> tuple[float, int]:
+    """Fill `best` with each object's row of `terms`, whose last row is `unknown`. Returns the gap and the work."""
+    objects, candidates = len(first) - 1, len(terms) - 1
+    binary, slots = objects == candidates, objects + candidates
+    numbers, whole = np.empty((7, slots)), np.empty((5, slots), np.int32)
+    belief, shortfall, loss, most, least = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
+    labels, start, trial = whole[0], whole[1], whole[2]
+    # One row a depth. Pages that the search never reaches cost no memory.
+    gains, sizes = np.empty((objects + 1, candidates + 3)), np.empty((objects + 1, objects + 3), np.int32)
+    settled, ceiling = candidates + 1, candidates + 2
+    edge_count, branch_object, branch_label = objects, objects + 1, objects + 2
+    pairs = objects * (objects - 1) // 2
+    ends, values = np.empty((pairs, 2), np.int32), np.empty((pairs * binary, 2))
+    message = np.empty((objects * (not binary), slots))
+
+    for own in range(objects):
+        start[own], best[own] = first[own] + own, candidates
+        sizes[0, own] = first[own + 1] - first[own] + may_abstain[own]
+        for label in range(first[own], first[own + 1]):
+            labels[label + own] = label
+        labels[first[own + 1] + own] = candidates + own
+    for label in range(candidates + 1):
+        gains[0, label] = unary[label]
+    gains[0, settled], gains[0, ceiling] = 0.0, np.inf
+    sizes[0, edge_count] = _list_edges(terms, first, ends, values, message)
+
+    best_score, depth, work, at_root = 0.0, 0, 0, True
+    next_tabu = 40 * candidates**2
+    while True:
+        gain, size = gains[depth], sizes[depth]
+        gain[settled] += _settle(terms, labels, start, size, objects, gain)
+        work += size[edge_count] + 6 * slots
+        edges = size[edge_count] = _drop_edges(ends, values, size[edge_count], size)
+        for label in range(slots):
+            belief[label] = most[label] = least[label] = gain[min(label, candidates)]
+        if binary:
+            cost = edges
+            binary_dual.gather(ends, values, edges, belief)
+        else:
+            live = free = 0
+            for own in range(objects):
+                live, free = live + size[own], free + (size[own] > 0)
+            cost = _GENERAL_WORK * edges * (live * live + 4 * live * free) // max(2 * free * free, 1)
+            general_dual.gather(ends, edges, message, labels, start, size, belief)
+
+        bound, sweeps = np.inf, 0
+        while True:
+            previous, bound = bound, gain[settled]
+            if binary:
+                bound += binary_dual.sweep(ends, values, edges, belief)
+            else:
+                general_dual.sweep(terms, ends, edges, message, labels, start, size, belief)
+            bound += _round(belief, labels, start, size, objects, candidates, shortfall, trial)
+            work += cost + slots
+            sweeps += 1
+            if (at_root and sweeps & (sweeps - 1) == 0) or (edges == 0 and bound > best_score + tolerance):
+                best_score, spent = improve(
+                    terms, unary, first, trial, sweeps * 0, tolerance, best, best_score, numbers[5], whole[3]
+                )
+                work += spent
+            gap = bound - best_score
+            wanted = _ROOT_PROGRESS if depth == 0 else _NODE_PROGRESS
+            if gap <= tolerance or previous - bound <= wanted * gap or (work > budget and sweeps > 3):
+                break
+        at_root = False
+        gain[ceiling] = min(gain[ceiling], bound)
+
+        if work > next_tabu and gap > tolerance:
+            patience = min(work, budget - work) // (16 * slots)
+            best_score, spent = improve(
+                terms, unary, first, trial, patience, tolerance, best, best_score, numbers[5], whole[3]
+            )
+            work += spent
+            next_tabu = 4 * work
+
+        removed = -1
+        if edges and gain[ceiling] > best_score + tolerance:
+            if work > budget:
+                for level in range(depth):
+                    gain[ceiling] = max(gain[ceiling], gains[level, ceiling])
+                return gain[ceiling] - best_score, work
+            for label in range(slots):
+                loss[label] = shortfall[label]
+            if binary:
+                binary_dual.look_ahead(ends, values, edges, belief, objects, loss, most, least)
+            else:
+                general_dual.look_ahead(
+                    terms, ends, edges, message, labels, start, size, shortfall, loss, most, least
+                )
+            work += 2 * cost
+            removed = _prune(labels, start, size, objects, loss, most, least, bound - best_score - tolerance)
+
+        if removed == 0:
+            own, place = _branch(labels, start, size, objects, loss, most, least)
+            size[branch_object], size[branch_label] = own, labels[place]
+            depth += 1
+            for label in range(len(gain)):
+                gains[depth, label] = gain[label]
+            for label in range(len(size)):
+                sizes[depth, label] = size[label]
+            labels[place], labels[start[own]] = labels[start[own]], labels[place]
+            sizes[depth, own] = 1
+        elif removed < 0:
+            if depth == 0:
+                return 0.0, work
+            # The other branch, without the label just tried, takes its parent's place.
+            depth -= 1
+            own = sizes[depth, branch_object]
+            sizes[depth, own] -= 1
+            last = start[own] + sizes[depth, own]
+            labels[start[own]], labels[last] = labels[last], labels[start[own]]
+
+
+@inner
+def _list_edges(terms: Floats, first: Ints, ends: Ints, values: Floats, message: Floats) -> int:
+    """List the pairs of objects that have a term, by diagonals: neighbouring edges then share no end."""
+    objects, edges = len(first) - 1, 0
+    for apart in range(1, objects):
+        for one in range(objects - apart):
+            other, linked = one + apart, False
+            for a in range(first[one], first[one + 1]):
+                for b in range(first[other], first[other + 1]):
+                    linked |= terms[a, b] != 0
+            if linked:
+                ends[edges, 0], ends[edges, 1] = one, other
+                if len(values):
+                    values[edges, 0], values[edges, 1] = terms[one, other], max(terms[one, other], 0.0) / 2
+                edges += 1
+    for own in range(len(message)):
+        for label in range(message.shape[1]):
+            message[own, label] = 0.0
+    return edges
+
+
+@inner
+def _settle(terms: Floats, labels: Ints, start: Ints, size: Ints, objects: int, gain: Floats) -> float:
+    """Fold each object with one label left into the others' gains, and return what they earn."""
+    earned, candidates = 0.0, len(terms) - 1
+    for own in range(objects):
+        if size[own] == 1:
+            size[own] = 0
+            if labels[start[own]] < candidates:
+                earned += gain[labels[start[own]]]
+                row = terms[labels[start[own]]]
+                for label in range(candidates):
+                    gain[label] += row[label]
+    return earned
+
+
+@inner
+def _drop_edges(ends: Ints, values: Floats, edges: int, size: Ints) -> int:
+    """Move the edges between free objects to the front, and count them."""
+    kept = 0
+    for edge in range(edges):
+        one, other = ends[edge, 0], ends[edge, 1]
+        ends[edge, 0], ends[edge, 1] = ends[kept, 0], ends[kept, 1]
+        ends[kept, 0], ends[kept, 1] = one, other
+        if len(values):
+            values[edge, 0], values[kept, 0] = values[kept, 0], values[edge, 0]
+            values[edge, 1], values[kept, 1] = values[kept, 1], values[edge, 1]
+        kept += size[one] * size[other] > 0
+    return kept
+
+
+@inner
+def _round(
+    belief: Floats,
+    labels: Ints,
+    start: Ints,
+    size: Ints,
+    objects: int,
+    unknown: int,
+    shortfall: Floats,
+    trial: Ints,
+) -> float:
+    """Give each object its label of highest belief in `trial`, and return the sum of those beliefs."""
+    total = 0.0
+    for own in range(objects):
+        top = labels[start[own]]
+        if size[own]:
+            for place in range(start[own] + 1, start[own] + size[own]):
+                top = labels[place] if belief[labels[place]] > belief[top] else top
+            for place in range(start[own], start[own] + size[own]):
+                shortfall[labels[place]] = belief[top] - belief[labels[place]]
+            total += belief[top]
+        trial[own] = min(top, unknown)
+    return total
+
+
+@inner
+def _prune(
+    labels: Ints, start: Ints, size: Ints, objects: int, loss: Floats, most: Floats, least: Floats, gap: float
+) -> int:
+    """Remove the labels that lose the whole gap, or that another always beats. Returns how many, or -1 when
+    an object has none left."""
+    removed = 0
+    for own in range(objects):
+        if size[own]:
+            safest = labels[start[own]]
+            for place in range(start[own] + 1, start[own] + size[own]):
+                safest = labels[place] if least[labels[place]] > least[safest] else safest
+            for place in range(start[own] + size[own] - 1, start[own] - 1, -1):
+                label = labels[place]
+                if loss[label] >= gap or (label != safest and most[label] <= least[safest]):
+                    size[own] -= 1
+                    labels[place], labels[start[own] + size[own]] = labels[start[own] + size[own]], label
+                    removed += 1
+            if size[own] == 0:
+                return -1
+    return removed
+
+
+@inner
+def _branch(
+    labels: Ints, start: Ints, size: Ints, objects: int, loss: Floats, most: Floats, least: Floats
+) -> tuple[int, int]:
+    """The object whose choice weighs most on the others, and the place of its likeliest label."""
+    heaviest, picked, picked_place = -np.inf, 0, 0
+    for own in range(objects):
+        if size[own]:
+            weight, likeliest = 0.0, start[own]
+            for place in range(start[own], start[own] + size[own]):
+                label = labels[place]
+                weight += most[label] - least[label]
+                likeliest = place if loss[label] < loss[labels[likeliest]] else likeliest
+            weight /= size[own] ** 2
+            if weight > heaviest:
+                heaviest, picked, picked_place = weight, own, likeliest
+    return picked, picked_place
