@@ -5,10 +5,12 @@ from typing import Any
 import click
 
 from ctxdask.cli.ingest import ingest
+from ctxdask.cli.maps import maps
 from ctxdask.errors import CtxdaskError
 
 COMMANDS: list[click.Command] = [
     ingest,
+    maps,
 ]
 
 

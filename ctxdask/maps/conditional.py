@@ -15,12 +15,13 @@ from ctxdask.tables import Table
 TARGET, SOURCE = slice(0, TARGET_TERMS), slice(TARGET_TERMS, None)
 
 # How many images' worth each prior belief weighs.
-UNRELATED_IMAGES = 8
+UNRELATED_IMAGES = 4
 """That the source says nothing about the target."""
-SAME_SLOPE_IMAGES = 300
-"""That near and far pairs share their slopes, and the spread of their sources."""
+SAME_SLOPE_IMAGES = 150
+"""That near and far pairs share their slopes; then the spread of their sources; then their noise."""
+SAME_SOURCES_IMAGES = 300
 SAME_NOISE_IMAGES = 3
-MIRROR_IMAGES = 300
+MIRROR_IMAGES = 1000
 """That slopes are the same in a mirror. Means are not held to it: a fixed camera has a left and a right."""
 
 _CHANGES_SIGN = np.array([1, 0, 0, 0, 1, 0, 0, 0, 1, 0], np.bool_)
@@ -95,7 +96,7 @@ class PairMaps(Table):
         optimism = 1 + slope.shape[-1] / total
         noise = residual @ toward(overall, SAME_NOISE_IMAGES) @ residual.mT * optimism
 
-        spread = toward(overall, SAME_SLOPE_IMAGES)[..., SOURCE, SOURCE]
+        spread = toward(overall, SAME_SOURCES_IMAGES)[..., SOURCE, SOURCE]
         centring = np.concatenate(
             [-mean[..., SOURCE, None], np.broadcast_to(np.eye(spread.shape[-1]), spread.shape)], axis=-1
         )

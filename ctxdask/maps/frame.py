@@ -25,7 +25,7 @@ def unit_boxes(xyxy: ArrayLike, frame: ArrayLike) -> Floats:
 
 def frames(scenes: Scenes) -> Ints:
     """Each image's (width, height)."""
-    return np.maximum(np.stack([scenes.images.width, scenes.images.height], axis=1), 1)
+    return np.stack([scenes.images.width, scenes.images.height], axis=1).clip(1)
 
 
 def annotated_boxes(scenes: Scenes) -> Floats:

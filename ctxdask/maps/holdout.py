@@ -67,7 +67,7 @@ class Split:
 
 
 def eligible(scenes: Scenes, target: str, source: str | None) -> Scenes:
-    """Images with exactly one target and one source, and only those objects; or, with no source, any target."""
+    """Images with one target and one source, cut down to those two; with no source, any with a target."""
     scenes = scenes.keep_annotations(~scenes.annotations.rows.crowd)
     if source is not None:
         scenes = scenes.with_classes((target, source))
@@ -145,4 +145,5 @@ def _areas(scenes: Scenes) -> Floats:
     """Each annotation's share of its frame: its mask's where it has one."""
     pixels = masks.areas(scenes.annotations.rows.masks)
     whole = frames(scenes).prod(axis=1, dtype=np.float64)[scenes.annotations.owner]
-    return np.where(pixels > 0, pixels / whole, annotated_boxes(scenes)[:, 2:].prod(axis=1))
+    areas: Floats = np.where(pixels > 0, pixels / whole, annotated_boxes(scenes)[:, 2:].prod(axis=1))
+    return areas

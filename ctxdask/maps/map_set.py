@@ -24,9 +24,8 @@ from ctxdask.tables import concat
 
 FEWEST_PAIR_IMAGES = 5
 MOST_SOURCE_CLASSES = 4
-OVERLAP = 0.6
-"""Sources repeat each other, so k of them count as k ** (1 - OVERLAP)."""
-MAP_OVERLAP = 0.8
+OVERLAP = 0.9
+"""Cues to a target's presence repeat each other, so k of them count as k ** (1 - OVERLAP)."""
 SCENE_TYPE_IMAGES = 20
 """How many images' worth a class's overall habits weigh within one type of scene."""
 STORED_RESTARTS = 20
@@ -218,12 +217,11 @@ class MapSet:
 
 
 def _pool(opinions: list[tuple[Floats, BoxGaussian]], weight: Floats) -> tuple[Floats, BoxGaussian]:
-    """The weighted product of several maps. It is sharper than any of them where they agree."""
+    """The weighted geometric mean of several maps. A plain product would count what they share twice."""
     if len(opinions) == 1:
         return opinions[0]
     grids, boxes = zip(*opinions, strict=True)
-    power = weight / weight.max()
-    power /= power.sum() ** MAP_OVERLAP
+    power = weight / weight.sum()
     exponent = np.einsum("k,kij->ij", power.astype(np.float32), np.log(grids))
     precision = np.linalg.inv([box.covariance for box in boxes]) * power[:, None, None]
     covariance = np.linalg.inv(precision.sum(axis=0))

@@ -155,7 +155,7 @@ def _maximise(columns: Floats, components: Floats, terms: Floats, scale: Floats,
 
 @kernel()
 def _run_em(columns: Floats, mixtures: Floats, floor: float, tolerance: float, steps: int) -> Floats:
-    """Improve each mixture in place, over points given as rows x, y and share. Returns mean log likelihoods."""
+    """Improve each mixture in place, over rows x, y and share. Returns their mean log likelihoods."""
     terms = np.empty((mixtures.shape[1], columns.shape[1]), _SINGLE)
     peak, scale = np.empty(columns.shape[1], _SINGLE), np.empty(columns.shape[1], _SINGLE)
     likelihood = np.empty(len(mixtures))

@@ -62,7 +62,7 @@ class BoxGaussian:
         return draw_mixture(np.concatenate([[1], self.mean[:2], spread])[None], stretched=True)
 
     def scale_density(self, boxes: Floats) -> Floats:
-        """The density of each unit box's log area, given its centre: things higher up are often further off."""
+        """The relative density of each unit box's log area, given its centre: higher is often further off."""
         slope = np.linalg.solve(self.covariance[:2, :2], self.covariance[:2, 2:].sum(axis=1))
         variance = self.covariance[2:, 2:].sum() - slope @ self.covariance[:2, 2:].sum(axis=1)
         away = target_terms(boxes) - self.mean
