@@ -9,15 +9,21 @@ from typing import TYPE_CHECKING, Any
 from ctxdask.errors import CtxdaskError, InputError, StoreError
 
 if TYPE_CHECKING:
+    from ctxdask.pipeline.export import export
     from ctxdask.pipeline.ingest import ingest
+    from ctxdask.pipeline.query import query
     from ctxdask.solver.exact import solve
+    from ctxdask.store.view.view import open_store
 
 _HOMES = {
+    "export": "pipeline.export",
     "ingest": "pipeline.ingest",
+    "open_store": "store.view.view",
+    "query": "pipeline.query",
     "solve": "solver.exact",
 }
 
-__all__ = ["CtxdaskError", "InputError", "StoreError", "ingest", "solve"]
+__all__ = ["CtxdaskError", "InputError", "StoreError", "export", "ingest", "open_store", "query", "solve"]
 
 
 def __getattr__(name: str) -> Any:

@@ -101,12 +101,12 @@ def _read_path(path: str) -> bytes:
         os.close(descriptor)
 
 
-def map_reads(read_one: Callable[[Item], Parsed], items: Sequence[Item], near: Location) -> list[Parsed]:
-    """Many at once where the files lie `near` a remote location, since each read then mostly waits."""
+def map_near(function: Callable[[Item], Parsed], items: Sequence[Item], near: Location) -> list[Parsed]:
+    """Many at once where the files lie `near` a remote location, since each call then mostly waits."""
     if is_local(near):
-        return list(map(read_one, items))
+        return list(map(function, items))
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(read_one, items))
+        return list(pool.map(function, items))
 
 
 @contextmanager

@@ -145,6 +145,8 @@ class Images(Table):
     id: Strings
     """What detection files call the image."""
     numeric_id: Bools
+    keyed: Bools
+    """The source gave the image, and its objects, ids of their own, as COCO does."""
     file_name: Strings
     """The photograph's name as the annotations give it, with forward slashes."""
     photograph: Strings
@@ -166,6 +168,7 @@ class Images(Table):
         *,
         id: ArrayLike | None = None,
         numeric_id: ArrayLike = False,
+        keyed: ArrayLike = False,
         file_name: ArrayLike = "",
         photograph: ArrayLike = "",
         sized: ArrayLike = True,
@@ -177,6 +180,7 @@ class Images(Table):
             name=names,
             id=names if id is None else _column(id, length, TEXT),
             numeric_id=_column(numeric_id, length, np.bool_),
+            keyed=_column(keyed, length, np.bool_),
             file_name=_column(file_name, length, TEXT),
             photograph=_column(photograph, length, TEXT),
             width=_column(width, length, np.int32),

@@ -43,6 +43,7 @@ variables:
   image_name: {dims: [image], dtype: str, meaning: "The image's identity, unique in its dataset"}
   image_id: {dims: [image], dtype: str, meaning: "What detection files call the image"}
   image_numeric_id: {dims: [image], dtype: bool, meaning: "The source wrote the id as a number"}
+  image_keyed: {dims: [image], dtype: bool, meaning: "The source gave the image, and its objects, ids of their own, as COCO does"}
   image_file_name: {dims: [image], dtype: str, meaning: "The photograph's name in the annotations"}
   image_photograph: {dims: [image], dtype: str, meaning: "Where the photograph was found; empty without one"}
   image_width: {dims: [image], dtype: int32, meaning: "Width of the frame"}

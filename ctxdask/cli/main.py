@@ -4,13 +4,17 @@ from typing import Any
 
 import click
 
+from ctxdask.cli.export import export
 from ctxdask.cli.ingest import ingest
 from ctxdask.cli.maps import maps
+from ctxdask.cli.query import query
 from ctxdask.errors import CtxdaskError
 
 COMMANDS: list[click.Command] = [
     ingest,
     maps,
+    export,
+    query,
 ]
 
 

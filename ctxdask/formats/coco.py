@@ -13,6 +13,7 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Bools, Floats, Ints, Strings
 from ctxdask.errors import InputError
+from ctxdask.evaluation.folds import stable_hash
 from ctxdask.formats import limits, rle
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Picture, Reading, Shape, assemble
@@ -188,6 +189,18 @@ def _photographs(file_names: Sequence[str], location: str) -> list[str]:
 
 def typed_ids(ids: Strings, numeric: Bools) -> list[Id]:
     return [int(id) if number else id for id, number in zip(ids.tolist(), numeric.tolist(), strict=True)]
+
+
+def image_numbers(names: Sequence[str]) -> list[int]:
+    """Ids for images that have none: the name if it is a number, or else a hash that fits a JSON number.
+
+    Unlike places in a list, they mean the same image when the dataset grows.
+    """
+    hashes = (stable_hash(names, "image id") >> np.uint64(11)).tolist()
+    return [
+        int(name) if name.isdecimal() and len(name) < 16 else hash
+        for name, hash in zip(names, hashes, strict=True)
+    ]
 
 
 def as_xywh(xyxy: Floats) -> Floats:

@@ -76,7 +76,7 @@ class Source:
         with files.naming(location) if location or len(entries) > 1 else nullcontext():
             if self.format == "yolo":
                 return yolo.read_labels(self.listing.root, entries, self.legend)
-            pictures = files.map_reads(_READ_PICTURE[self.format], entries, self.listing.root)
+            pictures = files.map_near(_READ_PICTURE[self.format], entries, self.listing.root)
             return assemble(pictures, Vocabulary(free_text=self.format == "labelme"))
 
     def read_all(self, skip_bad: bool = False) -> Reading:

@@ -17,6 +17,7 @@ from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import choose_classes, read_reported
 from ctxdask.formats.detection_files import DetectionFile, Keys, read_detections
 from ctxdask.formats.photographs import without_suffix
+from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import Id, Vocabulary, id_order
 from ctxdask.scenes import Candidates, Detections, Images, Scenes
 from ctxdask.tables import Ragged
@@ -95,22 +96,22 @@ def read_scenes(
 def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
     size = np.stack([images.width, images.height], axis=1)[image]
     sized = images.sized[image]
-    in_fractions = ~sized & (size == 1).all(axis=1)
+    fractions = in_fractions(images)[image]
     xyxy = np.hstack([file.xywh[:, :2], file.xywh[:, :2] + np.maximum(file.xywh[:, 2:], 0)])
     outlines = file.outlines
     if file.format == "yolo":
-        unscalable = ~sized & ~in_fractions
+        unscalable = ~sized & ~fractions
         xyxy *= np.tile(size, 2)
         scale = np.column_stack([size, np.ones(len(size))])[outlines.owner]
         outlines = Ragged(outlines.rows * scale, outlines.offsets)
     else:
-        unscalable = in_fractions & (xyxy.max(initial=0) > 2)
+        unscalable = fractions & (xyxy.max(initial=0) > 2)
     if unscalable.any():
         raise InputError(
             f"the size of image {images.name[image[unscalable][0]]} is unknown, and one side gives pixels "
             "and the other fractions; put the photographs with the dataset"
         )
-    filled = polygons.fill(outlines, image, size[:, 0], np.where(in_fractions, 0, size[:, 1]))
+    filled = polygons.fill(outlines, image, size[:, 0], np.where(fractions, 0, size[:, 1]))
     owners = np.concatenate([file.masks.owner, filled.owner])
     runs = Ragged.from_owners(np.concatenate([file.masks.rows, filled.rows]), owners, len(file))
     boxes = masks.bounding_boxes(file.masks)
@@ -144,12 +145,12 @@ def _as_number(name: str) -> str:
 
 def _ways_to_match(keys: Keys, images: Images) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
     """The file's keys and the dataset's, from the strictest reading to the loosest."""
-    written = keys.names or [str(id) for id in keys.ids]
+    written, names = keys.names or [str(id) for id in keys.ids], images.name.tolist()
     if keys.kind == "id":
         yield written, images.id.tolist()
-        if images.numeric_id.any() and all(isinstance(id, int) for id in keys.ids):
+        if images.keyed.any() and all(isinstance(id, int) for id in keys.ids):
             return
-    names = images.name.tolist()
+        yield written, [str(number) for number in coco.image_numbers(names)]
     yield [without_suffix(files.forward(key)) for key in written], names
     yield [_last_part(key) for key in written], [_last_part(name) for name in names]
     yield [_last_part(key) for key in written], [_last_part(name) for name in images.file_name.tolist()]

@@ -38,8 +38,9 @@ def check_coordinates(values: Floats) -> None:
 
 
 def rings_of(outline: Floats) -> list[Floats]:
-    """One object's rings, each (points, 2)."""
-    return np.split(outline[:, :2], np.flatnonzero(np.diff(outline[:, 2])) + 1) if len(outline) else []
+    """One object's rings, each (points, 2), but for those with too few points to hold anything."""
+    rings = np.split(outline[:, :2], np.flatnonzero(np.diff(outline[:, 2])) + 1)
+    return [ring for ring in rings if len(ring) > 2]
 
 
 def extents(outlines: Outlines) -> Floats:

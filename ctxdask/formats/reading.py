@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ctxdask import masks
-from ctxdask.arrays import TEXT, Floats, Ints
+from ctxdask.arrays import TEXT, Bools, Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import limits, polygons
 from ctxdask.formats.photographs import photograph_size
@@ -126,6 +126,9 @@ def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> Reading:
     within = np.clip(xyxy, 0, np.stack([width, height, width, height], axis=1))
     xyxy[boxless] = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), within)[boxless]
 
+    # An outline that is only a part of its mask would be exported in the mask's place.
+    outlines = outlines.where(np.array([shape.runs is None for shape in shapes], np.bool_)[outlines.owner])
+
     found = {shape.name for shape in shapes}.difference(vocabulary.names)
     vocabulary = replace(vocabulary, names=(*vocabulary.names, *sorted(found)))
     label = {name: index for index, name in enumerate(vocabulary.names)}
@@ -172,6 +175,7 @@ def _images(pictures: Sequence[Picture], shapes: Sequence[Shape], xyxy: Floats, 
         *size.T,
         id=[picture.name if picture.id is None else str(picture.id) for picture in pictures],
         numeric_id=[isinstance(picture.id, int) for picture in pictures],
+        keyed=[picture.id is not None for picture in pictures],
         file_name=[picture.file_name for picture in pictures],
         photograph=[picture.photograph for picture in pictures],
         sized=sized,
@@ -196,6 +200,12 @@ def _with_runs(filled: Masks, shapes: Sequence[Shape], width: Ints, height: Ints
         inside[:, 1:] = np.clip(inside[:, 1:], 0, width[index])
         all_runs[index] = polygons.union([all_runs[index], inside])
     return masks.stack(all_runs)
+
+
+def in_fractions(images: Images) -> Bools:
+    """Which images have coordinates that are fractions of the picture, as YOLO's are without photographs."""
+    fractions: Bools = ~images.sized & (images.width == 1) & (images.height == 1)
+    return fractions
 
 
 def ordered_box(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, float, float]:

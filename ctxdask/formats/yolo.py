@@ -109,7 +109,7 @@ def looks_like_labels(location: str) -> bool | None:
 
 
 def read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
-    rows, owner = parse_rows(files.map_reads(label_bytes, [entry.location for entry in entries], root))
+    rows, owner = parse_rows(files.map_near(label_bytes, [entry.location for entry in entries], root))
     counts = np.bincount(owner, minlength=len(entries))
     limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
     first, length = rows.offsets[:-1], rows.counts - legend.keypoints
@@ -160,7 +160,7 @@ def _images(root: str, entries: Sequence[Entry]) -> Images:
     photographs = [entry.photograph for entry in entries]
     sized = np.array(list(map(bool, photographs)), np.bool_)
     size = np.ones((len(entries), 2), np.int32)
-    size[sized] = np.reshape(files.map_reads(photograph_size, list(filter(None, photographs)), root), (-1, 2))
+    size[sized] = np.reshape(files.map_near(photograph_size, list(filter(None, photographs)), root), (-1, 2))
     return Images.of(
         [entry.name for entry in entries],
         *size.T,

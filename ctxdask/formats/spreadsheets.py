@@ -1,0 +1,58 @@
+"""Tables as CSV, JSON or Parquet, written a piece at a time."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import IO
+
+import pandas as pd
+
+from ctxdask.formats.coco import json_list
+
+_FORMULA = re.compile(r"^(?=[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. After an apostrophe, it stays text."""
+    return _FORMULA.sub("'", cell)
+
+
+def _rounded(piece: pd.DataFrame) -> pd.DataFrame:
+    """So that a float32 of 0.1 is not written as 0.10000000149."""
+    narrow = piece.select_dtypes("float32").columns
+    return piece.astype(dict.fromkeys(narrow, float)).round(dict.fromkeys(narrow, 7))
+
+
+def write_csv(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    for number, piece in enumerate(map(_rounded, pieces)):
+        for name in piece.select_dtypes(exclude=["number", "bool"]).columns:
+            piece[name] = (
+                piece[name].astype(object).map({cell: as_text(cell) for cell in piece[name].unique()})
+            )
+        text = piece.to_csv(
+            header=number == 0, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
+        )
+        stream.write(text.encode())
+
+
+def write_json(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    stream.writelines(json_list(row for piece in pieces for row in _rounded(piece).to_dict("records")))
+    stream.write(b"\n")
+
+
+def write_parquet(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    import pyarrow.parquet
+
+    tables = (pyarrow.Table.from_pandas(piece, preserve_index=False) for piece in pieces)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+TABLE_WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], IO[bytes]], None]] = {
+    "csv": write_csv,
+    "json": write_json,
+    "parquet": write_parquet,
+}

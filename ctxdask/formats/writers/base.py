@@ -1,0 +1,106 @@
+"""What the exporters share: their input, and file names that stay inside the output folder."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ctxdask import files
+from ctxdask.arrays import Bools, Floats
+from ctxdask.errors import InputError
+from ctxdask.evaluation.folds import stable_hash
+from ctxdask.formats.photographs import photograph_bytes
+from ctxdask.formats.reading import in_fractions
+from ctxdask.formats.vocabulary import Id
+from ctxdask.scenes import Annotations, Images, Scenes
+from ctxdask.tables import Ragged
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    images: Images
+    objects: Ragged[Annotations]
+    scores: Floats | None = None
+    """One for each object, if they are detections."""
+
+    @staticmethod
+    def of_annotations(scenes: Scenes) -> Batch:
+        return Batch(scenes.images, scenes.annotations)
+
+    @staticmethod
+    def of_detections(scenes: Scenes, score: Floats, keep: Bools) -> Batch:
+        """An object for each candidate in `keep`."""
+        candidates = scenes.candidates.where(keep)
+        found = scenes.detections.rows[scenes.detections.rows.candidates.owner[keep]]
+        places = np.arange(len(found)) - candidates.offsets[candidates.owner]
+        objects = Annotations.of(candidates.rows.label, found.xyxy, id=places, masks=found.masks)
+        # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
+        scores = score[keep].astype(str).astype(np.float64)
+        return Batch(scenes.images, Ragged(objects, candidates.offsets), scores)
+
+    def rows_of(self, image: int) -> range:
+        return range(*self.objects.offsets[image : image + 2].tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    batches: Callable[[], Iterator[Batch]]
+    """Gives the same batches each time it is called."""
+    class_ids: dict[str, Id]
+    """In the order of the labels."""
+    folder: Path
+    """A new folder to write into."""
+    photographs: bool = False
+    notes: Counter[str] = field(default_factory=Counter)
+    """What the format could not hold, with how often."""
+    _taken: set[str] = field(default_factory=set)
+
+    def write(self, relative: str, content: bytes) -> None:
+        path = self.folder / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+    def path_for(self, name: str) -> str:
+        """An image's name as a relative path that every file system takes, and that no other image has."""
+        path = "/".join(_safe(part) for part in name.split("/")[-16:] if part not in ("", ".")) or "_"
+        if path.casefold() in self._taken:
+            path += f"-{stable_hash([name])[0]:016x}"
+        self._taken.add(path.casefold())
+        return path
+
+    def photograph_name(self, images: Images, image: int, path: str, folder: str) -> str:
+        """What the annotation at `path` calls its photograph, which is copied to `folder` on request."""
+        written, location = posixpath.basename(images.file_name[image]), images.photograph[image]
+        if not (self.photographs and location):
+            return str(written)
+        name = path + "." + _safe(files.suffix(written)[1:9] or "jpg")
+        with files.naming(location):
+            self.write(f"{folder}/{name}", photograph_bytes(location))
+        return posixpath.basename(name)
+
+
+def _safe(part: str) -> str:
+    """Windows is the strictest. A leading dot goes too: it climbs out of a folder, or hides the file."""
+    part = re.sub(r'^\.|[<>:"\\|?*\x00-\x1f]|[. ]$', "_", part).encode()[:180].decode(errors="ignore")
+    return re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", part)
+
+
+def require_pixels(batch: Batch) -> None:
+    images = batch.images
+    fractions = in_fractions(images) & (batch.objects.counts > 0)
+    if fractions.any():
+        raise InputError(
+            f"the size of image {images.name[fractions.argmax()]} is unknown, so its fractions cannot become "
+            "pixels; ingest the labels together with their photographs, or export to yolo"
+        )
+
+
+def decimal(value: float, places: int = 6) -> str:
+    text = f"{value:.{places}f}".rstrip("0").rstrip(".")
+    return "0" if text == "-0" else text

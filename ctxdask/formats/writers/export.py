@@ -1,0 +1,96 @@
+"""Running an exporter: into a draft, which takes its place only when whole and when nothing would be lost."""
+
+import filecmp
+import posixpath
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ctxdask import files
+from ctxdask.errors import InputError
+from ctxdask.files import Location
+from ctxdask.formats.vocabulary import Id
+from ctxdask.formats.writers import coco, xml, yolo
+from ctxdask.formats.writers.base import Batch, Job
+
+WRITERS: dict[str, Callable[[Job], None]] = {
+    "coco": coco.write_instances,
+    "coco-results": coco.write_results,
+    "labelme": xml.write_labelme,
+    "voc": xml.write_voc,
+    "yolo": yolo.write_labels,
+}
+
+
+def write_dataset(
+    batches: Callable[[], Iterator[Batch]],
+    class_ids: dict[str, Id],
+    format: str,
+    out: Location,
+    *,
+    photographs: bool = False,
+    overwrite: bool = False,
+) -> Counter[str]:
+    """`out` is a folder, or for COCO a file. Returns what the format could not hold, with how often."""
+    if format not in WRITERS:
+        raise InputError(f"cannot export to `{format}`; choose from {', '.join(WRITERS)}")
+    folder, renamed = files.absolute(out), {}
+    if format.startswith("coco") and not (files.is_folder(out) or str(out).endswith("/")):
+        folder, renamed[coco.FILE_NAME] = posixpath.split(folder)
+    elif files.is_file(out):
+        raise InputError(f"{folder} is a file, but {format} is written to a folder")
+
+    # On the same disk, the draft moves into place without a copy.
+    near = (
+        next(filter(Path.is_dir, [Path(folder), *Path(folder).parents])) if files.is_local(folder) else None
+    )
+    with tempfile.TemporaryDirectory(prefix=".ctxdask-", dir=near) as scratch:
+        job = Job(batches, class_ids, Path(scratch, "new"), photographs)
+        job.folder.mkdir()
+        WRITERS[format](job)
+        targets = {
+            draft: f"{folder}/{renamed.get(draft.name, draft.name)}" for draft in sorted(job.folder.iterdir())
+        }
+        changed = {draft: target for draft, target in targets.items() if not _same(draft, target)}
+        if not overwrite and (taken := [target for target in changed.values() if _holds_anything(target)]):
+            raise InputError(f"{taken[0]} exists and differs; choose another --out, or pass --overwrite")
+        for draft, target in changed.items():
+            _move(draft, target, Path(scratch))
+    return +job.notes
+
+
+def _holds_anything(location: str) -> bool:
+    return files.size(location) > 0 if files.is_file(location) else bool(files.names_in(location))
+
+
+def _same(draft: Path, target: str) -> bool:
+    if draft.is_dir():
+        names = files.names_in(draft)
+        alike = files.is_folder(target) and files.names_in(target) == names
+        return alike and all(_same(draft / name, f"{target}/{name}") for name in names)
+    if not files.is_file(target):
+        return False
+    return (
+        filecmp.cmp(draft, target, shallow=False)
+        if files.is_local(target)
+        else files.read(target) == files.read(draft)
+    )
+
+
+def _move(draft: Path, target: str, scratch: Path) -> None:
+    if files.is_local(target):
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        if draft.is_dir() and files.exists(target):
+            Path(target).rename(scratch / f"old-{draft.name}")
+        draft.replace(target)
+    elif draft.is_dir():
+        files.remove(target)
+        listed = [path for path in draft.rglob("*") if path.is_file()]
+        files.map_near(
+            lambda path: _move(path, f"{target}/{path.relative_to(draft).as_posix()}", scratch),
+            listed,
+            target,
+        )
+    else:
+        files.publish(target, draft.read_bytes())

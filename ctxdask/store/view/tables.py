@@ -1,0 +1,172 @@
+"""A store's images, objects and pairs as tables, a block of images at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctxdask.arrays import Bools, Ints
+from ctxdask.scenes import Annotations
+from ctxdask.store.columns import Array, read_lists
+from ctxdask.store.view import labels
+from ctxdask.store.view.chunks import ChunkReader
+from ctxdask.tables import Ragged, offsets_of
+
+_OBJECTS_A_BLOCK = 1 << 16
+_PAIRS_A_BLOCK = 1 << 20
+_CORNERS = ("x0", "y0", "x1", "y1")
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """Some of a block's annotations, or of its detections' candidates."""
+
+    kind: str
+    image: Ints
+    row: Ints
+    """Along the store's `annotation` or `detection`."""
+    label: Ints
+    columns: dict[str, Array]
+    """What is already known of them."""
+
+    def __getitem__(self, keep: Bools) -> Objects:
+        columns = {name: values[keep] for name, values in self.columns.items()}
+        return Objects(self.kind, self.image[keep], self.row[keep], self.label[keep], columns)
+
+
+def blocks(store: ChunkReader, kind: str, images: slice) -> Iterator[slice]:
+    """Runs of images with a bounded number of objects. There is at least one, so a table has its columns."""
+    for start in range(images.start, max(images.stop, images.start + 1), _OBJECTS_A_BLOCK):
+        counts = store.read(f"image_{kind}_count", slice(start, min(start + _OBJECTS_A_BLOCK, images.stop)))
+        cuts = (start + 1 + np.flatnonzero(np.diff(np.cumsum(counts) // _OBJECTS_A_BLOCK))).tolist()
+        yield from map(slice, [start, *cuts], [*cuts, start + len(counts)])
+
+
+def _rows(store: ChunkReader, name: str, owners: slice) -> tuple[Ragged[Ints], slice]:
+    lists = read_lists(store.read, name, owners, lambda rows: np.arange(rows.start, rows.stop))
+    first = int(lists.rows[0]) if len(lists.rows) else 0
+    return lists, slice(first, first + len(lists.rows))
+
+
+def annotations(store: ChunkReader, images: slice) -> Objects:
+    lists, rows = _rows(store, "image_annotation", images)
+    return Objects(
+        "annotation", images.start + lists.owner, lists.rows, store.read("annotation_label", rows), {}
+    )
+
+
+def detections(store: ChunkReader, images: slice, setting: str, against: str) -> Objects:
+    by_image, rows = _rows(store, "image_detection", images)
+    by_detection, candidates = _rows(store, "detection_candidate", rows)
+    owner = by_detection.owner
+    score, kept = labels.verdict(store, setting, candidates, owner)
+    _, kept_before = labels.verdict(store, against, candidates, owner)
+    image = by_image.owner[owner]
+    # A scene type rules some detections out unscored; only an image left out altogether has no verdict.
+    scored = np.bincount(image, np.isfinite(score))[image] > 0
+    columns = {
+        "id": owner - by_image.offsets[image],
+        "score": score,
+        "detector_score": store.read("candidate_score", candidates),
+        "kept": kept,
+        "change": labels.changes(kept, kept_before, scored, owner),
+    }
+    label = store.read("candidate_label", candidates)
+    return Objects("detection", images.start + image, by_image.rows[owner], label, columns)
+
+
+def _text(values: Array) -> Any:
+    return pd.array(values.astype(object), dtype="str")
+
+
+def _named(codes: Ints, names: Sequence[str]) -> Any:
+    return pd.Categorical.from_codes(codes, categories=pd.Index(names, dtype="str"))
+
+
+def _of_images(store: ChunkReader, image: Ints) -> dict[str, Any]:
+    first = np.diff(image, prepend=-1) > 0
+    variables = {"image": "image_name", "scene_type": "image_scene_type"}
+    return {
+        name: _text(store.take(variable, image[first])).take(np.cumsum(first) - 1)
+        for name, variable in variables.items()
+    }
+
+
+def image_table(store: ChunkReader, image: Ints) -> pd.DataFrame:
+    texts = {name: _text(store.take(f"image_{name}", image)) for name in ("id", "file_name")}
+    numbers = {name: store.take(f"image_{name}", image) for name in ("width", "height", "fold", "set_aside")}
+    counts = {f"{kind}s": store.take(f"image_{kind}_count", image) for kind in ("annotation", "detection")}
+    return pd.DataFrame(_of_images(store, image) | texts | numbers | counts)
+
+
+def _ids(store: ChunkReader, objects: Objects) -> Any:
+    return (
+        objects.columns["id"]
+        if objects.kind == "detection"
+        else _text(store.take("annotation_id", objects.row))
+    )
+
+
+def object_table(store: ChunkReader, objects: Objects) -> pd.DataFrame:
+    columns = _of_images(store, objects.image)
+    columns |= {"id": _ids(store, objects), "label": _named(objects.label, store.classes)}
+    if objects.kind == "detection":
+        columns |= objects.columns | {"change": _named(objects.columns["change"], labels.CHANGES)}
+    else:
+        columns |= {flag: store.take(f"annotation_{flag}", objects.row) for flag in ("crowd", "difficult")}
+    columns |= dict(zip(_CORNERS, store.take(f"{objects.kind}_xyxy", objects.row).T, strict=True))
+    columns["has_mask"] = store.take(f"{objects.kind}_run_count", objects.row) > 0
+    return pd.DataFrame(columns)
+
+
+def masks_of(store: ChunkReader, objects: Objects) -> Ragged[Ints]:
+    # A detection with several candidates is listed several times, and chunks are read in one direction.
+    row, repeated = np.unique(objects.row, return_inverse=True)
+    counts = store.take(f"{objects.kind}_run_count", row)
+    if not counts.any():
+        return Ragged.from_counts(np.empty((0, 3), np.int32), counts[repeated])
+    shift = store.take(f"{objects.kind}_run_start", row) - offsets_of(counts)[:-1]
+    runs = store.take(f"{objects.kind}_mask", np.repeat(shift, counts) + np.arange(counts.sum()))
+    return Ragged.from_counts(runs, counts)[repeated]
+
+
+def pair_tables(
+    store: ChunkReader, objects: Objects, is_object: Bools, is_reference: Bools
+) -> Iterator[pd.DataFrame]:
+    """The ordered pairs between two sets of classes, each marked by label.
+
+    A pair's features depend on its two objects alone. Measuring them again for the few objects asked
+    about is quicker than unpacking the stored features of all, and serves detections too.
+    """
+    from ctxdask.context.pairs import pair_features, runs_of_images
+
+    image = objects.image - objects.image.min(initial=np.iinfo(np.int64).max)
+    sides = is_object[objects.label], is_reference[objects.label]
+    has_both = np.logical_and(*(np.bincount(image, side)[image] > 0 for side in sides))
+    objects = objects[has_both & (sides[0] | sides[1])]
+    shapes = Annotations.of(
+        objects.label,
+        store.take(f"{objects.kind}_xyxy", objects.row),
+        id="",
+        horizontality=store.take(f"{objects.kind}_horizontality", objects.row),
+        masks=masks_of(store, objects),
+    )
+    by_image = Ragged.from_counts(shapes, np.unique(objects.image, return_counts=True)[1])
+    about, ids = _of_images(store, objects.image), _ids(store, objects)
+    for run in list(runs_of_images(by_image.counts, _PAIRS_A_BLOCK)) or [slice(0, 0)]:
+        pairs = pair_features(by_image[run])
+        first = by_image.offsets[run][pairs.owner]
+        one, other = first + pairs.rows.object, first + pairs.rows.reference
+        wanted = is_object[objects.label[one]] & is_reference[objects.label[other]]
+        one, other = one[wanted], other[wanted]
+        columns = {name: values.take(one) for name, values in about.items()}
+        columns |= {name: values[wanted] for name, values in pairs.rows.columns().items()}
+        columns |= {
+            "object": _named(objects.label[one], store.classes),
+            "reference": _named(objects.label[other], store.classes),
+        }
+        yield pd.DataFrame(columns | {"object_id": ids.take(one), "reference_id": ids.take(other)})
