@@ -1,0 +1,158 @@
+"""Networks from the Hugging Face hub or a folder: loaded once a process, on a GPU where there is one."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Pixels
+from ctxdask.errors import InputError
+
+GPU_BATCH = 8
+
+_TIMM_RESNETS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
+_TIMM_NAMES = {
+    r"model\.conv1\.": "model.embedder.embedder.convolution.",
+    r"model\.bn1\.": "model.embedder.embedder.normalization.",
+    **{
+        rf"model\.layer{stage + 1}\.(\d+)\.{old}\.": rf"model.encoder.stages.{stage}.layers.\1.{new}."
+        for stage in range(4)
+        for old, new in [
+            *((f"conv{step + 1}", f"layer.{step}.convolution") for step in range(3)),
+            *((f"bn{step + 1}", f"layer.{step}.normalization") for step in range(3)),
+            (r"downsample\.0", "shortcut.convolution"),
+            (r"downsample\.1", "shortcut.normalization"),
+        ]
+    },
+}
+_in_use = threading.RLock()
+
+
+@dataclass(frozen=True)
+class HubModel:
+    """What a saved model holds in place of the network's weights."""
+
+    name: str
+    revision: str | None
+    """The commit; None for a folder."""
+
+    @staticmethod
+    def pinned(name: str) -> HubModel:
+        with _loading(name) as transformers:
+            config, _ = transformers.PreTrainedConfig.get_config_dict(name)
+            if not config:
+                raise OSError("it has no config.json")
+        return HubModel(os.path.abspath(name) if os.path.isdir(name) else name, config.get("_commit_hash"))
+
+    def config(self) -> Any:
+        with _loading(self.name) as transformers:
+            return transformers.AutoConfig.from_pretrained(
+                self.name, revision=self.revision, trust_remote_code=False
+            )
+
+    def patch_size(self) -> int:
+        with _in_use:
+            return int(_network(self, "AutoModel").config.patch_size)
+
+    def processor(self) -> Any:
+        with _in_use:
+            return _processor(self)
+
+    def run(self, task: str, pictures: Sequence[Pixels], outputs: Sequence[str]) -> list[list[Floats]]:
+        """The named outputs for each picture. `task` names an auto class; the pictures are not resized."""
+        results: dict[int, list[Floats]] = {}
+        with _in_use:
+            network = _network(self, task)
+            # Batches are all of one size and are never padded to a common shape, so that a picture's
+            # result does not depend on its company. On one core a batch gains nothing.
+            batch = GPU_BATCH if network.device.type == "cuda" else 1
+            for shape in dict.fromkeys(picture.shape for picture in pictures):
+                alike = [place for place, picture in enumerate(pictures) if picture.shape == shape]
+                for start in range(0, len(alike), batch):
+                    places = alike[start : start + batch]
+                    values = self._forward(
+                        network, [pictures[place] for place in np.resize(places, batch)], outputs
+                    )
+                    results |= {place: [value[row] for value in values] for row, place in enumerate(places)}
+        return [results[place] for place in range(len(pictures))]
+
+    def _forward(self, network: Any, pictures: Sequence[Pixels], outputs: Sequence[str]) -> list[Floats]:
+        import torch
+
+        processor = self.processor()
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with torch.inference_mode():
+                pixels = torch.from_numpy(np.stack(pictures)).to(network.device) / 255
+                if processor.do_normalize:
+                    pixels = (pixels - pixels.new_tensor(processor.image_mean)) / pixels.new_tensor(
+                        processor.image_std
+                    )
+                result = network(pixel_values=pixels.permute(0, 3, 1, 2))
+                return [result[name].cpu().numpy() for name in outputs]
+        finally:
+            torch.set_num_threads(threads)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise InputError(
+            "the pretrained detectors need torch and transformers: install ctxdask's extra `pretrained`"
+        )
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    except (OSError, ValueError, ImportError) as error:
+        raise InputError(f"cannot load the network {name}: {str(error).strip().splitlines()[0]}") from error
+
+
+@cache
+def _processor(model: HubModel) -> Any:
+    with _loading(model.name):
+        # The top-level name is a stub that asks for torchvision, which the Pillow backend does not need.
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        return AutoImageProcessor.from_pretrained(
+            model.name, revision=model.revision, backend="pil", trust_remote_code=False
+        )
+
+
+@cache
+def _network(model: HubModel, task: str) -> Any:
+    config, renamed = model.config(), None
+    with _loading(model.name) as transformers:
+        import torch
+
+        depths = _TIMM_RESNETS.get(getattr(getattr(config, "backbone_config", None), "backbone", ""))
+        if depths and config.model_type == "detr" and not config.dilation:
+            # The same ResNet as transformers' own, under other names; timm would bring in torchvision.
+            config.backbone_config = transformers.ResNetConfig(depths=depths, out_features=["stage4"])
+            renamed = _TIMM_NAMES
+        network, report = getattr(transformers, task).from_pretrained(
+            model.name,
+            revision=model.revision,
+            config=config,
+            key_mapping=renamed,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        if report["missing_keys"]:
+            raise ValueError(
+                f"it lacks weights that {type(network).__name__} needs, such as {min(report['missing_keys'])}"
+            )
+    return network.to("cuda" if torch.cuda.is_available() else "cpu").eval()

@@ -1,0 +1,122 @@
+"""The surface layout: a network that gives each cell its support, vertical and sky confidences.
+
+The same network also maps the classes that regions are proposed for, and where their objects end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.classes import Geometry
+from ctxdask.detectors.grid import GRID
+from ctxdask.detectors.network import BATCH, Network, sigmoid
+from ctxdask.detectors.view import CELLS, View, enlarged, with_surroundings
+
+GEOMETRIES: tuple[Geometry, ...] = get_args(Geometry)
+SPREAD_TOKENS = 12
+"""This many of the leading token channels are also given for each cell's surroundings."""
+MOST_CELLS = 240_000
+MOST_STEPS = 6000
+HIDDEN = (128, 64)
+
+SIDES = len(GEOMETRIES)
+EXTENTS = SIDES + 1
+CLASSES = EXTENTS + 4
+"""The maps, in order: the geometries; objects' left and right sides; the root of the distance from a cell to
+its object's left, top, right and bottom; the classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """An image's annotations on the grid."""
+
+    packed: Ints
+    """Each object's cells, eight to a byte."""
+    geometry: Ints
+    mapped: Ints
+    """Each object's place among the geometries and among the mapped classes; -1 for none."""
+    trusted: Bools
+    """False for a crowd, and for a box where other objects of the class have masks."""
+    marks_all: Bools
+    """For each mapped class, whether cells without its mark can be taken as free of it."""
+
+    @property
+    def cells(self) -> Bools:
+        return np.unpackbits(self.packed.astype(np.uint8), axis=2).view(np.bool_)
+
+    def mirrored(self) -> Truth:
+        return replace(self, packed=np.packbits(self.cells[:, :, ::-1], axis=2))
+
+    def visible_geometry(self) -> Ints:
+        """-1 where unknown. Outlines run on behind what hides them, so smaller objects are put in front."""
+        cells = self.cells
+        geometry = np.full((GRID, GRID), -1)
+        for place in np.argsort(-cells.sum(axis=(1, 2)), kind="stable"):
+            geometry[cells[place]] = self.geometry[place] if self.trusted[place] else -1
+        return geometry
+
+    def targets(self) -> Floats:
+        """What the network should give, by (map, cell); NaN where unknown."""
+        cells, geometry = self.cells, self.visible_geometry()
+        maps = np.full((CLASSES + len(self.marks_all), GRID, GRID), np.nan, np.float32)
+        maps[:SIDES] = np.where(geometry >= 0, geometry == np.arange(SIDES)[:, None, None], np.nan)
+        maps[CLASSES:][self.marks_all] = 0
+        for place in np.flatnonzero((self.mapped >= 0) & ~self.trusted):
+            maps[CLASSES + self.mapped[place], cells[place]] = np.nan
+        objects = np.flatnonzero((self.mapped >= 0) & self.trusted & cells.any(axis=(1, 2)))
+        for place in objects[np.argsort(-cells[objects].sum(axis=(1, 2)), kind="stable")]:
+            y, x = np.nonzero(cells[place])
+            maps[CLASSES + self.mapped[place], y, x] = 1
+            maps[EXTENTS:CLASSES, y, x] = np.sqrt(
+                np.stack([x - x.min(), y - y.min(), x.max() - x, y.max() - y]) / GRID
+            )
+        if len(objects):
+            step = (cells[objects, :, 1:] != cells[objects, :, :-1]).any(axis=0)
+            maps[SIDES] = np.pad(step, ((0, 0), (1, 0))) | np.pad(step, ((0, 0), (0, 1)))
+        quarters = maps[:, ::2, ::2] + maps[:, ::2, 1::2] + maps[:, 1::2, ::2] + maps[:, 1::2, 1::2]
+        return quarters.reshape(len(maps), -1) / np.float32(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    network: Network
+
+    @staticmethod
+    def fit(views: Sequence[View], truths: Sequence[Truth]) -> Layout:
+        examples = list(zip(views, truths, strict=True))
+        if views[0].tokens is None:
+            # Tokens say which way things face, and cannot be mirrored without the network that made them.
+            examples += [(view.mirrored(), truth.mirrored()) for view, truth in examples]
+        rng = np.random.default_rng(0)
+        features, targets = [], []
+        for view, truth in examples:
+            wanted = truth.targets()
+            known = np.flatnonzero(np.isfinite(wanted).any(axis=0))
+            cells = rng.permutation(known)[: MOST_CELLS // len(examples)]
+            features.append(cell_features(view).T[cells].astype(np.float16))
+            targets.append(wanted.T[cells].astype(np.float16))
+        steps = int(np.clip(8 * sum(map(len, targets)) // BATCH, 300, min(MOST_STEPS, 300 + 12 * len(views))))
+        return Layout(Network.fit(np.concatenate(features), np.concatenate(targets), HIDDEN, steps))
+
+    def maps(self, view: View) -> Floats:
+        """Confidences by (map, row, column) on the region grid. The three geometries add up to one."""
+        log_odds = self.network(cell_features(view).T).T.reshape(-1, CELLS, CELLS)
+        maps = sigmoid(enlarged(log_odds, GRID))
+        maps[:SIDES] += 1e-6
+        maps[:SIDES] /= maps[:SIDES].sum(axis=0)
+        return maps
+
+
+def cell_features(view: View) -> Floats:
+    channels = view.channels.astype(np.float32)
+    if view.tokens is None:
+        return with_surroundings(channels)
+    tokens = enlarged(view.tokens.astype(np.float32), CELLS)
+    down, across = (np.linalg.norm(change, axis=0) for change in np.gradient(tokens, axis=(1, 2)))
+    spread = with_surroundings(np.concatenate([channels, tokens[:SPREAD_TOKENS], [down, across]]))
+    return np.vstack([spread, tokens[SPREAD_TOKENS:].reshape(-1, CELLS**2)])

@@ -1,0 +1,126 @@
+"""A pretrained object detector, and pretrained features for the layout network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from ctxdask.arrays import Floats, Ints, Pixels
+from ctxdask.detectors import grid
+from ctxdask.detectors.hub import HubModel
+from ctxdask.detectors.network import sigmoid
+from ctxdask.detectors.pyramid import MOST_ENLARGEMENT
+from ctxdask.detectors.view import View
+from ctxdask.scenes import Candidates, Detections
+from ctxdask.tables import Ragged
+
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+DEFAULT_FEATURES = "facebook/dinov2-small"
+
+LEAST_OBJECT_PROBABILITY = 0.05
+LEAST_CLASS_PROBABILITY = 0.001
+MOST_DETECTIONS = 50
+TOKENS_A_SIDE = 16
+TOKEN_CHANNELS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class HubDetector:
+    """A query-based detector, such as DETR. Each query is one object, with its class distribution."""
+
+    model: HubModel
+    classes: tuple[str, ...]
+    meaning: Ints
+    """For each of the network's classes, its place in `classes`; -1 for none."""
+
+    @staticmethod
+    def named(name: str = DEFAULT_DETECTOR, find: Callable[[str], str | None] = str) -> HubDetector:
+        """`find` gives the class that one of the network's own names stands for, if any."""
+        model = HubModel.pinned(name)
+        own = model.config().id2label
+        found = [None if own.get(label, "N/A") == "N/A" else find(own[label]) for label in range(len(own))]
+        classes = tuple(dict.fromkeys(name for name in found if name is not None))
+        return HubDetector(
+            model, classes, np.array([-1 if name is None else classes.index(name) for name in found])
+        )
+
+    def __call__(self, picture: Pixels) -> Detections:
+        return self.detect([picture])[0]
+
+    def detect(self, pictures: Sequence[Pixels]) -> list[Detections]:
+        inputs = [grid.resized(picture, *self._input_size(picture.shape)) for picture in pictures]
+        outputs = self.model.run("AutoModelForObjectDetection", inputs, ["logits", "pred_boxes"])
+        return [
+            self._objects(logits, boxes, picture.shape)
+            for (logits, boxes), picture in zip(outputs, pictures, strict=True)
+        ]
+
+    def _input_size(self, frame: grid.Shape) -> tuple[int, int]:
+        size = self.model.processor().size
+        if not size.get("shortest_edge"):
+            return size["width"], size["height"]
+        height, width = frame[:2]
+        longest = size.get("longest_edge") or 2 * size["shortest_edge"]
+        scale = min(
+            size["shortest_edge"] / min(width, height), longest / max(width, height), MOST_ENLARGEMENT
+        )
+        # Whole cells of the network's last map; near sizes then also share a batch.
+        across, down = grid.scaled_size(width, height, scale / 32)
+        return 32 * across, 32 * down
+
+    def _objects(self, logits: Floats, boxes: Floats, frame: grid.Shape) -> Detections:
+        logits, boxes = logits.astype(np.float64), boxes.astype(np.float64)
+        has_no_object_class = logits.shape[1] > len(self.meaning)
+        own = scipy.special.softmax(logits, axis=1)[:, :-1] if has_no_object_class else sigmoid(logits)
+        probability = own @ (self.meaning[:, None] == np.arange(len(self.classes)))
+        probability /= np.maximum(probability.sum(axis=1, keepdims=True), 1)
+        best = probability.max(axis=1, initial=0)
+        queries = np.argsort(-best, kind="stable")[
+            : min(MOST_DETECTIONS, np.sum(best >= LEAST_OBJECT_PROBABILITY))
+        ]
+        query, label = np.nonzero(probability[queries] >= LEAST_CLASS_PROBABILITY)
+        candidates = Ragged.from_owners(
+            Candidates.of(label, probability[queries[query], label]), query, len(queries)
+        )
+        centre, size = boxes[queries, :2], boxes[queries, 2:]
+        xyxy = np.clip(np.hstack([centre - size / 2, centre + size / 2]), 0, 1) * np.tile(frame[1::-1], 2)
+        return Detections.of(xyxy, candidates)
+
+
+@dataclass(frozen=True, eq=False)
+class HubFeatures:
+    """A vision transformer's patch tokens, reduced to their principal components."""
+
+    model: HubModel
+    projection: Floats | None = None
+    """By (component, channel), with the offset as a last column."""
+
+    def views(self, pictures: Sequence[Pixels]) -> list[View]:
+        side = TOKENS_A_SIDE * self.model.patch_size()
+        outputs = self.model.run(
+            "AutoModel", [grid.resized(picture, side, side) for picture in pictures], ["last_hidden_state"]
+        )
+        grids = (
+            tokens[-(TOKENS_A_SIDE**2) :].T.reshape(-1, TOKENS_A_SIDE, TOKENS_A_SIDE) for (tokens,) in outputs
+        )
+        return [
+            self.projected(View.of(picture, tokens.astype(np.float16)))
+            for picture, tokens in zip(pictures, grids, strict=True)
+        ]
+
+    def projected(self, view: View) -> View:
+        if self.projection is None or view.tokens is None:
+            return view
+        flat = self.projection[:, :-1] @ view.tokens.reshape(len(view.tokens), -1) + self.projection[:, -1:]
+        return replace(view, tokens=flat.reshape(-1, *view.tokens.shape[1:]).astype(np.float16))
+
+    def fitted(self, views: Sequence[View]) -> HubFeatures:
+        tokens = np.hstack(
+            [view.tokens.reshape(len(view.tokens), -1) for view in views if view.tokens is not None]
+        )
+        components = np.linalg.eigh(np.cov(tokens))[1][:, ::-1].T[:TOKEN_CHANNELS]
+        offset = -components @ tokens.mean(axis=1, dtype=np.float64)
+        return HubFeatures(self.model, np.column_stack([components, offset]).astype(np.float32))

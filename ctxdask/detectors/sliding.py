@@ -1,0 +1,171 @@
+"""What the two shape detectors (thesis 2.1) share: a window that slides over a pyramid."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats, Ints, Pixels
+from ctxdask.detectors.network import sigmoid
+from ctxdask.detectors.protocol import Windows
+from ctxdask.detectors.pyramid import BORDER, Pyramid, level_sizes
+from ctxdask.errors import InputError
+from ctxdask.scenes import Candidates, Detections
+
+LEAST_PROBABILITY = 0.01
+MOST_DETECTIONS = 8
+SAME_OBJECT = 0.5
+"""A window is suppressed when a better one shares this much of the smaller of the two."""
+
+
+@dataclass(frozen=True, eq=False)
+class SlidingDetector(ABC):
+    name: str
+    rows: int
+    columns: int
+    """The size of the reported box, in cells."""
+    slope: float
+    intercept: float
+    """These turn a margin into log-odds."""
+
+    CELL: ClassVar[int]
+    """Pixels from one window to the next."""
+    SURROUND: ClassVar[int]
+    """Pixels around the box that its features draw on."""
+    AREA: ClassVar[int]
+    """About how many cells a box has."""
+    MOST_ENLARGEMENT: ClassVar[float]
+
+    @property
+    @abstractmethod
+    def features_key(self) -> Hashable:
+        """Equal for detectors that have the same `features`."""
+
+    @abstractmethod
+    def features(self, grey: Floats) -> Floats:
+        """A (row, column, channel) map of whole cells with their surround."""
+
+    @abstractmethod
+    def margins_at(self, features: Floats, row: Ints, column: Ints) -> Floats: ...
+
+    @abstractmethod
+    def trained(self, descriptors: Floats, is_object: Bools) -> Self:
+        """A copy fitted on the `features` of single windows."""
+
+    @classmethod
+    def box_cells(cls, aspect: float) -> tuple[int, int]:
+        """The rows and columns of a box of about this width over height."""
+        root = np.sqrt(np.clip(aspect, 1 / 5, 5))
+        return round(cls.AREA**0.5 / root), round(cls.AREA**0.5 * root)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def __call__(self, picture: Pixels) -> Detections:
+        return self.detect(Pyramid(picture))
+
+    def detect(self, pyramid: Pyramid) -> Detections:
+        windows = self.windows(pyramid.width, pyramid.height)
+        return self.detections(windows, self._probability(self.margins(pyramid, windows)))
+
+    def windows(self, width: int, height: int) -> Windows:
+        return _full_scan(width, height, self.rows, self.columns, self.CELL, self.MOST_ENLARGEMENT)
+
+    def score(self, picture: Pixels, windows: Windows) -> Floats:
+        return self._probability(self.margins(Pyramid(picture), windows))
+
+    def detections(self, windows: Windows, probability: Floats) -> Detections:
+        likely = np.flatnonzero(probability >= LEAST_PROBABILITY)
+        best = likely[suppress(windows.xyxy[likely], probability[likely], MOST_DETECTIONS)]
+        return Detections.of(windows.xyxy[best], Candidates.of(0, probability[best]))
+
+    def margins(self, pyramid: Pyramid, windows: Windows) -> Floats:
+        margins = np.empty(len(windows))
+        is_full_scan = windows is self.windows(pyramid.width, pyramid.height)
+        for level in np.flatnonzero(np.bincount(windows.level)).tolist():
+            here = np.flatnonzero(windows.level == level)
+            row, column = windows.row[here], windows.column[here]
+            rows, columns = (
+                _cells_of(pyramid.sizes[level], self.CELL) if level < len(pyramid.sizes) else (0, 0)
+            )
+            top, left = int(row.min()), int(column.min())
+            bottom, right = int(row.max()) + self.rows, int(column.max()) + self.columns
+            if min(top, left) < 0 or bottom > rows or right > columns:
+                raise InputError("these windows were listed for a picture of another size")
+            compute = partial(self._features_of, pyramid, level, top, left, bottom, right)
+            features = pyramid.remembered((self.features_key, level), compute) if is_full_scan else compute()
+            margins[here] = self.margins_at(features, row - top, column - left)
+        return margins
+
+    def crops(self, pyramid: Pyramid, windows: Windows) -> Pixels:
+        """All the pixels that each window's score depends on."""
+        shape = (self.CELL * cells + 2 * self.SURROUND for cells in (self.rows, self.columns))
+        crops = np.empty((len(windows), *shape), np.uint8)
+        for crop, level, row, column in zip(crops, windows.level, windows.row, windows.column, strict=True):
+            crop[:] = self._pixels(pyramid, level, row, column, row + self.rows, column + self.columns) + 0.5
+        return crops
+
+    def _pixels(self, pyramid: Pyramid, level: int, top: int, left: int, bottom: int, right: int) -> Floats:
+        before, after = BORDER - self.SURROUND, BORDER + self.SURROUND
+        rows = slice(top * self.CELL + before, bottom * self.CELL + after)
+        return pyramid.level(level)[rows, left * self.CELL + before : right * self.CELL + after]
+
+    def _features_of(
+        self, pyramid: Pyramid, level: int, top: int, left: int, bottom: int, right: int
+    ) -> Floats:
+        return self.features(np.ascontiguousarray(self._pixels(pyramid, level, top, left, bottom, right)))
+
+    def _probability(self, margins: Floats) -> Floats:
+        return sigmoid(self.slope * margins + self.intercept)
+
+
+def _cells_of(size: tuple[int, int], cell: int) -> tuple[int, int]:
+    return (size[1] + cell // 2) // cell, (size[0] + cell // 2) // cell
+
+
+@lru_cache(maxsize=32)
+def _full_scan(
+    width: int, height: int, rows: int, columns: int, cell: int, most_enlargement: float
+) -> Windows:
+    places, boxes = [np.empty((3, 0), np.int32)], [np.empty((4, 0))]
+    for level, size in enumerate(level_sizes(width, height)):
+        if size[0] > most_enlargement * width:
+            continue
+        spare = np.maximum(np.subtract(_cells_of(size, cell), (rows - 1, columns - 1)), 0)
+        row, column = np.indices(spare.tolist(), np.int32).reshape(2, -1)
+        places.append(np.stack([np.full_like(row, level), row, column]))
+        scale = np.array([[width / size[0]], [height / size[1]]] * 2) * cell
+        boxes.append(np.stack([column, row, column + columns, row + rows]) * scale)
+    xyxy = np.minimum(np.hstack(boxes).T, [width, height, width, height], order="C")
+    place = np.hstack(places)
+    # Every caller gets these same arrays.
+    xyxy.flags.writeable = place.flags.writeable = False
+    return Windows(xyxy, *place)
+
+
+def box_areas(xyxy: Floats) -> Floats:
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
+
+
+def shared_areas(xyxy: Floats, box: Floats) -> Floats:
+    width = np.minimum(xyxy[:, 2], box[2]) - np.maximum(xyxy[:, 0], box[0])
+    height = np.minimum(xyxy[:, 3], box[3]) - np.maximum(xyxy[:, 1], box[1])
+    shared: Floats = np.maximum(width, 0) * np.maximum(height, 0)
+    return shared
+
+
+def suppress(xyxy: Floats, score: Floats, most: int) -> Ints:
+    """Greedy non-maximum suppression: the places of the boxes that remain, best first."""
+    left = np.arange(len(score))
+    kept: list[int] = []
+    areas = box_areas(xyxy)
+    while len(left) and len(kept) < most:
+        kept.append(best := left[score[left].argmax()])
+        left = left[shared_areas(xyxy[left], xyxy[best]) < SAME_OBJECT * np.minimum(areas[left], areas[best])]
+    return np.array(kept, np.int64)

@@ -1,0 +1,144 @@
+"""How a fit reaches its images, wherever they are. Images are picked, ordered and seeded by name alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats, Ints, Pixels
+from ctxdask.detectors import grid
+from ctxdask.detectors.hub import GPU_BATCH
+from ctxdask.errors import InputError
+from ctxdask.evaluation.folds import stable_hash
+from ctxdask.scenes import Annotations, Images, Scenes
+from ctxdask.tables import Ragged, Table
+
+Result = TypeVar("Result")
+Item = TypeVar("Item")
+
+LEAST_EXAMPLES = 5
+
+
+def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """As many pictures at a time as a GPU takes."""
+    rest = iter(items)
+    while batch := list(islice(rest, GPU_BATCH)):
+        yield batch
+
+
+def keys_of(images: Images) -> Ints:
+    return stable_hash(images.name, "detectors")
+
+
+def in_frame(picture: Pixels, images: Images, place: int) -> Pixels:
+    """The picture at the size that the annotations give it, which a reduced copy no longer has."""
+    if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
+        raise InputError(
+            f"the picture of {images.name[place]} must be RGB uint8 of shape (height, width, 3), "
+            f"not {picture.dtype} of shape {picture.shape}"
+        )
+    if not images.sized[place]:
+        return picture
+    return grid.resized(picture, int(images.width[place]), int(images.height[place]))
+
+
+@dataclass(frozen=True, eq=False)
+class Marks(Table):
+    label: Ints
+    aspect: Floats
+    masked: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Census(Table):
+    """The little about each image that it takes to plan a fit."""
+
+    key: Ints
+    marks: Ragged[Marks]
+
+    @staticmethod
+    def of(scenes: Scenes) -> Census:
+        objects = scenes.annotations.rows
+        width, height = (objects.xyxy[:, 2:] - objects.xyxy[:, :2]).T
+        usable = ~objects.crowd & (width > 0) & (height > 0)
+        marks = Marks(objects.label, width / np.where(usable, height, 1), objects.masks.counts > 0)
+        return Census(keys_of(scenes.images), Ragged(marks, scenes.annotations.offsets).where(usable))
+
+    def counts(self, labels: Sequence[int]) -> Ints:
+        return np.bincount(self.marks.rows.label, minlength=max(labels, default=0) + 1)[list(labels)]
+
+    def first(self, images: int) -> Ints:
+        return np.sort(self.key)[:images]
+
+    def having(self, labels: Sequence[int], objects: int | None = None) -> Ints:
+        """The images with objects of these classes; or only the first, which together hold this many."""
+        owners = self.marks.owner[np.isin(self.marks.rows.label, labels)]
+        return np.unique(np.sort(self.key[owners])[:objects])
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    key: int
+    picture: Pixels
+    objects: Annotations
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self.key, *purpose.encode()])
+
+
+Look = Callable[[Iterable[Example]], Iterable[Result]]
+"""Gives one result for each example, in order."""
+
+
+def look_at(
+    scenes: Scenes, picture: Callable[[int], Pixels], keys: Ints, look: Look[Result]
+) -> list[tuple[int, Result]]:
+    """One shard's part of `TrainingSet.gather`. Only the pictures asked for are opened, one at a time."""
+    own_keys = keys_of(scenes.images)
+    places = np.flatnonzero(np.isin(own_keys, keys)).tolist()
+
+    def examples() -> Iterator[Example]:
+        for place in places:
+            yield Example(
+                int(own_keys[place]),
+                in_frame(picture(place), scenes.images, place),
+                scenes.annotations.at(place),
+            )
+
+    return list(zip(own_keys[places].tolist(), look(examples()), strict=True))
+
+
+def by_key(results: Iterable[tuple[int, Result]]) -> list[Result]:
+    return [result for _, result in sorted(results, key=lambda pair: pair[0])]
+
+
+class TrainingSet(Protocol):
+    """Annotated pictures whose labels index the class specifications, and a way to run jobs."""
+
+    def census(self) -> Census: ...
+
+    def gather(self, stage: str, keys: Ints, look: Look[Result]) -> list[Result]:
+        """What `look` makes of each image that has one of these keys, in order of key."""
+
+    def run(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> list[Any]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A `TrainingSet` in this process."""
+
+    scenes: Scenes
+    pictures: Sequence[Pixels]
+
+    def census(self) -> Census:
+        return Census.of(self.scenes)
+
+    def gather(self, stage: str, keys: Ints, look: Look[Result]) -> list[Result]:
+        return by_key(look_at(self.scenes, self.pictures.__getitem__, keys, look))
+
+    def run(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+        return [job() for job in jobs]
