@@ -60,12 +60,14 @@ def query(**arguments: Any) -> None:
 
     arguments |= {name: arguments[name] or None for name in ("label", "reference")}
     if arguments["out"] or arguments["format"]:
-        ctxdask.query(**arguments | {"out": arguments["out"] or "-"})
-        if arguments["out"] not in (None, "-"):
+        arguments["out"] = arguments["out"] or "-"
+        ctxdask.query(**arguments)
+        if arguments["out"] != "-":
             click.echo(f"Wrote {arguments['out']}")
         return
     shown = ROWS_SHOWN if arguments["limit"] is None else arguments["limit"]
-    rows: Any = ctxdask.query(**arguments | {"limit": shown + 1})
+    arguments["limit"] = shown + 1
+    rows: Any = ctxdask.query(**arguments)
     print_table(
         list(rows.columns),
         ([_printable(cell) for cell in row] for row in rows[:shown].itertuples(index=False)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -109,7 +110,8 @@ def load_classes(location: files.Location) -> ClassFile:
     path = files.absolute(Path(__file__).with_name("thesis.yaml") if location == "thesis" else location)
     with files.naming(path):
         if files.suffix(path) in (".yaml", ".yml", ".json"):
-            specs = [_spec(entry) for entry in _entries(parse_yaml(path))]
+            document = json.loads(files.read(path)) if files.suffix(path) == ".json" else parse_yaml(path)
+            specs = [_spec(entry) for entry in _entries(document)]
         else:
             specs = [ClassSpec(name.strip()) for name in files.read_text(path).splitlines() if name.strip()]
         _check(specs)
@@ -135,7 +137,9 @@ def _spec(entry: Any) -> ClassSpec:
     known = [field.name for field in fields(ClassSpec)]
     if unknown := sorted(about.keys() - known):
         raise InputError(f"a class has no `{unknown[0]}`; its keys are {', '.join(known)}")
-    given = {key: value for key, value in about.items() if key == "name" or value not in ("", "null", "~")}
+    given = {
+        key: value for key, value in about.items() if key == "name" or value not in ("", "null", "~", None)
+    }
     if isinstance(given.get("synonyms"), str):
         given["synonyms"] = [name.strip() for name in given["synonyms"].split(",")]
     spec = msgspec.convert(given, ClassSpec)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.formats import coco, labelme_json, labelme_xml, layout, recognition, voc, yolo
@@ -143,9 +145,11 @@ def _open_file(path: str, format: str | None) -> Source:
     suffix = files.suffix(name)
     if suffix in (".yaml", ".yml"):
         legend = yolo.read_legend(path)
-        return _open_folder(folder, "yolo", legend if legend.names else None)
+        return _open_folder(yolo.dataset_folder(path), "yolo", legend if legend.names else None)
     if suffix == ".txt" and (format == "voc" or "imagesets" in folder.lower().split("/")[-2:]):
         return _open_split(path)
+    if suffix == ".txt" and files.suffix(recognition.first_line(path).decode(errors="replace")) in SUFFIXES:
+        return _open_list(path)
     if suffix in SUFFIXES:
         return Source("photographs", Listing.of_photographs(folder, {"": [name]}))
     format = format or _format_of_file(path)
@@ -202,6 +206,22 @@ def _open_split(path: str) -> Source:
     return Source(
         "voc", Listing.of(folder, names, [f"{name}.xml" for name in names], found, bool(photographs))
     )
+
+
+def _open_list(path: str) -> Source:
+    """Darknet's `train.txt`: paths of photographs, often those of another machine."""
+    whole = _open_folder(posixpath.dirname(path), "yolo")
+    place = {name: index for index, name in enumerate(whole.listing.names.tolist())}
+    chosen = set()
+    for line in voc.read_split(path):
+        parts = layout.image_name(line).split("/")
+        name = next(
+            filter(place.__contains__, ("/".join(parts[start:]) for start in range(len(parts)))), None
+        )
+        if name is None:
+            raise InputError(f"{path} lists {line}, which has no labels and no photograph in that folder")
+        chosen.add(place[name])
+    return replace(whole, listing=whole.listing[np.array(sorted(chosen))])
 
 
 def read_dataset(

@@ -26,8 +26,8 @@ class Keys:
     """What a file calls its images, or its classes."""
 
     ids: tuple[Id, ...]
-    kind: Literal["id", "name", "position"]
-    """How they join a dataset: by its ids, by `names`, or by place in its order of classes."""
+    kind: Literal["id", "name", "ending", "position"]
+    """How they join a dataset: by its ids, by `names` or their endings, or by place among its classes."""
     names: tuple[str, ...] = ()
 
 
@@ -99,7 +99,7 @@ def _recognise(path: str, format: str | None) -> tuple[str | None, list[str]]:
 
 def _looks_like_voc_results(location: str) -> bool:
     """A YOLO row with a confidence has six columns too, but its last four are never pixels."""
-    row = recognition.head_of(location).partition(b"\n")[0].partition(b"\r")[0].split()
+    row = recognition.first_line(location).split()
     in_pixels = len(row) == 6 and any(re.fullmatch(rb"([1-9]\d+|[5-9])(\.\d*)?", value) for value in row[2:])
     return in_pixels or bool(_RESULT_PREFIX.match(files.stem(location)))
 
@@ -152,13 +152,15 @@ def _read_voc_results(location: str, parts: Sequence[str], skip_bad: bool) -> De
         tables.append(table)
     if len(set(names)) < len(names):
         raise InputError(f"{location} has two result files for {max(names, key=names.count)}; keep one run")
+    # Only a start that all files share is a prefix: `hot_dog.txt` must not be taken for `dog`.
+    unknown_prefix = len(names) > 1 and len({name.partition("_")[:2] for name in names}) == 1
     image_ids, image = _numbered(images)
     values = np.concatenate([np.empty((0, 5)), *tables])
     return DetectionFile(
         location,
         "voc-results",
         Keys(image_ids, "id"),
-        Keys(tuple(names), "name", tuple(names)),
+        Keys(tuple(names), "ending" if unknown_prefix else "name", tuple(names)),
         image,
         np.repeat(np.arange(len(names), dtype=np.int32), [len(table) for table in tables]),
         coco.as_xywh(values[:, 1:] - [1, 1, 0, 0]),

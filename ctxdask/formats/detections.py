@@ -18,6 +18,7 @@ from ctxdask.formats.datasets import choose_classes, read_reported
 from ctxdask.formats.detection_files import DetectionFile, Keys, read_detections
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import in_fractions
+from ctxdask.formats.shifts import check_class_ids
 from ctxdask.formats.vocabulary import Id, Vocabulary, id_order
 from ctxdask.scenes import Candidates, Detections, Images, Scenes
 from ctxdask.tables import Ragged
@@ -36,8 +37,17 @@ class Placed:
     warnings: tuple[str, ...]
 
 
-def place(file: DetectionFile, images: Images, vocabulary: Vocabulary, classes: ClassFile) -> Placed:
-    """Give each detection its image and class. `images` and `vocabulary` are those of the whole dataset."""
+def place(
+    file: DetectionFile,
+    images: Images,
+    vocabulary: Vocabulary,
+    classes: ClassFile,
+    sample: Scenes | None = None,
+) -> Placed:
+    """Give each detection its image and class. `images` and `vocabulary` are those of the whole dataset.
+
+    `sample`, some of its annotated images with `classes` applied, shows up ids that fit but are shifted.
+    """
     warnings = [f"Skipped {line}" for line in file.skipped]
     with files.naming(file.location):
         places = _image_places(file, images, warnings)
@@ -53,9 +63,13 @@ def place(file: DetectionFile, images: Images, vocabulary: Vocabulary, classes: 
     candidates = Ragged(Candidates.of(label, found.score), np.arange(len(found) + 1))
     detections = replace(detections, source_row=source_row, candidates=candidates)
     by_image = Ragged.from_owners(detections, image, len(images))
+    scenes = Scenes.of(classes.names, images, None, by_image)
+    if sample is not None and file.categories.kind in ("id", "position"):
+        with files.naming(file.location):
+            check_class_ids(attach(sample, scenes))
     if file.format not in ("coco", "coco-results"):
         file = _in_coco_terms(file, images, places, vocabulary.ids_of(names, classes))
-    return Placed(Scenes.of(classes.names, images, None, by_image), file, tuple(warnings))
+    return Placed(scenes, file, tuple(warnings))
 
 
 def _in_coco_terms(
@@ -87,10 +101,11 @@ def read_scenes(
     """A whole dataset with a detector's output, in this process."""
     reading = read_reported(dataset)
     classes = choose_classes(classes, reading.vocabulary)
-    placed = place(read_detections(detections), reading.scenes.images, reading.vocabulary, classes)
+    scenes = classes.apply(reading.scenes)
+    placed = place(read_detections(detections), scenes.images, reading.vocabulary, classes, scenes)
     for warning in placed.warnings:
         log.warning("%s", warning)
-    return attach(classes.apply(reading.scenes), placed.scenes)
+    return attach(scenes, placed.scenes)
 
 
 def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
@@ -191,9 +206,17 @@ def _image_places(file: DetectionFile, images: Images, warnings: list[str]) -> I
     return best
 
 
+def _known_ending(name: str, class_files: Sequence[ClassFile]) -> str:
+    """`run2_traffic_light` is `traffic_light`, or failing that `light`."""
+    endings = [name, *(name[place + 1 :] for place, letter in enumerate(name) if letter == "_")]
+    return next((ending for ending in endings if any(one.find(ending) for one in class_files)), name)
+
+
 def _category_names(keys: Keys, vocabulary: Vocabulary, classes: ClassFile) -> Sequence[str]:
     if keys.kind == "name":
         return keys.names
+    if keys.kind == "ending":
+        return [_known_ending(name, (classes, vocabulary.class_file())) for name in keys.names]
     own = vocabulary.own_ids()
     known = {id: name for name, id in (*vocabulary.class_ids(classes).items(), *own.items())}
     if keys.kind == "position" and 0 not in known:

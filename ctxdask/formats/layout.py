@@ -15,6 +15,7 @@ from ctxdask import files
 from ctxdask.arrays import TEXT, Strings
 from ctxdask.formats.photographs import SUFFIXES
 from ctxdask.formats.reading import Entry
+from ctxdask.tables import Index
 
 PHOTOGRAPH_FOLDERS = ("Images", "images", "JPEGImages")
 _ANNOTATION_FOLDERS = frozenset({"annotations", "labels"})
@@ -53,6 +54,11 @@ def _image_names(folders: Folders) -> list[str]:
         prefix = "".join(f"{part}/" for part in folder.split("/")[:-1] if part.lower() not in _LAYOUT_FOLDERS)
         names += [unicodedata.normalize("NFC", prefix + name.rpartition(".")[0]) for name in file_names]
     return names
+
+
+def image_name(path: str) -> str:
+    folder, slash, name = path.rpartition("/")
+    return _image_names({folder + slash: [name]})[0]
 
 
 def mirrors(folder: str, siblings: Iterable[str]) -> list[str]:
@@ -137,7 +143,7 @@ class Listing:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, index: slice) -> Listing:
+    def __getitem__(self, index: Index) -> Listing:
         columns = [column[index].copy() for column in (self.names, self.annotations, self.photographs)]
         return Listing(self.root, self.any_photographs, *columns)
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+import msgspec
+
 from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.formats import xml_files, yolo
@@ -33,6 +35,10 @@ def head_of(location: str) -> bytes:
         return stream.read(_HEAD_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
 
 
+def first_line(location: str) -> bytes:
+    return re.split(rb"[\r\n]", head_of(location), maxsplit=1)[0].strip()
+
+
 def json_format(location: str) -> str | None:
     """`labelme-json`, `coco`, `coco-results` or None, without reading all of a large file."""
     head = head_of(location)
@@ -51,14 +57,14 @@ def candidates(root: str, found: dict[str, Folders], format: str | None) -> dict
     if format == "coco":
         return {format: _coco_files(root, found["json"])}
     if format == "labelme-json":
-        return {format: _labelme_json_files(root, found["json"])}
+        return {format: _labelme_json_files(root, found)}
     if format is not None:
         return {format: labels if format == "yolo" else xml}
 
     seen: dict[str, Folders] = {}
     json_formats = set(map(json_format, _spread(root, found["json"])))
     if "labelme-json" in json_formats:
-        seen["labelme-json"] = _labelme_json_files(root, found["json"])
+        seen["labelme-json"] = _labelme_json_files(root, found)
     if "coco" in json_formats:
         seen["coco"] = _coco_files(root, found["json"])
     seen |= {one: xml for one in map(xml_format, _spread(root, xml)) if one}
@@ -84,7 +90,7 @@ def _by_place_alone(
         return {"labelme": xml}
     if belong(labels) and (photographed or in_labels or all_empty):
         return {"yolo": labels}
-    documents = _only(found["json"], lambda path: json_format(f"{root}/{path}") != "coco-results")
+    documents = _labelme_json_files(root, found)
     return {"labelme-json": documents} if belong(documents) else {}
 
 
@@ -102,11 +108,24 @@ def _coco_files(root: str, folders: Folders) -> Folders:
     return _only(folders, lambda path: json_format(f"{root}/{path}") == "coco")
 
 
-def _labelme_json_files(root: str, folders: Folders) -> Folders:
-    """Detections or an export often lie among them. Any other stranger is reported when it is read."""
-    if set(map(json_format, _spread(root, folders))) == {"labelme-json"}:
-        return folders
-    return _only(folders, lambda path: json_format(f"{root}/{path}") not in ("coco", "coco-results"))
+def _labelme_json_files(root: str, found: dict[str, Folders]) -> Folders:
+    """Other JSON often lies among them. Opening them all is slow, so one beside its photograph is trusted."""
+    photographed = {files.stem(path) for path in paths(found["photograph"])}
+    return _only(
+        found["json"], lambda path: files.stem(path) in photographed or _may_be_labelme_json(f"{root}/{path}")
+    )
+
+
+def _may_be_labelme_json(location: str) -> bool:
+    """A file that does not parse may be, and is kept so that it is reported."""
+    if format := json_format(location):
+        return format == "labelme-json"
+    try:
+        with files.naming(location):
+            files.parse_json(files.read_text(location), msgspec.Raw)
+    except InputError:
+        return True
+    return False
 
 
 def _label_files(found: dict[str, Folders]) -> Folders:

@@ -44,6 +44,22 @@ def read_legend(location: str) -> Legend:
         return Legend(names, points * numbers)
 
 
+def dataset_folder(location: str) -> str:
+    """The `path` of a `data.yaml` where that is a folder here, and else the file's own folder."""
+    with files.naming(location):
+        document = parse_yaml(location)
+    path = document.get("path") if isinstance(document, dict) else None
+    if isinstance(path, str) and path:
+        named = (
+            path
+            if path.startswith("/") and files.is_local(location)
+            else files.beside(location, files.forward(path))
+        )
+        if files.is_folder(f"{named}/labels"):
+            return named
+    return posixpath.dirname(location)
+
+
 def find_legend(folders: Sequence[str]) -> Legend:
     """The names in the first of these folders that has any."""
     for folder in dict.fromkeys(folders):

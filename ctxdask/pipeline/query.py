@@ -26,9 +26,10 @@ def query(
     format: str | None = None,
     **choice: Unpack[Choice],
 ) -> pd.DataFrame | None:
-    """The rows of a table that pass the filters. With `out` (`-` for standard output) they are written instead.
+    """The rows of a table that pass the filters.
 
-    `format` is csv, json or parquet, and by default the ending of `out`.
+    With `out`, a file or `-` for standard output, they are written there instead. `format` is csv, json
+    or parquet, and by default the ending of `out`.
     """
     view = open_store(store)
     if feature is not None and table != "histogram":

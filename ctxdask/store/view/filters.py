@@ -104,9 +104,8 @@ def _value(node: ast.expr, table: pd.DataFrame) -> Any:
         if node.id.lower() in ("true", "false"):
             return node.id.lower() == "true"
         if node.id not in table.columns:
-            raise InputError(
-                f"there is no column `{node.id}`, and text needs quotes; the columns are {', '.join(table.columns)}"
-            )
+            columns = ", ".join(table.columns)
+            raise InputError(f"there is no column `{node.id}` (text needs quotes); the columns are {columns}")
         column = table[node.id]
         return column.to_numpy() if pd.api.types.is_numeric_dtype(column) else column
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):

@@ -52,14 +52,14 @@ def _rows(store: ChunkReader, name: str, owners: slice) -> tuple[Ragged[Ints], s
     return lists, slice(first, first + len(lists.rows))
 
 
-def annotations(store: ChunkReader, images: slice) -> Objects:
+def annotated(store: ChunkReader, images: slice) -> Objects:
     lists, rows = _rows(store, "image_annotation", images)
     return Objects(
         "annotation", images.start + lists.owner, lists.rows, store.read("annotation_label", rows), {}
     )
 
 
-def detections(store: ChunkReader, images: slice, setting: str, against: str) -> Objects:
+def detected(store: ChunkReader, images: slice, setting: str, against: str) -> Objects:
     by_image, rows = _rows(store, "image_detection", images)
     by_detection, candidates = _rows(store, "detection_candidate", rows)
     owner = by_detection.owner

@@ -174,7 +174,7 @@ class StoreView:
                 yield tables.image_table(store, np.arange(images.start, images.stop))
                 continue
             objects = (
-                self._detections(images, choice) if kind == "detection" else tables.annotations(store, images)
+                self._detections(images, choice) if kind == "detection" else tables.annotated(store, images)
             )
             if table.endswith("pairs"):
                 objects = objects[objects.columns["kept"]] if kind == "detection" else objects
@@ -190,7 +190,7 @@ class StoreView:
         against = labels.choose_setting(
             self.store, choice.get("against"), "" if setting == baseline else baseline
         )
-        objects = tables.detections(self.store, images, setting, against)
+        objects = tables.detected(self.store, images, setting, against)
         if (change := choice.get("change")) is not None:
             objects = objects[
                 objects.columns["change"] == labels.CHANGES.index(one_of(change, labels.CHANGES, "change"))
