@@ -1,4 +1,4 @@
-"""The solver's compiled entry: check each problem, shrink it, and search the connected parts that are left."""
+"""The solver's compiled entry: check each problem, shrink it, and search the connected parts that remain."""
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def solve_all(
         gain, zeros, part_unary = numbers[0], numbers[1], numbers[2]
         labels, start, count, may_abstain, free = whole[0], whole[1], whole[2], whole[3], whole[4]
         members, part_may_abstain, best = whole[5], whole[6], whole[7]
-        left = 0
+        left = np.intp(0)  # A plain 0 would be typed as a literal, and compile `eliminate` twice.
         for label in range(size):
             if label == 0 or own_owner[label] != own_owner[label - 1]:
                 start[left], count[left], may_abstain[left], free[left] = label, 0, 1, left

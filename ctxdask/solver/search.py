@@ -11,31 +11,38 @@ from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.solver import binary_dual, general_dual
 from ctxdask.solver.compiled import inner
 from ctxdask.solver.local import improve
+from ctxdask.solver.semidefinite import RANK, tighten
 
 _ROOT_PROGRESS, _NODE_PROGRESS = 0.02, 0.2
 """Sweeps go on while each closes this share of the gap."""
 
-_GENERAL_WORK = 3
-"""A label of the general dual costs about this many edges of the binary one."""
+_HARD = 60
+"""A part is hard once the search has done this much work for each of its terms."""
+
+_FEWEST_SPINS, _MOST_SPINS = 18, 400
+"""The numbers of free objects for which the semidefinite bound repays its cost."""
+
+# Each depth's gains and sizes are followed by these.
+_SETTLED, _CEILING = -1, -2
+_EDGES, _BRANCH, _SPINS_HELP = -1, -2, -3
 
 
 @kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def search(
     terms: Floats, unary: Floats, first: Ints, may_abstain: Ints, tolerance: float, budget: int, best: Ints
 ) -> tuple[float, int]:
-    """Fill `best` with each object's row of `terms`, whose last row is `unknown`. Returns the gap and the work."""
+    """Give each object a row of `terms` in `best`, the last being `unknown`. Returns the gap and the work."""
     objects, candidates = len(first) - 1, len(terms) - 1
     binary, slots = objects == candidates, objects + candidates
-    numbers, whole = np.empty((7, slots)), np.empty((5, slots), np.int32)
+    numbers, whole = np.empty((6, slots)), np.empty((4, slots), np.int32)
     belief, shortfall, loss, most, least = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
-    labels, start, trial = whole[0], whole[1], whole[2]
+    labels, start, trial, spare = whole[0], whole[1], whole[2], whole[3]
     # One row a depth. Pages that the search never reaches cost no memory.
     gains, sizes = np.empty((objects + 1, candidates + 3)), np.empty((objects + 1, objects + 3), np.int32)
-    settled, ceiling = candidates + 1, candidates + 2
-    edge_count, branch_object, branch_label = objects, objects + 1, objects + 2
-    pairs = objects * (objects - 1) // 2
+    pairs, spins = objects * (objects - 1) // 2, min(objects, _MOST_SPINS) + 1
     ends, values = np.empty((pairs, 2), np.int32), np.empty((pairs * binary, 2))
     message = np.empty((objects * (not binary), slots))
+    vectors, scratch = np.empty((objects + 1, RANK)), np.empty((2 * spins + RANK + 2, max(spins, RANK)))
 
     for own in range(objects):
         start[own], best[own] = first[own] + own, candidates
@@ -45,64 +52,57 @@ def search(
         labels[first[own + 1] + own] = candidates + own
     for label in range(candidates + 1):
         gains[0, label] = unary[label]
-    gains[0, settled], gains[0, ceiling] = 0.0, np.inf
-    sizes[0, edge_count] = _list_edges(terms, first, ends, values, message)
+    gains[0, _SETTLED], gains[0, _CEILING] = 0.0, np.inf
+    sizes[0, _EDGES], sizes[0, _SPINS_HELP] = _list_edges(terms, first, ends, values, message), False
 
-    best_score, depth, work, at_root = 0.0, 0, 0, True
-    next_tabu = 40 * candidates**2
+    best_score, depth, work, hard = 0.0, 0, 4 * pairs, False
+    next_descent, next_tabu = 0, _HARD * candidates**2
     while True:
         gain, size = gains[depth], sizes[depth]
-        gain[settled] += _settle(terms, labels, start, size, objects, gain)
-        work += size[edge_count] + 6 * slots
-        edges = size[edge_count] = _drop_edges(ends, values, size[edge_count], size)
+        free, live = _settle(terms, labels, start, size, objects, gain, spare)
+        work += size[_EDGES] + 6 * slots
+        edges = size[_EDGES] = _drop_edges(ends, values, size[_EDGES], size)
         for label in range(slots):
             belief[label] = most[label] = least[label] = gain[min(label, candidates)]
         if binary:
             cost = edges
             binary_dual.gather(ends, values, edges, belief)
         else:
-            live = free = 0
-            for own in range(objects):
-                live, free = live + size[own], free + (size[own] > 0)
-            cost = _GENERAL_WORK * edges * (live * live + 4 * live * free) // max(2 * free * free, 1)
+            cost = edges * live * (live + 4 * free) // max(free * free, 1)
             general_dual.gather(ends, edges, message, labels, start, size, belief)
 
-        bound, sweeps = np.inf, 0
+        bound, wanted = np.inf, _NODE_PROGRESS if depth else _ROOT_PROGRESS
         while True:
-            previous, bound = bound, gain[settled]
+            previous, bound = bound, gain[_SETTLED]
             if binary:
                 bound += binary_dual.sweep(ends, values, edges, belief)
             else:
                 general_dual.sweep(terms, ends, edges, message, labels, start, size, belief)
             bound += _round(belief, labels, start, size, objects, candidates, shortfall, trial)
             work += cost + slots
-            sweeps += 1
-            if (at_root and sweeps & (sweeps - 1) == 0) or (edges == 0 and bound > best_score + tolerance):
+            if bound > best_score + tolerance and (edges == 0 or work > next_descent):
+                patience = max(min(work, budget - work), 0) // (8 * slots) if work > next_tabu else 0
                 best_score, spent = improve(
-                    terms, unary, first, trial, sweeps * 0, tolerance, best, best_score, numbers[5], whole[3]
+                    terms, unary, first, trial, patience, tolerance, best, best_score, numbers[5], spare
                 )
                 work += spent
+                next_descent, next_tabu = work + work // 2, 4 * work if patience else next_tabu
             gap = bound - best_score
-            wanted = _ROOT_PROGRESS if depth == 0 else _NODE_PROGRESS
-            if gap <= tolerance or previous - bound <= wanted * gap or (work > budget and sweeps > 3):
+            if gap <= tolerance or previous - bound <= wanted * gap or work > budget:
                 break
-        at_root = False
-        gain[ceiling] = min(gain[ceiling], bound)
-
-        if work > next_tabu and gap > tolerance:
-            patience = min(work, budget - work) // (16 * slots)
-            best_score, spent = improve(
-                terms, unary, first, trial, patience, tolerance, best, best_score, numbers[5], whole[3]
-            )
-            work += spent
-            next_tabu = 4 * work
+        gain[_CEILING] = min(gain[_CEILING], bound)
 
         removed = -1
-        if edges and gain[ceiling] > best_score + tolerance:
+        if edges and gain[_CEILING] > best_score + tolerance:
             if work > budget:
                 for level in range(depth):
-                    gain[ceiling] = max(gain[ceiling], gains[level, ceiling])
-                return gain[ceiling] - best_score, work
+                    gain[_CEILING] = max(gain[_CEILING], gains[level, _CEILING])
+                return gain[_CEILING] - best_score, work
+            if binary and not hard and work > _HARD * candidates**2:
+                # Start again from the root, where the stronger bound does the most good.
+                hard, depth, sizes[0, _SPINS_HELP] = True, 0, True
+                _scatter(vectors)
+                continue
             for label in range(slots):
                 loss[label] = shortfall[label]
             if binary:
@@ -112,11 +112,33 @@ def search(
                     terms, ends, edges, message, labels, start, size, shortfall, loss, most, least
                 )
             work += 2 * cost
-            removed = _prune(labels, start, size, objects, loss, most, least, bound - best_score - tolerance)
+            removed = _prune(labels, start, size, objects, loss, most, least, gap - tolerance)
+
+        if removed == 0 and size[_SPINS_HELP] and _FEWEST_SPINS <= free <= _MOST_SPINS:
+            free, live = _settle(terms, labels, start, size, objects, gain, spare)
+            target = best_score + tolerance / 2 - gain[_SETTLED]
+            estimate, added, spent = tighten(
+                terms, gain, spare[:free], target, vectors, scratch, belief, shortfall
+            )
+            gain[_CEILING] = min(gain[_CEILING], gain[_SETTLED] + added)
+            size[_SPINS_HELP] = estimate - target < gap / 2
+            if size[_SPINS_HELP]:
+                for own in spare[:free]:
+                    trial[own] = own if belief[own] > 0 else candidates
+                    loss[own], loss[objects + own] = -belief[own], 0.0
+                    most[own], least[own] = shortfall[own], 0.0
+            work += spent
+            if added > target:
+                best_score, spent = improve(
+                    terms, unary, first, trial, 0 * depth, tolerance, best, best_score, numbers[5], spare
+                )
+                work += spent
+            if gain[_CEILING] <= best_score + tolerance:
+                removed = -1
 
         if removed == 0:
             own, place = _branch(labels, start, size, objects, loss, most, least)
-            size[branch_object], size[branch_label] = own, labels[place]
+            size[_BRANCH] = own
             depth += 1
             for label in range(len(gain)):
                 gains[depth, label] = gain[label]
@@ -129,10 +151,18 @@ def search(
                 return 0.0, work
             # The other branch, without the label just tried, takes its parent's place.
             depth -= 1
-            own = sizes[depth, branch_object]
+            own = sizes[depth, _BRANCH]
             sizes[depth, own] -= 1
             last = start[own] + sizes[depth, own]
             labels[start[own]], labels[last] = labels[last], labels[start[own]]
+
+
+@inner
+def _scatter(vectors: Floats) -> None:
+    """Short vectors in all directions, the same each time."""
+    for own in range(len(vectors)):
+        for axis in range(RANK):
+            vectors[own, axis] = ((own * RANK + axis + 1) ** 2 * 0.6180339887 % 1 - 0.5) / 2
 
 
 @inner
@@ -157,18 +187,22 @@ def _list_edges(terms: Floats, first: Ints, ends: Ints, values: Floats, message:
 
 
 @inner
-def _settle(terms: Floats, labels: Ints, start: Ints, size: Ints, objects: int, gain: Floats) -> float:
-    """Fold each object with one label left into the others' gains, and return what they earn."""
-    earned, candidates = 0.0, len(terms) - 1
+def _settle(
+    terms: Floats, labels: Ints, start: Ints, size: Ints, objects: int, gain: Floats, unsettled: Ints
+) -> tuple[int, int]:
+    """Fold each object with one label left into the gains. List the others; count them and their labels."""
+    free, live, candidates = 0, 0, len(terms) - 1
     for own in range(objects):
         if size[own] == 1:
             size[own] = 0
             if labels[start[own]] < candidates:
-                earned += gain[labels[start[own]]]
+                gain[_SETTLED] += gain[labels[start[own]]]
                 row = terms[labels[start[own]]]
                 for label in range(candidates):
                     gain[label] += row[label]
-    return earned
+        unsettled[free] = own
+        free, live = free + (size[own] > 0), live + size[own]
+    return free, live
 
 
 @inner

@@ -212,6 +212,7 @@ def test_the_linear_program_brackets_the_optimum():
 
 def test_thresholding_misses_the_optimum_of_three_rivals():
     problem = np.ones(3), np.full((3, 3), -2.0), np.arange(3)
+    # At two thirds each, (4.8) can still put all of a pair's weight on the states that cost nothing.
     relaxed = solve_relaxed(batch([problem]))
-    assert (relaxed.score[0], relaxed.bound[0], relaxed.optimal[0]) == (0, pytest.approx(1.5), False)
+    assert (relaxed.score[0], relaxed.bound[0], relaxed.optimal[0]) == (-3, pytest.approx(2), False)
     assert solve(*problem).score == 1
