@@ -4,17 +4,30 @@ from typing import Any
 
 import click
 
+from ctxdask.cli.crossval import crossval, demo
 from ctxdask.cli.export import export
-from ctxdask.cli.ingest import ingest
+from ctxdask.cli.ingest import detect, info, ingest
 from ctxdask.cli.maps import maps
 from ctxdask.cli.query import query
+from ctxdask.cli.relabel import evaluate, relabel
+from ctxdask.cli.train import restore, retrain, serve, train
 from ctxdask.errors import CtxdaskError
 
 COMMANDS: list[click.Command] = [
+    demo,
+    crossval,
+    train,
+    relabel,
+    evaluate,
     ingest,
+    detect,
     maps,
     export,
     query,
+    info,
+    retrain,
+    restore,
+    serve,
 ]
 
 

@@ -16,6 +16,17 @@ store = click.option("--store", required=True, metavar="STORE", help="The Zarr s
 detection_pairs = click.option(
     "--detection-pairs", is_flag=True, help="Also store the pair features of detections: n squared an image."
 )
+detectors_from = click.option(
+    "--detectors-from", metavar="MODEL", help="Run this model's detectors, as they are."
+)
+solver = click.option(
+    "--solver",
+    type=click.Choice(["exact", "lp"]),
+    default="exact",
+    show_default=True,
+    help="For the published settings; lp rounds the thesis's linear program.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 context_from = click.option(
     "--context-from", metavar="DATASET|MODEL", help="More annotations, or a model, to learn context from."
 )
@@ -28,7 +39,7 @@ beta = click.option(
 )
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -37,7 +48,7 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-reading = _together(
+reading = together(
     click.option(
         "--classes", metavar="thesis|FILE", help="A class file.  [default: the dataset's own names]"
     ),
@@ -47,7 +58,7 @@ reading = _together(
     ),
 )
 
-sharding = _together(
+sharding = together(
     click.option(
         "--workers",
         type=click.IntRange(1),
@@ -63,11 +74,11 @@ sharding = _together(
     ),
 )
 
-detectors = _together(
+detectors = together(
     click.option(
         "--detectors",
-        type=click.Choice(["classic", "pretrained"]),
-        help="Fit and run these detectors on the photographs.",
+        metavar="classic|pretrained",
+        help="Fit and run these on the photographs. Also: published (the thesis's alone), pretrained:HUB_NAME.",
     ),
     click.option(
         "--fit-on",

@@ -1,8 +1,8 @@
 """Progress bars and messages on standard error, and tables on standard output."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from rich import box
@@ -61,19 +61,9 @@ class _Messages(logging.Handler):
         self._console.print(Text(record.getMessage(), "yellow" if record.levelno > logging.INFO else ""))
 
 
-@contextmanager
-def on_terminal() -> Iterator[None]:
+def on_terminal() -> AbstractContextManager[None]:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    log, handler = logging.getLogger("ctxdask"), _Messages(console)
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    log.propagate = False
-    try:
-        with watched_by(_Terminal(console)):
-            yield
-    finally:
-        log.removeHandler(handler)
-        log.propagate = True
+    return watched_by(_Terminal(console), _Messages(console))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:

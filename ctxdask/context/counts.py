@@ -44,6 +44,14 @@ class Counts:
             merged(ours.overall, theirs.overall),
         )
 
+    def named(self, prefix: str) -> Counts:
+        """Only the tables whose names start so."""
+        kinds = self.by_pair, self.by_class, self.overall
+        by_pair, by_class, overall = (
+            {name: kind[name] for name in kind if name.startswith(prefix)} for kind in kinds
+        )
+        return Counts(self.classes, by_pair, by_class, overall)
+
     def with_classes(self, classes: Sequence[str], renamed: Mapping[str, str | None] | None = None) -> Counts:
         """Number the rows by `classes`, after renaming. Rows of any other class are dropped."""
         if tuple(classes) == self.classes and not renamed:

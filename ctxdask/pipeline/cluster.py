@@ -88,7 +88,7 @@ class _Shared:
 
 def _submit(
     client: Client, name: str, function: Callable[..., Any], items: Sequence[Any], shared: Sequence[Any]
-) -> list[Future]:
+) -> list[Future[Any]]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         packed = partial(pickle.loads, cloudpickle.dumps(_Shared(function, shared)))

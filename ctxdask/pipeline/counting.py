@@ -18,7 +18,7 @@ from ctxdask.scenes import Scenes
 
 def count_scenes(scenes: Scenes) -> Counts:
     """Every table that a model is built from."""
-    return count_published(scenes) + count_context(scenes) + count_maps(scenes)
+    return total([count_published(scenes), count_context(scenes), count_maps(scenes)])
 
 
 def count(run: Run, shards: Sequence[Shard]) -> Counts:

@@ -130,24 +130,36 @@ class Dataset:
         shards = (shard.where(own) for shard, own in zip(self.shards, keep, strict=True))
         return replace(self, shards=tuple(shard for shard in shards if len(shard)))
 
+    def with_classes(self, class_file: ClassFile) -> Dataset:
+        shards = tuple(replace(shard, class_file=class_file) for shard in self.shards)
+        return replace(self, shards=shards, class_file=class_file, summary=self.summary.renamed(class_file))
+
     def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:
         """`function(scenes, *shared)` for each shard: a few bytes an image, by which to choose images."""
         return run.map(name, _on_scenes, self.shards, function, *shared)
 
     def fingerprints(self, run: Run) -> list[Ints]:
-        return self.each_image(run, "identify images", fingerprints)
+        """For each shard, (images, 2): without and with the class file, as the other side may have one."""
+        return run.map("identify images", _both_fingerprints, self.shards)
 
     def without(self, run: Run, others: Ints) -> Dataset:
         """Leave out the images with these fingerprints."""
-        return self.where([~among(own, others) for own in self.fingerprints(run)])
+        return self.where([unseen(own, others) for own in self.fingerprints(run)])
 
 
 def _on_scenes(shard: Shard, function: Callable[..., Any], *shared: Any) -> Any:
     return function(shard.load(), *shared)
 
 
-def fingerprints(scenes: Scenes) -> Ints:
-    """Recognises an image in another dataset or format: by its file's name and where its objects lie."""
+def _both_fingerprints(shard: Shard) -> Ints:
+    raw = shard.part.load()
+    raw = raw if shard.rows is None else raw[shard.rows]
+    names = stable_hash(map(posixpath.basename, raw.images.name.tolist()), "fingerprint")
+    return np.stack([_fingerprints(scenes, names) for scenes in (raw, shard.load())], axis=1)
+
+
+def _fingerprints(scenes: Scenes, names: Ints) -> Ints:
+    """Recognises an image in another dataset or format by its name and where its objects lie; 0 with none."""
     images, objects = scenes.images, scenes.annotations
     frame = np.tile(np.stack([images.width, images.height], axis=1), 2)[objects.owner]
     places = np.clip(objects.rows.xyxy / frame, 0, 1)
@@ -157,12 +169,19 @@ def fingerprints(scenes: Scenes) -> Ints:
     shape = steps @ (np.uint64(64) ** np.arange(4, dtype=np.uint64)) + (
         objects.counts.astype(np.uint64) << 24
     )
-    identity: Ints = stable_hash(map(posixpath.basename, images.name.tolist()), "fingerprint") ^ shape
-    return identity
+    return np.where(objects.counts > 0, names ^ shape, 0)
 
 
 def sorted_union(hashes: Sequence[Ints]) -> Ints:
-    return np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
+    """Without 0, which stands for no hash."""
+    joined = np.sort(np.concatenate([np.zeros(1, np.uint64), *(own.ravel() for own in hashes)]))
+    distinct: Ints = joined[1:][joined[1:] != joined[:-1]]
+    return distinct
+
+
+def unseen(fingerprints: Ints, seen: Ints) -> Bools:
+    """For each image, whether neither of its fingerprints is in a `sorted_union`."""
+    return np.asarray(~among(fingerprints, seen).any(axis=1))
 
 
 def among(hashes: Ints, sorted_hashes: Ints) -> Bools:

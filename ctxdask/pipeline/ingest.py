@@ -1,7 +1,14 @@
-"""`ingest`: annotations, and any detections, into a store."""
+"""`ingest` and `detect`: annotations, and imported or fresh detections, into a store."""
 
+from collections.abc import Sequence
+
+from ctxdask.detectors.protocol import Detector
+from ctxdask.errors import InputError
 from ctxdask.files import Location
+from ctxdask.formats.class_file import ClassFile
+from ctxdask.model import load_model
 from ctxdask.pipeline.counting import count
+from ctxdask.pipeline.detector_choice import Choice, check_choice, detectors_of, run_detectors
 from ctxdask.pipeline.reading import Reader
 from ctxdask.pipeline.run import open_run
 from ctxdask.pipeline.storing import write_store
@@ -37,4 +44,54 @@ def ingest(
             made_by,
             detection_pairs=detection_pairs,
             source=data,
+        )
+
+
+def detect(
+    dataset: Location,
+    store: Location,
+    *,
+    model: Location | None = None,
+    detectors: str | Detector | None = None,
+    fit_on: Sequence[Location] = (),
+    detection_pairs: bool = False,
+    classes: Location | None = None,
+    format: str | None = None,
+    skip_bad: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    shard_size: int | None = None,
+) -> None:
+    """Run a model's detectors, or ones fitted now, and write their output to a store.
+
+    Given the same store again, it looks only at new and changed images.
+    """
+    check_choice(None, detectors, fit_on)
+    choice: Choice = detectors or "classic"
+    class_file: ClassFile | Location | None = classes
+    if model is not None:
+        if detectors is not None or fit_on:
+            raise InputError("a model's detectors are fitted already; drop --detectors and --fit-on")
+        loaded = load_model(model)
+        choice, class_file = detectors_of(loaded, model), classes or loaded.class_file
+    elif isinstance(detectors, Detector):
+        class_file = classes or ClassFile.of(detectors.classes)
+    with open_run(store, keep_parts=True, workers=workers, scheduler=scheduler) as run:
+        reader = Reader(run, skip_bad, shard_size)
+        source = run.stage("ingest", reader.read, dataset, class_file, format=format, work="photographs")
+        if not source.classes and fit_on:
+            source = source.with_classes(run.stage("ingest", reader.read, fit_on[0]).class_file)
+        data = run_detectors(reader, source, choice, fit_on, must_score=False).dataset
+        counts = run.stage("count", count, run, data.shards)
+        made_by = {"command": "detect", "dataset": data.location}
+        run.stage(
+            "store",
+            write_store,
+            run,
+            store,
+            data,
+            counts,
+            made_by,
+            detection_pairs=detection_pairs,
+            source=source,
         )

@@ -147,9 +147,10 @@ def _read_chunk(chunk: Source, parts: Parts, sizing: _Sizing, skip_bad: bool) ->
 
 def _read_store(run: Run, location: Location, sizing: _Sizing) -> list[_Read]:
     manifest, _ = read_root(location)
-    if manifest.pending and run.parts.folder.startswith(files.join(location, "")):
+    pending = [Part(run.parts.folder, name, Scenes) for name in manifest.pending]
+    if pending and all(files.exists(part.url) for part in pending):
         # This very run was rewriting its input when it was cut short. The manifest says what was going in.
-        read = run.map("read", _recover, [Part(run.parts.folder, name, Scenes) for name in manifest.pending])
+        read = run.map("read", _recover, pending)
     else:
         size = sizing.for_images(images := manifest.sizes["image"])
         spans = [(start, min(start + size, images)) for start in range(0, max(images, 1), size)]
@@ -180,7 +181,7 @@ def _place(
 ) -> tuple[list[Part[Scenes]], Summary, Sequence[str], Part[DetectionFile] | None]:
     file = read_detections(location, skip_bad=skip_bad)
     images = concat([shard.part.load().images for shard in dataset.shards])
-    placed = place(file, images, dataset.vocabulary, dataset.class_file)
+    placed = place(file, images, dataset.vocabulary, dataset.class_file, dataset.shards[0].load())
     edges = offsets_of([len(shard) for shard in dataset.shards]).tolist()
     stored = [parts.put("detections", placed.scenes[start:stop]) for start, stop in pairwise(edges)]
     return (
@@ -189,6 +190,14 @@ def _place(
         placed.warnings,
         parts.put("input", placed.file) if keep_file else None,
     )
+
+
+def check_annotated(data: Dataset) -> None:
+    if not data.summary.annotations:
+        raise InputError(
+            f"{data.location} has no annotations"
+            + (f" of these classes: {some(data.classes)}" if data.classes else "")
+        )
 
 
 def some(names: Iterable[str], most: int = 8) -> str:

@@ -45,7 +45,7 @@ class Run:
         self._client: Client | None = None
 
     def stage(
-        self, name: str, work: Callable[Shared, Result], *args: Shared.args, **kwargs: Shared.kwargs
+        self, name: str, work: Callable[Shared, Result], /, *args: Shared.args, **kwargs: Shared.kwargs
     ) -> Result:
         """Run a named step on the driver. Under a flow it is one Prefect task."""
         start = time.perf_counter()

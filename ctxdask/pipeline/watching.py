@@ -1,5 +1,6 @@
 """How a run tells the terminal, or Prefect, what it is doing."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -34,9 +35,16 @@ def current_watcher() -> Watcher:
 
 
 @contextmanager
-def watched_by(watcher: Watcher) -> Iterator[None]:
+def watched_by(watcher: Watcher, messages: logging.Handler) -> Iterator[None]:
+    """Meanwhile, ctxdask's log goes to `messages` alone."""
+    log = logging.getLogger("ctxdask")
+    level, handlers, propagate = log.level, log.handlers, log.propagate
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [messages], False
     token = _current.set(watcher)
     try:
         yield
     finally:
+        log.setLevel(level)
+        log.handlers, log.propagate = handlers, propagate
         _current.reset(token)

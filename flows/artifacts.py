@@ -1,0 +1,48 @@
+"""What a run leaves in the dashboard. Artifacts are Markdown, so they hold no text of the user's."""
+
+from typing import Any
+
+from prefect.artifacts import create_image_artifact, create_table_artifact
+
+from ctxdask.evaluation.measures import MEASURES
+from ctxdask.model import Model
+
+
+def _table(key: str, description: str, rows: list[dict[str, Any]]) -> None:
+    rounded = [
+        {name: round(cell, 4) if isinstance(cell, float) else cell for name, cell in row.items()}
+        for row in rows
+    ]
+    create_table_artifact(rounded, key=key, description=description)
+
+
+def show_crossval(metrics: dict[str, Any]) -> None:
+    from ctxdask.report.page import figure_uri
+    from ctxdask.report.settings_figure import settings_figure
+
+    rows = [{name: row[name] for name in ("setting", "scene_type", *MEASURES)} for row in metrics["results"]]
+    rows.sort(key=lambda row: (row["scene_type"], -(row["f2"] or 0)))
+    _table("crossval-metrics", "The settings, by F2.", rows)
+    create_image_artifact(
+        figure_uri(settings_figure(rows)), key="crossval-settings", description="The settings compared."
+    )
+
+
+def show_model(model: Model) -> None:
+    trained, check = model.training, model.learned.check
+    row = {"images": trained.images, "annotations": trained.annotations, "candidates": trained.candidates}
+    _table("model", str(check or "Trained on annotations alone."), [row])
+
+
+def show_retrain(entry: dict[str, Any]) -> None:
+    rows = [{"model": "new", "version": entry["version"], **entry["held_out"]}]
+    if entry["current"]:
+        rows.append({"model": "current", "version": entry["current"], **entry["current_held_out"]})
+    verdict = (
+        "The new model is promoted." if entry["promoted"] else "The new model is worse, and is not promoted."
+    )
+    _table("retrain", verdict, rows)
+
+
+def show_relabel(tally: dict[str, Any]) -> None:
+    _table("relabel", "Detections re-labelled.", [tally])
