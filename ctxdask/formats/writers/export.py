@@ -10,6 +10,7 @@ from pathlib import Path
 from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.files import Location
+from ctxdask.formats.layout import PHOTOGRAPH_FOLDERS
 from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writers import coco, xml, yolo
 from ctxdask.formats.writers.base import Batch, Job
@@ -50,7 +51,8 @@ def write_dataset(
         job.folder.mkdir()
         WRITERS[format](job)
         targets = {
-            draft: f"{folder}/{renamed.get(draft.name, draft.name)}" for draft in sorted(job.folder.iterdir())
+            draft: f"{folder}/{renamed.get(draft.name, draft.relative_to(job.folder).as_posix())}"
+            for draft in _pieces(job.folder)
         }
         changed = {draft: target for draft, target in targets.items() if not _same(draft, target)}
         if not overwrite and (taken := [target for target in changed.values() if _holds_anything(target)]):
@@ -58,6 +60,15 @@ def write_dataset(
         for draft, target in changed.items():
             _move(draft, target, Path(scratch))
     return +job.notes
+
+
+def _pieces(draft: Path) -> Iterator[Path]:
+    """A folder of annotations is replaced whole, so that none stay stale. Photographs join those there."""
+    for path in sorted(draft.iterdir()):
+        if path.name in PHOTOGRAPH_FOLDERS:
+            yield from filter(Path.is_file, sorted(path.rglob("*")))
+        else:
+            yield path
 
 
 def _holds_anything(location: str) -> bool:

@@ -155,9 +155,11 @@ class StoreView:
         left, relation = choice.get("limit"), choice.get("relation")
         if left is not None and left < 0:
             raise InputError(f"the limit must be 0 or more, not {left}")
+        if (scene_type := choice.get("scene_type")) and not self.store.find("image_scene_type", scene_type):
+            raise InputError(f"there is no image of scene type `{scene_type}`")
         conditions = [relation and RELATIONS[one_of(relation, RELATIONS, "relation")], choice.get("where")]
         for piece in self._pieces(table, label, reference, choice):
-            if (scene_type := choice.get("scene_type")) is not None:
+            if scene_type is not None:
                 piece = piece[piece["scene_type"] == scene_type]
             for condition in filter(None, conditions):
                 piece = piece[matching(piece, condition)]

@@ -1,0 +1,116 @@
+"""Reading datasets beside supervision's loaders, and querying a store beside plain xarray."""
+
+import os
+import statistics
+import tempfile
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import supervision as sv
+import xarray as xr
+from PIL import Image
+
+import ctxdask
+from benchmarks.common import best_seconds, print_table, real_data
+from ctxdask.formats.datasets import read_dataset
+
+YOLO_IMAGES = 20_000
+
+
+def with_photographs(annotations: list[Path], folder: Path, names: tuple[str, str]) -> list[str]:
+    """supervision needs a photograph for each file. A tiny one keeps its decoding out of the comparison."""
+    for name in names:
+        (folder / name).mkdir(parents=True)
+    Image.new("RGB", (8, 8)).save(tiny := folder / ".tiny.jpg")
+    for path in annotations:
+        os.link(tiny, folder / names[0] / f"{path.stem}.jpg")
+        (folder / names[1] / path.name).write_bytes(path.read_bytes())
+    return [str(folder / name) for name in names]
+
+
+def reading(scratch: Path) -> None:
+    load = sv.DetectionDataset
+    voc = sorted((real_data("voc2007") / "Annotations").iterdir())
+    voc_paths = with_photographs(voc, scratch / "voc", ("JPEGImages", "Annotations"))
+    labels = sorted((real_data("coco-train") / "labels").iterdir())[:YOLO_IMAGES]
+    yolo_paths = with_photographs(labels, scratch / "yolo", ("images", "labels"))
+    names = (real_data("coco-train") / "classes.txt").read_text().splitlines()
+    (legend := scratch / "yolo" / "data.yaml").write_text(f"names: {names}")
+    boxes, polygons = real_data("coco") / "val.json", scratch / "polygons.json"
+    ctxdask.ingest(real_data("labelme-scenes"), scratch / "scenes.zarr", workers=1)
+    ctxdask.export(scratch / "scenes.zarr", "coco", polygons)
+
+    cases = {
+        "VOC: voc2007": (scratch / "voc", partial(load.from_pascal_voc, *voc_paths)),
+        "YOLO: part of coco-train": (scratch / "yolo", partial(load.from_yolo, *yolo_paths, str(legend))),
+        "COCO boxes: coco": (boxes, partial(load.from_coco, str(scratch), str(boxes))),
+        "COCO polygons: labelme-scenes": (polygons, partial(load.from_coco, str(scratch), str(polygons))),
+    }
+    rows = []
+    for name, (location, theirs) in cases.items():
+        objects = len(read_dataset(location).annotations.rows)
+        ours = best_seconds(partial(read_dataset, location), 2, time.process_time)
+        peer = best_seconds(theirs, 2, time.process_time)
+        rows.append([name, f"{objects:,}", ours, peer, f"{peer / ours:.1f}x"])
+    print_table("Reading, CPU seconds", ["Data", "Objects", "ctxdask", "supervision", "Ratio"], rows)
+
+
+def image_by_xarray(store: Path, name: str) -> xr.Dataset:
+    data = xr.open_zarr(store, chunks=None)
+    image = data.isel(image=int(np.flatnonzero(data["image_name"].values == name)[0]))
+    start = int(image["image_annotation_start"])
+    rows = image.isel(annotation=slice(start, start + int(image["image_annotation_count"])))
+    return rows[[name for name, array in rows.items() if array.dims[:1] in [(), ("annotation",)]]].load()
+
+
+def pairs_by_xarray(store: Path, one: str, other: str) -> xr.Dataset:
+    data = xr.open_zarr(store, chunks=None)
+    label, classes = data["annotation_label"].values, data["class"].values.tolist()
+    first = np.repeat(data["image_annotation_start"].values, data["image_annotation_pair_count"].values)
+    wanted = label[first + data["annotation_pair_object"].values] == classes.index(one)
+    wanted &= label[first + data["annotation_pair_reference"].values] == classes.index(other)
+    features = data[[name for name, array in data.items() if array.dims == ("annotation_pair",)]]
+    return features.load().isel(annotation_pair=wanted)
+
+
+def querying(scratch: Path) -> None:
+    """Each query opens the store anew, so nothing is cached but by the operating system."""
+    ctxdask.ingest(real_data("coco-train"), store := scratch / "train.zarr")
+    names = ctxdask.open_store(store).images()["image"].sample(25, random_state=0).tolist()
+
+    def median_ms(fetch) -> float:
+        return 1000 * statistics.median(best_seconds(partial(fetch, name), 1) for name in names)
+
+    def image(name: str) -> object:
+        return ctxdask.open_store(store).image(name)
+
+    plain = median_ms(partial(image_by_xarray, store))
+    rows = [
+        ["One image by name", 1, median_ms(image), plain],
+        ["The same, as a DataFrame", 1, median_ms(lambda name: image(name).annotations), plain],
+    ]
+    for pair in [("tv", "keyboard"), ("person", "chair"), ("person", "person")]:
+
+        def ours(pair: tuple[str, str] = pair) -> object:
+            return ctxdask.open_store(store).pairs(*pair)
+
+        theirs = partial(pairs_by_xarray, store, *pair)
+        rows.append(
+            [
+                " against ".join(pair),
+                f"{len(ours()):,}",
+                1000 * best_seconds(ours),
+                1000 * best_seconds(theirs, 1),
+            ]
+        )
+    print_table("The coco-train store, milliseconds", ["Query", "Rows", "View", "Plain xarray"], rows)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        reading(Path(folder))
+        querying(Path(folder))
