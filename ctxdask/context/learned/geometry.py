@@ -8,7 +8,7 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.masks import shared_pixels
-from ctxdask.scenes import Annotations, Detections, Images
+from ctxdask.scenes import Annotations, Detections, Images, Scenes
 
 # The columns of `Objects.shape`. Lengths are fractions of the frame, so images of unknown size fit in.
 LEFT, TOP, RIGHT, BOTTOM, LOG_WIDTH, LOG_HEIGHT, AREA, PIXELS, FILL, HORIZONTALITY = range(10)
@@ -50,6 +50,13 @@ class Objects(NamedTuple):
             offsets, owner, images.width, images.height, rows.xyxy, rows.horizontality, runs, run_offsets
         )
         return Objects(offsets, label, owner, shape, runs, run_offsets)
+
+    @staticmethod
+    def of_candidates(scenes: Scenes) -> Objects:
+        candidates, rows = scenes.candidates, scenes.detections.rows
+        return Objects.of(
+            scenes.images, candidates.offsets, candidates.rows.label, rows.candidates.owner, rows
+        )
 
 
 @kernel()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ctxdask.context.learned.calibration import Calibration, sigmoid
 from ctxdask.context.threshold import ThresholdModel
 from ctxdask.scenes import Candidates, Detections, Images, Labelling, Scenes
 from ctxdask.tables import Ragged
-from dataclasses import replace
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,9 @@ class LearnedModel:
     calibration: Calibration
     operating_point: float
     check: SelfCheck | None
+
+    def detector_log_odds(self, rows: Candidates) -> Floats:
+        return self.calibration.log_odds(rows.score, rows.label)
 
     def label(self, scenes: Scenes) -> Labelling:
         found = scenes.detections.rows.candidates
