@@ -6,65 +6,100 @@ import numpy as np
 from scipy.sparse import csr_array, kron
 
 from ctxdask.arrays import Floats, Ints, kernel
-from ctxdask.context.pairs import BINS, FEATURES, pair_cells, pair_offsets
+from ctxdask.context.pairs import BINS, FEATURES, cells_of, pair_cells, pair_offsets, shapes_of
 from ctxdask.scenes import Annotations, Scenes
-from ctxdask.tables import Ragged, offsets_of
+from ctxdask.tables import Ragged
 
 CELLS = {feature: BINS**axes for feature, axes in FEATURES.items()}
 
 SIGMA = 0.75
 
 
+_BLOCK = 10
+"""Cells that are skipped together when all are empty."""
+
+
 def count_cells(objects: Ragged[Annotations], classes: int) -> dict[str, csr_array]:
     """For each feature, the pairs in each cell, in row `object's class * classes + reference's class`."""
-    label = objects.rows.label.astype(np.int64)
-    by_class = Ragged.from_owners(np.arange(len(label)), label, classes)
-    first, others = objects.offsets[objects.owner], objects.counts[objects.owner] - 1
-    spans = np.stack([np.arange(len(label)), first, others, offsets_of(others)[:-1]], axis=1)[by_class.rows]
-    tables = {}
-    for (feature, width), cells in zip(CELLS.items(), pair_cells(objects), strict=True):
-        room = min(len(cells), classes**2 * width)
-        counts, columns = np.empty(room, np.int64), np.empty(room, np.int32)
-        row_ends = np.zeros(classes**2 + 1, np.int32)
-        if cells.max(initial=-1) >= 0:
-            scratch = np.zeros((classes, width + 1), np.int32)
-            _tally(cells, label, spans, by_class.offsets, scratch, counts, columns, row_ends)
-        used = row_ends[-1]
-        tables[feature] = csr_array(
-            (counts[:used].copy(), columns[:used].copy(), row_ends), (classes**2, width)
+    label, widths = objects.rows.label.astype(np.uint32), np.array(list(CELLS.values()))
+    by_class = csr_array(
+        (np.ones(len(label), np.bool_), (label, np.arange(len(label)))), (classes, len(label))
+    )
+    room = min(pair_offsets(objects)[-1], classes**2 * widths.max()) + 1
+    counts, columns = np.empty((2, len(CELLS), room), np.int32)
+    row_ends = np.zeros((len(CELLS), classes**2 + 1), np.int32)
+    _tally(
+        *shapes_of(objects),
+        objects.offsets,
+        objects.owner,
+        label,
+        by_class.indptr.astype(np.int64),
+        by_class.indices.astype(np.uintp),
+        widths,
+        np.zeros((classes, len(CELLS), widths.max() + 1), np.int32),
+        counts,
+        columns,
+        row_ends,
+    )
+    return {
+        feature: csr_array(
+            (count[: ends[-1]].astype(np.int64), column[: ends[-1]].copy(), ends), (classes**2, width)
         )
-    return tables
+        for (feature, width), count, column, ends in zip(
+            CELLS.items(), counts, columns, row_ends, strict=True
+        )
+    }
 
 
-@kernel()
+@kernel(_nrt=False)
 def _tally(
-    cells: Ints,
+    span: Floats,
+    horizontality: Floats,
+    profile: Floats,
+    profile_start: Ints,
+    offsets: Ints,
+    image: Ints,
     label: Ints,
-    spans: Ints,
     class_offsets: Ints,
-    scratch: Ints,
+    members: Ints,
+    widths: Ints,
+    dense: Ints,
     counts: Ints,
     columns: Ints,
     row_ends: Ints,
 ) -> None:
-    """Takes one class of objects at a time, so that the dense histograms stay in the cache."""
-    classes, used = len(scratch), 0
-    met = np.full(classes, -1)
+    """Takes one class of objects at a time, so that its `dense` histograms stay in the cache.
+
+    Their last column marks the classes of reference met.
+    """
+    classes, met = len(dense), dense.shape[2] - 1
     for own in range(classes):
-        for span in range(class_offsets[own], class_offsets[own + 1]):
-            one, first, pair = spans[span, 0], spans[span, 1], spans[span, 3]
-            for step in range(spans[span, 2]):
-                other = label[first + step + (first + step >= one)]
-                met[other] = own
-                scratch[other, cells[pair + step] + 1] += 1
+        for one in members[class_offsets[own] : class_offsets[own + 1]]:
+            for other in range(np.uintp(offsets[image[one]]), np.uintp(offsets[image[one] + 1])):
+                if other != one:
+                    o, e0, e90, h = cells_of(span, horizontality, profile, profile_start, one, other)
+                    theirs = dense[label[other]]
+                    theirs[0, met] = 1
+                    theirs[0, np.uintp(o)] += 1
+                    theirs[1, np.uintp(e0)] += 1
+                    theirs[2, np.uintp(e90)] += 1
+                    if h >= 0:
+                        theirs[3, h] += 1
         for other in range(classes):
-            if met[other] == own:
-                for cell in range(scratch.shape[1] - 1):
-                    if scratch[other, cell + 1]:
-                        counts[used], columns[used] = scratch[other, cell + 1], cell
-                        scratch[other, cell + 1] = 0
-                        used += 1
-            row_ends[own * classes + other + 1] = used
+            row = own * classes + other
+            for feature in range(4):
+                histogram, used = dense[other, feature], row_ends[feature, row]
+                for block in range(widths[feature] // _BLOCK * dense[other, 0, met]):
+                    filled = 0
+                    for cell in range(_BLOCK):
+                        filled |= histogram[np.uintp(block * _BLOCK + cell)]
+                    if filled:
+                        for cell in range(block * _BLOCK, (block + 1) * _BLOCK):
+                            counts[feature, used], columns[feature, used] = histogram[cell], cell
+                            used += histogram[cell] > 0
+                            histogram[cell] = 0
+                row_ends[feature, row + 1] = used
+            dense[other, 0, met] = 0
 
 
 @cache

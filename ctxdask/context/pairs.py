@@ -4,6 +4,7 @@ Pairs are ordered and listed by image, then by object, then by reference; an obj
 itself. An object's pixel profiles are cumulated once, so a pair costs the same for masks as for boxes.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.errors import InputError
 from ctxdask.masks import bounding_boxes
 from ctxdask.scenes import Annotations, Detections
+from ctxdask.solver.compiled import inlined
 from ctxdask.tables import Ragged, Table, offsets_of
 
 Objects = Ragged[Annotations] | Ragged[Detections]
@@ -52,10 +54,11 @@ class Pairs(Table):
     """The object's less the reference's (3.10); NaN without a photograph."""
 
 
-class _Shapes(NamedTuple):
-    low: Floats
-    """(2, objects): along x, then y."""
-    high: Floats
+class Shapes(NamedTuple):
+    """What the kernels need of each object."""
+
+    span: Floats
+    """(objects, 2, 3): along x and along y, the low end, the high end, and one over the length."""
     horizontality: Floats
     profile: Floats
     """For each mask and axis, the share of its pixels that lie before each pixel edge."""
@@ -66,14 +69,14 @@ class _Shapes(NamedTuple):
 def pair_features(objects: Objects) -> Ragged[Pairs]:
     offsets = pair_offsets(objects)
     places, features = np.empty((2, offsets[-1]), np.int32), np.empty((7, offsets[-1]), np.float32)
-    _fill_features(*_shapes(objects), objects.offsets, places, features)
+    _fill_features(*shapes_of(objects), objects.offsets, places, features)
     return Ragged(Pairs(*places, *features), offsets)
 
 
 def pair_cells(objects: Objects) -> Ints:
     """(4, pairs) int16: each pair's cell in the histogram of each of `FEATURES`; -1 without horizontality."""
     cells = np.empty((len(FEATURES), pair_offsets(objects)[-1]), np.int16)
-    _fill_cells(*_shapes(objects), objects.offsets, cells)
+    _fill_cells(*shapes_of(objects), objects.offsets, cells)
     return cells
 
 
@@ -108,7 +111,7 @@ def runs_of_images(counts: Ints, pairs: int) -> Iterator[slice]:
         start = stop
 
 
-def _shapes(objects: Objects) -> _Shapes:
+def shapes_of(objects: Objects) -> Shapes:
     masks, xyxy = objects.rows.masks, objects.rows.xyxy
     profile, start = np.empty(0), np.full((2, len(xyxy)), -1)
     if len(masks.rows):
@@ -126,42 +129,73 @@ def _shapes(objects: Objects) -> _Shapes:
         before = np.cumsum(np.cumsum(steps[:-1]) + np.bincount(y_zero + y, x1 - x0, offsets[-1]))
         first, last = (np.repeat(at, edges) for at in (offsets[:-1], offsets[1:] - 1))
         profile = (before - before[first]) / (before[last] - before[first])
-    low, high = xyxy[:, :2].T.copy(), xyxy[:, 2:].T.copy()
-    # A box with no width counts as a sliver, so that nothing divides by zero.
-    sliver = np.where(high > low, 0, 1e-9 * np.maximum(np.abs(low), 1))
-    horizontality = objects.rows.horizontality.astype(np.float64)
-    return _Shapes(low - sliver, np.maximum(high, low) + sliver, horizontality, profile, start)
+    span = np.empty((len(xyxy), 2, 3))
+    for axis in range(2):
+        low, high = xyxy[:, axis], xyxy[:, axis + 2]
+        if (high <= low).any():
+            # A box with no width counts as a sliver, so that nothing divides by zero.
+            sliver = np.where(high > low, 0, 1e-9 * np.maximum(np.abs(low), 1))
+            low, high = low - sliver, np.maximum(high, low) + sliver
+        span[:, axis, 0], span[:, axis, 1], span[:, axis, 2] = low, high, 1 / (high - low)
+    return Shapes(span, objects.rows.horizontality.astype(np.float64), profile, start)
 
 
-@kernel(inline="always")
-def _overlap(low: float, high: float, left: float, right: float, profile: Floats, start: int) -> float:
-    """The share of an object spanning `low` to `high` that lies between `left` and `right`."""
-    left, right = min(max(left, low), high) - low, min(max(right, low), high) - low
-    if start < 0:
-        return (right - left) / (high - low)
-    first, last = start + int(left), start + int(right)
-    share: float = profile[last] - profile[first]
-    if right % 1:
-        share += right % 1 * (profile[last + 1] - profile[last])
-    if left % 1:
-        share -= left % 1 * (profile[first + 1] - profile[first])
+@inlined
+def _clamp(value: float, low: float, high: float) -> float:
+    """Two instructions, where `min` and `max` take eight to mind NaN."""
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@inlined
+def _share_before(at: float, profile: Floats, start: int) -> float:
+    edge = int(at)
+    share: float = profile[start + edge]
+    if at > edge:
+        share += (at - edge) * (profile[start + edge + 1] - share)
     return share
 
 
-@kernel(inline="always")
-def _end_point(at: float, left: float, right: float) -> float:
-    return (2 * at - left - right) / (right - left)
+@inlined
+def _along(own: Floats, reference: Floats, profile: Floats, start: int) -> tuple[float, float, float]:
+    """The overlap (3.6) and both end points (3.8) along one axis, from the two objects' spans."""
+    low, high, left, right = own[0], own[1], reference[0], reference[1]
+    begin, end = _clamp(left, low, high) - low, _clamp(right, low, high) - low
+    if start < 0:
+        overlap = (end - begin) * own[2]
+    else:
+        overlap = _share_before(end, profile, start) - _share_before(begin, profile, start)
+    return overlap, (2 * low - left - right) * reference[2], (2 * high - left - right) * reference[2]
 
 
-@kernel(inline="always")
+@inlined
 def _bin(value: float, low: float, high: float) -> int:
-    return int(min(max((value - low) * (BINS / (high - low)) + _NUDGE, 0.0), BINS - 1.0))
+    scale = BINS / (high - low)
+    return int(_clamp(value * scale + (_NUDGE - low * scale), 0.0, BINS - 1.0))
+
+
+@inlined
+def cells_of(
+    span: Floats, horizontality: Floats, profile: Floats, profile_start: Ints, one: int, other: int
+) -> tuple[int, int, int, int]:
+    """One pair's column of `pair_cells`, for kernels."""
+    across, left, right = _along(span[one, 0], span[other, 0], profile, profile_start[0, one])
+    down, top, bottom = _along(span[one, 1], span[other, 1], profile, profile_start[1, one])
+    difference, far = horizontality[one] - horizontality[other], END_POINT_RANGE
+    return (
+        _bin(across, 0.0, 1.0) * BINS + _bin(down, 0.0, 1.0),
+        _bin(left, -far, far) * BINS + _bin(right, -far, far),
+        _bin(top, -far, far) * BINS + _bin(bottom, -far, far),
+        -1 if math.isnan(difference) else _bin(difference, -1.0, 1.0),
+    )
+
+
+# The kernels index with unsigned numbers, which Numba does not check for wrapping around.
 
 
 @kernel()
 def _fill_features(
-    low: Floats,
-    high: Floats,
+    span: Floats,
     horizontality: Floats,
     profile: Floats,
     profile_start: Ints,
@@ -169,59 +203,32 @@ def _fill_features(
     places: Ints,
     features: Floats,
 ) -> None:
-    pair = 0
+    pair = np.uintp(0)
     for image in range(len(offsets) - 1):
-        first, stop = offsets[image], offsets[image + 1]
+        first, stop = np.uintp(offsets[image]), np.uintp(offsets[image + 1])
         for one in range(first, stop):
-            for step in range(first, stop - 1):
-                other = step + (step >= one)
-                places[0, pair], places[1, pair] = one - first, other - first
-                for axis in range(2):
-                    begin, end, left, right = (
-                        low[axis, one],
-                        high[axis, one],
-                        low[axis, other],
-                        high[axis, other],
-                    )
-                    features[axis, pair] = _overlap(
-                        begin, end, left, right, profile, profile_start[axis, one]
-                    )
-                    features[2 + 2 * axis, pair] = _end_point(begin, left, right)
-                    features[3 + 2 * axis, pair] = _end_point(end, left, right)
-                features[6, pair] = horizontality[one] - horizontality[other]
-                pair += 1
+            for other in range(first, stop):
+                if other != one:
+                    places[0, pair], places[1, pair] = one - first, other - first
+                    for axis in range(2):
+                        found = _along(span[one, axis], span[other, axis], profile, profile_start[axis, one])
+                        features[axis, pair], features[2 + 2 * axis, pair], features[3 + 2 * axis, pair] = (
+                            found
+                        )
+                    features[6, pair] = horizontality[one] - horizontality[other]
+                    pair += np.uintp(1)
 
 
 @kernel()
 def _fill_cells(
-    low: Floats,
-    high: Floats,
-    horizontality: Floats,
-    profile: Floats,
-    profile_start: Ints,
-    offsets: Ints,
-    cells: Ints,
+    span: Floats, horizontality: Floats, profile: Floats, profile_start: Ints, offsets: Ints, cells: Ints
 ) -> None:
-    pair = 0
+    pair = np.uintp(0)
     for image in range(len(offsets) - 1):
-        first, stop = offsets[image], offsets[image + 1]
+        first, stop = np.uintp(offsets[image]), np.uintp(offsets[image + 1])
         for one in range(first, stop):
-            for step in range(first, stop - 1):
-                other = step + (step >= one)
-                overlaps = 0
-                for axis in range(2):
-                    begin, end, left, right = (
-                        low[axis, one],
-                        high[axis, one],
-                        low[axis, other],
-                        high[axis, other],
-                    )
-                    share = _overlap(begin, end, left, right, profile, profile_start[axis, one])
-                    overlaps = overlaps * BINS + _bin(share, 0.0, 1.0)
-                    lower = _bin(_end_point(begin, left, right), -END_POINT_RANGE, END_POINT_RANGE)
-                    higher = _bin(_end_point(end, left, right), -END_POINT_RANGE, END_POINT_RANGE)
-                    cells[1 + axis, pair] = lower * BINS + higher
-                cells[0, pair] = overlaps
-                difference = horizontality[one] - horizontality[other]
-                cells[3, pair] = -1 if np.isnan(difference) else _bin(difference, -1.0, 1.0)
-                pair += 1
+            for other in range(first, stop):
+                if other != one:
+                    found = cells_of(span, horizontality, profile, profile_start, one, other)
+                    cells[0, pair], cells[1, pair], cells[2, pair], cells[3, pair] = found
+                    pair += np.uintp(1)

@@ -8,13 +8,13 @@ Label i is object i's candidate, and `belief[i]` is its gain plus its shares.
 import math
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.solver.compiled import inner
+from ctxdask.solver.compiled import fast
 
 _STEP = 0.7
 """One half would level an edge's two ends; overshooting converges sooner."""
 
 
-@inner
+@fast
 def gather(ends: Ints, values: Floats, edges: int, belief: Floats) -> None:
     for edge in range(edges):
         term, share = values[edge, 0], values[edge, 1]
@@ -22,7 +22,7 @@ def gather(ends: Ints, values: Floats, edges: int, belief: Floats) -> None:
         belief[ends[edge, 1]] += term - share if term > 0 else share
 
 
-@inner
+@fast
 def sweep(ends: Ints, values: Floats, edges: int, belief: Floats) -> float:
     """Descend on the beliefs' sum of squares, whose minimum is the best bound too. Returns the refunds."""
     refunds = 0.0
@@ -38,7 +38,7 @@ def sweep(ends: Ints, values: Floats, edges: int, belief: Floats) -> float:
     return refunds
 
 
-@inner
+@fast
 def look_ahead(
     ends: Ints,
     values: Floats,

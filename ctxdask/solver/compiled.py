@@ -8,5 +8,7 @@ _BARE = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 inner = kernel(**_BARE)
 
-vectorised = kernel(**_BARE, fastmath={"reassoc", "contract"})
-"""Sums may be taken in any order."""
+fast = kernel(**_BARE, fastmath={"nnan", "nsz", "reassoc", "contract"})
+"""For loops that meet no NaN and may sum in any order."""
+
+inlined = kernel(**_BARE, forceinline=True)

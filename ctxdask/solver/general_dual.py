@@ -8,10 +8,10 @@ remaining labels are `labels[start[i] : start[i] + size[i]]`; those past the can
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.solver.compiled import inner
+from ctxdask.solver.compiled import fast
 
 
-@inner
+@fast
 def gather(
     ends: Ints, edges: int, message: Floats, labels: Ints, start: Ints, size: Ints, belief: Floats
 ) -> None:
@@ -22,7 +22,7 @@ def gather(
                 belief[labels[place]] += message[other, labels[place]]
 
 
-@inner
+@fast
 def sweep(
     terms: Floats,
     ends: Ints,
@@ -34,7 +34,7 @@ def sweep(
     belief: Floats,
 ) -> None:
     """Pool each edge with its two ends, and hand all of the pool back to them (the MPLP++ update)."""
-    unknown = len(terms) - 1
+    unknown = np.uint32(len(terms) - 1)
     for edge in range(edges):
         one, other = ends[edge, 0], ends[edge, 1]
         ours, theirs = (
@@ -63,7 +63,7 @@ def sweep(
             belief[b] += to_theirs[b]
 
 
-@inner
+@fast
 def look_ahead(
     terms: Floats,
     ends: Ints,
@@ -78,7 +78,7 @@ def look_ahead(
     least: Floats,
 ) -> None:
     """Add to each label's `loss` what its neighbours must give up, and to its range what they can add."""
-    unknown = len(terms) - 1
+    unknown = np.uint32(len(terms) - 1)
     for edge in range(edges):
         for side in range(2):
             own, other = ends[edge, side], ends[edge, 1 - side]

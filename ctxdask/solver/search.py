@@ -13,14 +13,20 @@ from ctxdask.solver.compiled import inner
 from ctxdask.solver.local import improve
 from ctxdask.solver.semidefinite import RANK, tighten
 
-_ROOT_PROGRESS, _NODE_PROGRESS = 0.02, 0.2
+_ROOT_PROGRESS, _NODE_PROGRESS = 0.02, 0.4
 """Sweeps go on while each closes this share of the gap."""
 
-_HARD = 60
+_HARD = 30
 """A part is hard once the search has done this much work for each of its terms."""
 
 _FEWEST_SPINS, _MOST_SPINS = 18, 400
 """The numbers of free objects for which the semidefinite bound repays its cost."""
+
+_LEAST_EDGES = 4
+"""For each free object; the roof dual is the better bound on sparser parts."""
+
+_CACHED_EDGES = 500_000
+"""More edges than this wait for memory, and count for more work."""
 
 # Each depth's gains and sizes are followed by these.
 _SETTLED, _CEILING = -1, -2
@@ -36,16 +42,18 @@ def search(
     binary, slots = objects == candidates, objects + candidates
     numbers, whole = np.empty((6, slots)), np.empty((4, slots), np.int32)
     belief, shortfall, loss, most, least = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
-    labels, start, trial, spare = whole[0], whole[1], whole[2], whole[3]
+    failures, start, trial, spare = whole[0], whole[1], whole[2], whole[3]
     # One row a depth. Pages that the search never reaches cost no memory.
     gains, sizes = np.empty((objects + 1, candidates + 3)), np.empty((objects + 1, objects + 3), np.int32)
     pairs, spins = objects * (objects - 1) // 2, min(objects, _MOST_SPINS) + 1
-    ends, values = np.empty((pairs, 2), np.int32), np.empty((pairs * binary, 2))
+    # Numba checks each signed index for wrapping around, which costs the inner loops a third.
+    labels, ends = np.empty((1, slots), np.uint32)[0], np.empty((pairs, 2), np.uint32)
+    values = np.empty((pairs * binary, 2))
     message = np.empty((objects * (not binary), slots))
     vectors, scratch = np.empty((objects + 1, RANK)), np.empty((2 * spins + RANK + 2, max(spins, RANK)))
 
     for own in range(objects):
-        start[own], best[own] = first[own] + own, candidates
+        start[own], best[own], failures[own] = first[own] + own, candidates, 0
         sizes[0, own] = first[own + 1] - first[own] + may_abstain[own]
         for label in range(first[own], first[own + 1]):
             labels[label + own] = label
@@ -55,7 +63,13 @@ def search(
     gains[0, _SETTLED], gains[0, _CEILING] = 0.0, np.inf
     sizes[0, _EDGES], sizes[0, _SPINS_HELP] = _list_edges(terms, first, ends, values, message), False
 
-    best_score, depth, work, hard = 0.0, 0, 4 * pairs, False
+    best_score, depth, work, hard, descending = (
+        0.0,
+        0,
+        12 * pairs if pairs > _CACHED_EDGES else pairs,
+        False,
+        False,
+    )
     next_descent, next_tabu = 0, _HARD * candidates**2
     while True:
         gain, size = gains[depth], sizes[depth]
@@ -70,6 +84,8 @@ def search(
         else:
             cost = edges * live * (live + 4 * free) // max(free * free, 1)
             general_dual.gather(ends, edges, message, labels, start, size, belief)
+        if edges > _CACHED_EDGES:
+            cost *= 2
 
         bound, wanted = np.inf, _NODE_PROGRESS if depth else _ROOT_PROGRESS
         while True:
@@ -81,7 +97,7 @@ def search(
             bound += _round(belief, labels, start, size, objects, candidates, shortfall, trial)
             work += cost + slots
             if bound > best_score + tolerance and (edges == 0 or work > next_descent):
-                patience = max(min(work, budget - work), 0) // (8 * slots) if work > next_tabu else 0
+                patience = max(min(work, budget - work), 0) // (20 * slots) if work > next_tabu else 0
                 best_score, spent = improve(
                     terms, unary, first, trial, patience, tolerance, best, best_score, numbers[5], spare
                 )
@@ -97,8 +113,24 @@ def search(
             if work > budget:
                 for level in range(depth):
                     gain[_CEILING] = max(gain[_CEILING], gains[level, _CEILING])
-                return gain[_CEILING] - best_score, work
-            if binary and not hard and work > _HARD * candidates**2:
+                # Single moves seldom carry a large part from one crowd of candidates to another.
+                for everything in range(2):
+                    for own in range(objects):
+                        trial[own] = first[own] if everything else candidates
+                    best_score, spent = improve(
+                        terms,
+                        unary,
+                        first,
+                        trial,
+                        objects // 4,
+                        tolerance,
+                        best,
+                        best_score,
+                        numbers[5],
+                        spare,
+                    )
+                return max(gain[_CEILING] - best_score, 0.0), work
+            if binary and not hard and edges > _LEAST_EDGES * free and work > _HARD * candidates**2:
                 # Start again from the root, where the stronger bound does the most good.
                 hard, depth, sizes[0, _SPINS_HELP] = True, 0, True
                 _scatter(vectors)
@@ -121,7 +153,7 @@ def search(
                 terms, gain, spare[:free], target, vectors, scratch, belief, shortfall
             )
             gain[_CEILING] = min(gain[_CEILING], gain[_SETTLED] + added)
-            size[_SPINS_HELP] = estimate - target < gap / 2
+            size[_SPINS_HELP] = estimate - target < gap / 3
             if size[_SPINS_HELP]:
                 for own in spare[:free]:
                     trial[own] = own if belief[own] > 0 else candidates
@@ -130,16 +162,16 @@ def search(
             work += spent
             if added > target:
                 best_score, spent = improve(
-                    terms, unary, first, trial, 0 * depth, tolerance, best, best_score, numbers[5], spare
+                    terms, unary, first, trial, np.intp(0), tolerance, best, best_score, numbers[5], spare
                 )
                 work += spent
             if gain[_CEILING] <= best_score + tolerance:
                 removed = -1
 
         if removed == 0:
-            own, place = _branch(labels, start, size, objects, loss, most, least)
+            own, place = _branch(labels, start, size, objects, loss, most, least, failures)
             size[_BRANCH] = own
-            depth += 1
+            depth, descending = depth + 1, True
             for label in range(len(gain)):
                 gains[depth, label] = gain[label]
             for label in range(len(size)):
@@ -152,6 +184,8 @@ def search(
             # The other branch, without the label just tried, takes its parent's place.
             depth -= 1
             own = sizes[depth, _BRANCH]
+            failures[own] += descending
+            descending = False
             sizes[depth, own] -= 1
             last = start[own] + sizes[depth, own]
             labels[start[own]], labels[last] = labels[last], labels[start[own]]
@@ -270,9 +304,16 @@ def _prune(
 
 @inner
 def _branch(
-    labels: Ints, start: Ints, size: Ints, objects: int, loss: Floats, most: Floats, least: Floats
+    labels: Ints,
+    start: Ints,
+    size: Ints,
+    objects: int,
+    loss: Floats,
+    most: Floats,
+    least: Floats,
+    failures: Ints,
 ) -> tuple[int, int]:
-    """The object whose choice weighs most on the others, and the place of its likeliest label."""
+    """The object that weighs most on the others and has ended most branches, and its likeliest place."""
     heaviest, picked, picked_place = -np.inf, 0, 0
     for own in range(objects):
         if size[own]:
@@ -281,7 +322,7 @@ def _branch(
                 label = labels[place]
                 weight += most[label] - least[label]
                 likeliest = place if loss[label] < loss[labels[likeliest]] else likeliest
-            weight /= size[own] ** 2
+            weight *= (5 + failures[own]) / size[own] ** 2
             if weight > heaviest:
                 heaviest, picked, picked_place = weight, own, likeliest
     return picked, picked_place

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.solver.compiled import inner, vectorised
+from ctxdask.solver.compiled import fast, inner
 
 RANK = 6
 """Dimensions of each vector. Too few can only loosen the bound."""
@@ -81,7 +81,7 @@ def tighten(
     return value, bound, work
 
 
-@vectorised
+@fast
 def _mix(matrix: Floats, vectors: Floats, lengths: Floats, pull: Floats) -> float:
     """Turn each vector toward the pull of the others, and return the sum of the pulls' `lengths`."""
     total = 0.0
@@ -106,7 +106,7 @@ def _mix(matrix: Floats, vectors: Floats, lengths: Floats, pull: Floats) -> floa
     return total
 
 
-@vectorised
+@fast
 def _is_definite(matrix: Floats, diagonal: Floats, shift: float, factor: Floats) -> bool:
     """Whether diag(`diagonal` + `shift`) - `matrix` has a Cholesky factor."""
     for row in range(len(matrix)):
