@@ -36,6 +36,7 @@ class Instance(msgspec.Struct, gc=False):
     iscrowd: bool | None = None
     difficult: bool | None = None
     score: float | None = None
+    kept: bool | None = None
 
     def shape(self) -> Shape:
         shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ctxdask import files, masks
-from ctxdask.arrays import TEXT, Floats, Ints
+from ctxdask.arrays import TEXT, Bools, Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import coco, polygons, recognition
 from ctxdask.formats.datasets import Source, open_dataset
@@ -44,6 +44,8 @@ class DetectionFile(Table):
     xywh: Floats
     """As given, so a size may be negative. Fractions of the picture for YOLO, and pixels otherwise."""
     score: Floats
+    kept: Bools
+    """What `relabel` wrote; True where the file does not say."""
     masks: Masks
     outlines: Outlines
     skipped: tuple[str, ...] = ()
@@ -128,8 +130,9 @@ def _read_coco_results(location: str) -> DetectionFile:
     image_ids, image = _numbered([row.image_id for row in rows])
     category_ids, category = _numbered([row.category_id for row in rows])
     score = np.array([row.score for row in rows], np.float64)
+    kept = np.array([row.kept is not False for row in rows], np.bool_)
     keys = Keys(image_ids, "id"), Keys(category_ids, "id")
-    return DetectionFile(location, "coco-results", *keys, image, category, xywh, score, runs, outlines)
+    return DetectionFile(location, "coco-results", *keys, image, category, xywh, score, kept, runs, outlines)
 
 
 _RESULT_PREFIX = re.compile(r"(comp\d+([-_][0-9a-f-]+)?_)?det_[a-z0-9]+_(?=.)", re.IGNORECASE)
@@ -165,6 +168,7 @@ def _read_voc_results(location: str, parts: Sequence[str], skip_bad: bool) -> De
         np.repeat(np.arange(len(names), dtype=np.int32), [len(table) for table in tables]),
         coco.as_xywh(values[:, 1:] - [1, 1, 0, 0]),
         values[:, 0].copy(),
+        np.ones(len(image), np.bool_),
         no_masks(len(image)),
         _no_outlines(len(image)),
         tuple(skipped),
@@ -203,6 +207,7 @@ def _read_scored_annotations(location: str, source: Source, skip_bad: bool) -> D
         objects.label,
         coco.as_xywh(objects.xyxy),
         reading.scores,
+        np.ones(len(objects), np.bool_),
         objects.masks,
         objects.outlines if source.format == "yolo" else _no_outlines(len(objects)),
         reading.skipped,

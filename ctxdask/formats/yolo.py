@@ -14,6 +14,7 @@ from ctxdask.formats import limits, polygons
 from ctxdask.formats.class_file import parse_yaml, read_names
 from ctxdask.formats.layout import find_photograph
 from ctxdask.formats.photographs import photograph_size
+from ctxdask.formats.polygons import counting_up
 from ctxdask.formats.reading import Entry, Reading
 from ctxdask.formats.vocabulary import Vocabulary, declare
 from ctxdask.scenes import Annotations, Images, Outlines, Scenes
@@ -146,7 +147,7 @@ def read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
     if len(outlines.rows):
         drawn = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), polygons.extents(outlines))
         xyxy = np.where(outlines.counts[:, None] > 0, drawn, xyxy)
-    places = polygons.counting_up(np.zeros_like(counts), counts)
+    places = counting_up(np.zeros_like(counts), counts)
     place_names = np.arange(counts.max(initial=0)).astype(TEXT)
     annotations = Annotations.of(label, xyxy, id=place_names[places], masks=filled, outlines=outlines)
     return Reading(
@@ -188,7 +189,7 @@ def _images(root: str, entries: Sequence[Entry]) -> Images:
 
 def _outlines(rows: Ragged[Floats], points: Ints, size: Ints) -> Outlines:
     limits.check(points.max(initial=0), limits.POINTS_A_POLYGON, "points in a polygon")
-    xy = rows.rows[polygons.counting_up(rows.offsets[:-1] + 1, 2 * points)].reshape(-1, 2)
+    xy = rows.rows[counting_up(rows.offsets[:-1] + 1, 2 * points)].reshape(-1, 2)
     _check_fractions(xy)
     return Ragged.from_counts(
         np.column_stack([xy * np.repeat(size, points, axis=0), np.zeros(len(xy))]), points

@@ -47,6 +47,7 @@ def store_of(tmp_path_factory):
                 "detection": 13,
                 "candidate": 17,
                 "annotation_run": 200,
+                "annotation_pair": 50,
             }.items():
                 patch.setitem(store_schema().dimensions, name, Dimension(rows))
             layout = writer.begin(str(location), manifest, [writer.sizes_of(block)])

@@ -131,6 +131,11 @@ def test_a_detection_needs_a_score(read, rows):
         read(*rows)
 
 
+def test_relabels_verdict_is_read_back(tmp_path):
+    path = write(tmp_path / "d.json", [row(), row(kept=False), row(kept=True)])
+    assert read_detections(path).kept.tolist() == [True, False, True]
+
+
 def test_results_with_masks(read):
     run_lengths = {"size": [30, 40], "counts": [64, 5, 1131]}
     scenes = read(

@@ -13,9 +13,12 @@ from click.testing import CliRunner
 import ctxdask
 from ctxdask import masks
 from ctxdask.cli.main import main
+from ctxdask.context.pairs import pair_features
 from ctxdask.errors import InputError, StoreError
+from ctxdask.formats.writers.base import Batch
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
 from ctxdask.store.reader import Store
+from ctxdask.store.view import pairs as pairs_module
 from ctxdask.store.view import tables
 from ctxdask.tables import Ragged
 
@@ -35,7 +38,7 @@ def location(store_of):
 @pytest.fixture(params=[9, 1 << 16], ids=["many blocks", "one block"])
 def view(location, request, monkeypatch):
     monkeypatch.setattr(tables, "_OBJECTS_A_BLOCK", request.param)
-    monkeypatch.setattr(tables, "_PAIRS_A_BLOCK", request.param)
+    monkeypatch.setattr(pairs_module, "_PAIRS_A_BLOCK", request.param)
     return ctxdask.open_store(location)
 
 
@@ -109,8 +112,16 @@ def test_pairs_are_the_stored_ones(view):
 
 
 def test_pairs_of_kept_detections(view):
-    kept = np.bincount(SCENES.candidates.owner, SCORE > 0.6)
-    assert len(view.detection_pairs()) == (kept * (kept - 1)).sum()
+    kept = Batch.of_detections(SCENES, SCORE, SCORE > 0.3).objects
+    kept = kept.with_columns(
+        horizontality=SCENES.detections.rows.horizontality[
+            SCENES.detections.rows.candidates.owner[SCORE > 0.3]
+        ]
+    )
+    expected = pair_features(kept)
+    table = view.detection_pairs(reference="class1", setting="threshold")
+    wanted = kept.rows.label[kept.offsets[expected.owner] + expected.rows.reference] == 1
+    np.testing.assert_array_equal(table[FEATURES], pd.DataFrame(expected.rows[wanted].columns())[FEATURES])
 
 
 def test_relations(store_of):

@@ -1,6 +1,7 @@
 """Scattered rows of a store. Zarr's own indexing costs a millisecond an array, and an image has forty."""
 
 import struct
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -34,23 +35,22 @@ class ChunkReader(Store):
         )
 
     def take(self, name: str, rows: Ints) -> Array:
-        """The rows at these places, which ascend. Only the chunks that hold them are read."""
+        """The rows at these places, which should mostly ascend. Only the chunks that hold them are read."""
         length = self._chunk_shape(name)[0]
         edges = np.flatnonzero(np.diff(rows // length, prepend=-1, append=-1)).tolist()
         return self._joined(
             name, [(int(rows[start] // length), rows[start:stop] % length) for start, stop in pairwise(edges)]
         )
 
-    def find(self, name: str, text: str) -> list[int]:
+    def find(self, name: str, text: str) -> Iterator[int]:
         """The rows that hold `text`. Searching a chunk's bytes is far quicker than making its strings."""
         encoded, length = text.encode(errors="replace"), self._chunk_shape(name)[0]
         pattern, rows = struct.pack("<I", len(encoded)) + encoded, self._metadata[name]["shape"][0]
-        return [
-            start + place
-            for number, start in enumerate(range(0, rows, length))
-            if pattern in self._bytes(name, number)
-            for place in np.flatnonzero(self._chunk(name, number)[: rows - start] == text).tolist()
-        ]
+        for number, start in enumerate(range(0, rows, length)):
+            if pattern in self._bytes(name, number):
+                yield from (
+                    start + np.flatnonzero(self._chunk(name, number)[: rows - start] == text)
+                ).tolist()
 
     def _chunk_shape(self, name: str) -> list[int]:
         shape: list[int] = self._metadata[name]["chunk_grid"]["configuration"]["chunk_shape"]

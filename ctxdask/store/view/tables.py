@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctxdask.arrays import Bools, Ints
-from ctxdask.scenes import Annotations
+from ctxdask.arrays import Ints
 from ctxdask.store.columns import Array, read_lists
 from ctxdask.store.view import labels
 from ctxdask.store.view.chunks import ChunkReader
-from ctxdask.tables import Ragged, offsets_of
+from ctxdask.tables import Index, Ragged
 
 _OBJECTS_A_BLOCK = 1 << 16
-_PAIRS_A_BLOCK = 1 << 20
 _CORNERS = ("x0", "y0", "x1", "y1")
 
 
@@ -33,7 +31,7 @@ class Objects:
     columns: dict[str, Array]
     """What is already known of them."""
 
-    def __getitem__(self, keep: Bools) -> Objects:
+    def __getitem__(self, keep: Index) -> Objects:
         columns = {name: values[keep] for name, values in self.columns.items()}
         return Objects(self.kind, self.image[keep], self.row[keep], self.label[keep], columns)
 
@@ -83,11 +81,11 @@ def _text(values: Array) -> Any:
     return pd.array(values.astype(object), dtype="str")
 
 
-def _named(codes: Ints, names: Sequence[str]) -> Any:
+def named(codes: Ints, names: Sequence[str]) -> Any:
     return pd.Categorical.from_codes(codes, categories=pd.Index(names, dtype="str"))
 
 
-def _of_images(store: ChunkReader, image: Ints) -> dict[str, Any]:
+def of_images(store: ChunkReader, image: Ints) -> dict[str, Any]:
     first = np.diff(image, prepend=-1) > 0
     variables = {"image": "image_name", "scene_type": "image_scene_type"}
     return {
@@ -100,10 +98,10 @@ def image_table(store: ChunkReader, image: Ints) -> pd.DataFrame:
     texts = {name: _text(store.take(f"image_{name}", image)) for name in ("id", "file_name")}
     numbers = {name: store.take(f"image_{name}", image) for name in ("width", "height", "fold", "set_aside")}
     counts = {f"{kind}s": store.take(f"image_{kind}_count", image) for kind in ("annotation", "detection")}
-    return pd.DataFrame(_of_images(store, image) | texts | numbers | counts)
+    return pd.DataFrame(of_images(store, image) | texts | numbers | counts)
 
 
-def _ids(store: ChunkReader, objects: Objects) -> Any:
+def ids_of(store: ChunkReader, objects: Objects) -> Any:
     return (
         objects.columns["id"]
         if objects.kind == "detection"
@@ -112,61 +110,12 @@ def _ids(store: ChunkReader, objects: Objects) -> Any:
 
 
 def object_table(store: ChunkReader, objects: Objects) -> pd.DataFrame:
-    columns = _of_images(store, objects.image)
-    columns |= {"id": _ids(store, objects), "label": _named(objects.label, store.classes)}
+    columns = of_images(store, objects.image)
+    columns |= {"id": ids_of(store, objects), "label": named(objects.label, store.classes)}
     if objects.kind == "detection":
-        columns |= objects.columns | {"change": _named(objects.columns["change"], labels.CHANGES)}
+        columns |= objects.columns | {"change": named(objects.columns["change"], labels.CHANGES)}
     else:
         columns |= {flag: store.take(f"annotation_{flag}", objects.row) for flag in ("crowd", "difficult")}
     columns |= dict(zip(_CORNERS, store.take(f"{objects.kind}_xyxy", objects.row).T, strict=True))
     columns["has_mask"] = store.take(f"{objects.kind}_run_count", objects.row) > 0
     return pd.DataFrame(columns)
-
-
-def masks_of(store: ChunkReader, objects: Objects) -> Ragged[Ints]:
-    # A detection with several candidates is listed several times, and chunks are read in one direction.
-    row, repeated = np.unique(objects.row, return_inverse=True)
-    counts = store.take(f"{objects.kind}_run_count", row)
-    if not counts.any():
-        return Ragged.from_counts(np.empty((0, 3), np.int32), counts[repeated])
-    shift = store.take(f"{objects.kind}_run_start", row) - offsets_of(counts)[:-1]
-    runs = store.take(f"{objects.kind}_mask", np.repeat(shift, counts) + np.arange(counts.sum()))
-    return Ragged.from_counts(runs, counts)[repeated]
-
-
-def pair_tables(
-    store: ChunkReader, objects: Objects, is_object: Bools, is_reference: Bools
-) -> Iterator[pd.DataFrame]:
-    """The ordered pairs between two sets of classes, each marked by label.
-
-    A pair's features depend on its two objects alone. Measuring them again for the few objects asked
-    about is quicker than unpacking the stored features of all, and serves detections too.
-    """
-    from ctxdask.context.pairs import pair_features, runs_of_images
-
-    image = objects.image - objects.image.min(initial=np.iinfo(np.int64).max)
-    sides = is_object[objects.label], is_reference[objects.label]
-    has_both = np.logical_and(*(np.bincount(image, side)[image] > 0 for side in sides))
-    objects = objects[has_both & (sides[0] | sides[1])]
-    shapes = Annotations.of(
-        objects.label,
-        store.take(f"{objects.kind}_xyxy", objects.row),
-        id="",
-        horizontality=store.take(f"{objects.kind}_horizontality", objects.row),
-        masks=masks_of(store, objects),
-    )
-    by_image = Ragged.from_counts(shapes, np.unique(objects.image, return_counts=True)[1])
-    about, ids = _of_images(store, objects.image), _ids(store, objects)
-    for run in list(runs_of_images(by_image.counts, _PAIRS_A_BLOCK)) or [slice(0, 0)]:
-        pairs = pair_features(by_image[run])
-        first = by_image.offsets[run][pairs.owner]
-        one, other = first + pairs.rows.object, first + pairs.rows.reference
-        wanted = is_object[objects.label[one]] & is_reference[objects.label[other]]
-        one, other = one[wanted], other[wanted]
-        columns = {name: values.take(one) for name, values in about.items()}
-        columns |= {name: values[wanted] for name, values in pairs.rows.columns().items()}
-        columns |= {
-            "object": _named(objects.label[one], store.classes),
-            "reference": _named(objects.label[other], store.classes),
-        }
-        yield pd.DataFrame(columns | {"object_id": ids.take(one), "reference_id": ids.take(other)})

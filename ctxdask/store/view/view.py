@@ -18,6 +18,7 @@ from ctxdask.scenes import Masks, Scenes
 from ctxdask.store.view import labels, tables
 from ctxdask.store.view.chunks import ChunkReader
 from ctxdask.store.view.filters import matching, one_of
+from ctxdask.store.view.pairs import pair_tables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -155,7 +156,9 @@ class StoreView:
         left, relation = choice.get("limit"), choice.get("relation")
         if left is not None and left < 0:
             raise InputError(f"the limit must be 0 or more, not {left}")
-        if (scene_type := choice.get("scene_type")) and not self.store.find("image_scene_type", scene_type):
+        if (scene_type := choice.get("scene_type")) and next(
+            self.store.find("image_scene_type", scene_type), None
+        ) is None:
             raise InputError(f"there is no image of scene type `{scene_type}`")
         conditions = [relation and RELATIONS[one_of(relation, RELATIONS, "relation")], choice.get("where")]
         for piece in self._pieces(table, label, reference, choice):
@@ -180,7 +183,7 @@ class StoreView:
             )
             if table.endswith("pairs"):
                 objects = objects[objects.columns["kept"]] if kind == "detection" else objects
-                yield from tables.pair_tables(store, objects, wanted, self._marked(reference))
+                yield from pair_tables(store, objects, wanted, self._marked(reference))
             elif table == "images":
                 yield tables.image_table(store, np.unique(objects.image[wanted[objects.label]]))
             else:
@@ -211,8 +214,10 @@ class StoreView:
             if not -len(self) <= key < len(self):
                 raise InputError(f"there is no image at place {key}, of {len(self):,}; give an id as text")
             return int(key) % len(self)
-        for variable in ("image_name", "image_id", "image_file_name"):
-            if len(places := self.store.find(variable, key)) > 1:
+        for place in self.store.find("image_name", key):
+            return place
+        for variable in ("image_id", "image_file_name"):
+            if len(places := list(self.store.find(variable, key))) > 1:
                 raise InputError(f"{len(places)} images are called `{key}`; use the name in `images`")
             if places:
                 return places[0]
