@@ -1,5 +1,6 @@
 """Files by location: a local path, or an fsspec URL. Local ones skip fsspec, which doubles their cost."""
 
+import gc
 import json
 import os
 import posixpath
@@ -160,9 +161,16 @@ def read_text(location: Location) -> str:
     return text_of(read(location))
 
 
-def parse_json(text: str, shape: type[Parsed]) -> Parsed:
+def parse_json(content: bytes | str, shape: type[Parsed]) -> Parsed:
     """Numbers written as strings, and integers written as `3.0`, are taken for what `shape` asks."""
-    return msgspec.json.decode(text, type=shape, strict=False)
+    # JSON holds no cycles, and looking for them would double the time of a large file.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return msgspec.convert(json.loads(content), shape, strict=False)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -23,6 +22,13 @@ _MODIFIERS = re.compile(
     r"^(?:occluded|cropped) (?=.)|(?: (?:occluded|crop|cropped|partial|truncated|whole|region|dark|lowres"
     r"|blurry|blurred|frontal|side|rear|az ?\d+ ?deg|standing|walking|sitting|running|lying|parked))+$"
 )
+
+
+def class_name(text: str) -> str:
+    """A name as it looks, however its spaces and accents were typed."""
+    if name := " ".join(unicodedata.normalize("NFC", text).split()):
+        return name
+    raise InputError("a class has an empty name")
 
 
 def normalise(name: str) -> str:
@@ -96,13 +102,14 @@ def read_names(location: str) -> dict[int, str]:
         lines = files.read_text(location).strip().splitlines()
         if not all(map(str.strip, lines)):
             raise InputError("a blank line among the names leaves their numbers in doubt; remove it")
-        return dict(enumerate(map(str.strip, lines)))
+        return dict(enumerate(map(class_name, lines)))
 
 
 def _numbered_names(document: Any) -> dict[int, str]:
     listed = document.get("names", []) if isinstance(document, dict) else []
     names: list[str] | dict[int, str] = msgspec.convert(listed, list[str] | dict[int, str], strict=False)
-    return dict(enumerate(names)) if isinstance(names, list) else dict(sorted(names.items()))
+    numbered = enumerate(names) if isinstance(names, list) else sorted(names.items())
+    return {number: class_name(name) for number, name in numbered}
 
 
 def load_classes(location: files.Location) -> ClassFile:
@@ -110,10 +117,16 @@ def load_classes(location: files.Location) -> ClassFile:
     path = files.absolute(Path(__file__).with_name("thesis.yaml") if location == "thesis" else location)
     with files.naming(path):
         if files.suffix(path) in (".yaml", ".yml", ".json"):
-            document = json.loads(files.read(path)) if files.suffix(path) == ".json" else parse_yaml(path)
+            document = (
+                files.parse_json(files.read(path), object)
+                if files.suffix(path) == ".json"
+                else parse_yaml(path)
+            )
             specs = [_spec(entry) for entry in _entries(document)]
         else:
-            specs = [ClassSpec(name.strip()) for name in files.read_text(path).splitlines() if name.strip()]
+            specs = [
+                ClassSpec(class_name(name)) for name in files.read_text(path).splitlines() if name.strip()
+            ]
         _check(specs)
     return ClassFile(tuple(specs))
 
@@ -143,12 +156,12 @@ def _spec(entry: Any) -> ClassSpec:
     if isinstance(given.get("synonyms"), str):
         given["synonyms"] = [name.strip() for name in given["synonyms"].split(",")]
     spec = msgspec.convert(given, ClassSpec)
-    return replace(spec, name=spec.name.strip(), scene_type=spec.scene_type and spec.scene_type.lower())
+    return replace(spec, name=class_name(spec.name), scene_type=spec.scene_type and spec.scene_type.lower())
 
 
 def _check(specs: list[ClassSpec]) -> None:
-    if not specs or not all(spec.name for spec in specs):
-        raise InputError("a class file needs at least one class, and a name for each")
+    if not specs:
+        raise InputError("a class file needs at least one class")
     owner: dict[str, ClassSpec] = {}
     for spec in specs:
         for name in (spec.name, *spec.synonyms):

@@ -15,6 +15,7 @@ from ctxdask.arrays import Bools, Floats, Ints, Strings
 from ctxdask.errors import InputError
 from ctxdask.evaluation.folds import stable_hash
 from ctxdask.formats import limits, rle
+from ctxdask.formats.class_file import class_name
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Picture, Reading, Shape, assemble
 from ctxdask.formats.vocabulary import Id, Vocabulary, declare
@@ -33,10 +34,11 @@ class Instance(msgspec.Struct, gc=False):
     bbox: tuple[float, ...] | None = None
     segmentation: list[list[float] | float] | RunLengths | None = None
     id: Id | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
     score: float | None = None
     kept: bool | None = None
+    category_name: str | None = None
 
     def shape(self) -> Shape:
         shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))
@@ -90,16 +92,16 @@ class _Document(msgspec.Struct):
 
 def read_instances(location: str) -> Reading:
     with files.naming(location):
-        document = files.parse_json(files.read_text(location), _Document)
+        document = files.parse_json(files.read(location), _Document)
         rows = document.annotations or []
         # Ids are compared as text, since files mix 7 and "7".
         image_ids = [str(image.id) for image in document.images]
         _check_unique("images", image_ids)
         pictures = dict(zip(image_ids, _pictures(document.images, location), strict=True))
         declared = _declared(document.categories or [], rows)
-        class_name = {str(id): name for name, id in declared.items()}
+        name_of = {str(id): name for name, id in declared.items()}
         for row, shape in zip(rows, shapes_of(rows), strict=True):
-            picture, name = pictures.get(str(row.image_id)), class_name.get(str(row.category_id))
+            picture, name = pictures.get(str(row.image_id)), name_of.get(str(row.category_id))
             if picture is None:
                 raise InputError(f"annotation {row.id!r} is of image {row.image_id!r}, not one of `images`")
             if name is None:
@@ -115,7 +117,7 @@ def read_instances(location: str) -> Reading:
 
 def _declared(categories: Sequence[_Category], rows: Sequence[Instance]) -> dict[str, Id]:
     _check_unique("categories", [str(category.id) for category in categories])
-    named = [(category.id, str(category.name).strip()) for category in categories]
+    named = [(category.id, class_name(str(category.name))) for category in categories]
     # Roboflow lists an unused parent category under the name of a real one.
     used = set(map(str, {row.category_id for row in rows}))
     used_names = {name for id, name in named if str(id) in used}

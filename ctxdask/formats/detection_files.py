@@ -29,6 +29,7 @@ class Keys:
     kind: Literal["id", "name", "ending", "position"]
     """How they join a dataset: by its ids, by `names` or their endings, or by place among its classes."""
     names: tuple[str, ...] = ()
+    """Beside ids, what the file says that each means; empty where it does not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,7 @@ def _no_outlines(length: int) -> Outlines:
 
 def _read_coco_results(location: str) -> DetectionFile:
     with files.naming(location):
-        rows = files.parse_json(files.read_text(location), list[coco.Instance])
+        rows = files.parse_json(files.read(location), list[coco.Instance])
         runs, outlines = no_masks(len(rows)), _no_outlines(len(rows))
         boxed = np.array([len(row.bbox or ()) == 4 for row in rows], np.bool_)
         xywh: Floats = np.zeros((len(rows), 4))
@@ -131,7 +132,8 @@ def _read_coco_results(location: str) -> DetectionFile:
     category_ids, category = _numbered([row.category_id for row in rows])
     score = np.array([row.score for row in rows], np.float64)
     kept = np.array([row.kept is not False for row in rows], np.bool_)
-    keys = Keys(image_ids, "id"), Keys(category_ids, "id")
+    written = {row.category_id: row.category_name for row in rows if row.category_name}
+    keys = Keys(image_ids, "id"), Keys(category_ids, "id", tuple(written.get(id, "") for id in category_ids))
     return DetectionFile(location, "coco-results", *keys, image, category, xywh, score, kept, runs, outlines)
 
 

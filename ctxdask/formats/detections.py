@@ -218,24 +218,31 @@ def _category_names(keys: Keys, vocabulary: Vocabulary, classes: ClassFile) -> S
     if keys.kind == "ending":
         return [_known_ending(name, (classes, vocabulary.class_file())) for name in keys.names]
     own = vocabulary.own_ids()
-    known = {id: name for name, id in (*vocabulary.class_ids(classes).items(), *own.items())}
+    known = {id: name for name, id in own.items()}
     if keys.kind == "position" and 0 not in known:
-        in_order = sorted(own, key=lambda name: id_order(own[name])) or list(classes.names)
-        known = dict(enumerate(in_order))
-    by_text = {str(id): name for id, name in known.items()}
+        known = dict(enumerate(sorted(own, key=lambda name: id_order(own[name])) or classes.names))
+    by_text, own_classes = {str(id): name for id, name in known.items()}, vocabulary.class_file()
     ids_are_text = any(isinstance(id, str) for id in own.values())
 
-    def fits(id: Id) -> bool:
-        is_name = isinstance(id, str) and not id.lstrip("-").isdecimal() and not ids_are_text
-        return str(id) in by_text or is_name or (isinstance(id, str) and classes.find(id) is not None)
+    def meaning(id: Id, written: str) -> str | None:
+        """A `category_name` must agree with its id, or name a class that the dataset has no id for."""
+        if written and keys.kind == "id":
+            same = own_classes.find(written)
+            return None if same and same != by_text.get(str(id)) else same or written
+        if str(id) in by_text:
+            return by_text[str(id)]
+        if isinstance(id, str) and (classes.find(id) or not (ids_are_text or id.lstrip("-").isdecimal())):
+            return id
+        return None
 
-    if misfits := sorted((id for id in keys.ids if not fits(id)), key=id_order):
-        meanings = _some(f"{id} {known[id]}" for id in sorted(known, key=id_order))
+    names = list(map(meaning, keys.ids, keys.names))
+    if misfits := sorted((id for id, name in zip(keys.ids, names, strict=True) if not name), key=id_order):
+        meanings = _some(f"{id} {known[id]}" for id in sorted(known, key=id_order)) or "it has none"
         raise InputError(
             f"its class ids {_some(misfits)} are not the dataset's ({meanings}). The others may be "
             "shifted too: renumber them, or write class names in their place"
         )
-    return [by_text.get(str(id), str(id)) for id in keys.ids]
+    return list(filter(None, names))
 
 
 def _labels(

@@ -10,6 +10,7 @@ import numpy as np
 from ctxdask import files, masks
 from ctxdask.errors import InputError
 from ctxdask.formats import limits, polygons
+from ctxdask.formats.class_file import class_name
 from ctxdask.formats.layout import find_photograph
 from ctxdask.formats.photographs import load_mask, photograph_size
 from ctxdask.formats.reading import Entry, Picture, Shape
@@ -26,6 +27,9 @@ class _Drawn(msgspec.Struct):
     mask: str | None = None
     score: float | None = None
     flags: dict[str, Any] | None = None
+
+    def is_object(self) -> bool:
+        return bool(self.points and str(self.label).strip()) and self.shape_type not in _WITHOUT_AREA
 
     def is_rectangle(self) -> bool:
         return self.shape_type == "rectangle" or (self.shape_type == "mask" and not self.mask)
@@ -55,7 +59,7 @@ class _Document(msgspec.Struct, rename="camel"):
 
 
 def read_picture(entry: Entry) -> Picture:
-    document = files.parse_json(files.read_text(entry.location), _Document)
+    document = files.parse_json(files.read(entry.location), _Document)
     limits.check(len(document.shapes), limits.OBJECTS_AN_IMAGE, "objects in an image")
     path = files.forward(document.image_path or "")
     if path and files.is_file(named := files.beside(entry.location, path)):
@@ -67,7 +71,7 @@ def read_picture(entry: Entry) -> Picture:
         # Converters copy the stored size, but the points are on the upright picture.
         size = size[::-1]
 
-    placed = [drawn for drawn in document.shapes if drawn.points and drawn.shape_type not in _WITHOUT_AREA]
+    placed = [drawn for drawn in document.shapes if drawn.is_object()]
     groups: dict[object, list[_Drawn]] = {}
     for place, drawn in enumerate(placed):
         groups.setdefault(place if drawn.group_id is None else (drawn.label, drawn.group_id), []).append(
@@ -87,7 +91,7 @@ def _shape(group: list[_Drawn]) -> Shape:
     first = group[0]
     flags = first.flags or {}
     shape = Shape(
-        " ".join(str(first.label).split()),
+        class_name(str(first.label)),
         crowd=bool(flags.get("iscrowd")),
         difficult=bool(flags.get("difficult")),
         score=math.nan if first.score is None else first.score,

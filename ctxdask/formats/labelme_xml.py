@@ -8,6 +8,7 @@ from lxml import etree
 from ctxdask import files, masks
 from ctxdask.errors import InputError
 from ctxdask.formats import limits, xml_files
+from ctxdask.formats.class_file import class_name
 from ctxdask.formats.layout import find_photograph, mirrors
 from ctxdask.formats.photographs import load_mask
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
@@ -64,7 +65,7 @@ def _shape(element: xml_files.Element, about: dict[str, str], location: str) -> 
         return None
     attributes = dict(re.findall(r"(\w+)\s*=\s*([^,\s]+)", about.get("attributes", "")))
     shape = Shape(
-        " ".join(about["name"].split()),
+        class_name(about["name"]),
         id=about.get("id"),
         crowd=xml_files.flag(attributes, "iscrowd"),
         difficult=xml_files.flag(attributes, "difficult"),

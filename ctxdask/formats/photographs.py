@@ -35,7 +35,7 @@ def photograph_bytes(location: str) -> bytes:
     """The encoded picture. A labelme JSON file stands for the picture inside it."""
     if files.suffix(location) != ".json":
         return files.read(location)
-    return base64.b64decode(files.parse_json(files.read_text(location), _Embedded).image_data)
+    return base64.b64decode(files.parse_json(files.read(location), _Embedded).image_data)
 
 
 @contextmanager

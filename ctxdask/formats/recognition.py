@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable
 
-import msgspec
-
 from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.formats import xml_files, yolo
@@ -122,7 +120,7 @@ def _may_be_labelme_json(location: str) -> bool:
         return format == "labelme-json"
     try:
         with files.naming(location):
-            files.parse_json(files.read_text(location), msgspec.Raw)
+            files.parse_json(files.read(location), object)
     except InputError:
         return True
     return False

@@ -46,7 +46,7 @@ def imported_rows(file: DetectionFile, judged: Mapping[int, Row]) -> Iterator[Ro
 def _as_given(file: DetectionFile) -> list[Row]:
     if file.format == "coco-results":
         with files.naming(file.location):
-            return files.parse_json(files.read_text(file.location), list[Row])
+            return files.parse_json(files.read(file.location), list[Row])
     columns = file.image.tolist(), file.category.tolist(), np.round(file.xywh, 6).tolist()
     return [
         {"image_id": file.images.ids[image], "category_id": file.categories.ids[category], "bbox": bbox}
@@ -67,6 +67,7 @@ def detected_rows(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str,
     columns = scenes.candidates.owner, scenes.candidates.rows.label, detections.candidates.owner
     return [
         {"image_id": image_ids[image], "category_id": class_ids[scenes.classes[label]]}
+        | {"file_name": images.file_name[image], "category_name": scenes.classes[label]}
         | places[index]
         | verdict
         for image, label, index, verdict in zip(*(column.tolist() for column in columns), judged, strict=True)

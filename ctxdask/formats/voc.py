@@ -3,6 +3,7 @@
 from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.formats import xml_files
+from ctxdask.formats.class_file import class_name
 from ctxdask.formats.layout import find_photograph
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
 
@@ -34,7 +35,7 @@ def _shape(element: xml_files.Element) -> Shape:
     if bottom < top - 1:
         top, bottom = bottom, top
     return Shape(
-        " ".join(about["name"].split()),
+        class_name(about["name"]),
         ordered_box(left - 1, top - 1, right, bottom),
         rings=[
             _ring(fields)

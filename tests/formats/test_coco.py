@@ -64,7 +64,9 @@ def test_a_missing_box_comes_from_the_segmentation(read):
 
 
 def test_iscrowd_and_area_may_be_missing_and_a_crowd_is_not_difficult(read):
-    objects = read(coco({}, {"iscrowd": 1, "area": 3}, {"iscrowd": False}, {"iscrowd": "0"})).annotations.rows
+    objects = read(
+        coco({}, {"iscrowd": 1.0, "area": np.nan}, {"iscrowd": False}, {"iscrowd": "0"})
+    ).annotations.rows
     assert objects.crowd.tolist() == [False, True, False, False]
     assert not objects.difficult.any()
 
@@ -95,6 +97,10 @@ def test_two_categories_of_one_name_stay_apart_unless_one_is_unused(read):
     ]
 
 
+def test_names_are_taken_as_they_look(read):
+    assert read(coco(categories=[(1, " cafe\u0301\xa0table\n")])).classes == ("caf\xe9 table",)
+
+
 def test_declared_classes_keep_their_order_and_case(read):
     assert read(coco(categories=[(5, "b"), (2, "a"), (3, "A")])).classes == ("b", "a", "A")
 
@@ -112,7 +118,7 @@ def test_declared_classes_keep_their_order_and_case(read):
         (coco({"segmentation": {"size": [3, 4], "counts": [1, 2, 9]}}), "masks is 4 x 3"),
         (coco({"segmentation": {"size": [30, 40], "counts": [1000, 1000]}}), "runs past"),
         (coco({"segmentation": {"size": [30, 40], "counts": "~~"}}), "damaged"),
-        ('{"images": [', "truncated"),
+        ('{"images": [', "line 1 column 13"),
         ([{"image_id": 1}], "--detections"),
     ],
 )

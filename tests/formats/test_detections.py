@@ -93,6 +93,16 @@ def test_class_ids_that_fit_but_are_shifted_are_an_error(read, tmp_path, shift):
         assert len(found(read(*rows, dataset=dataset))) == 30
 
 
+def test_a_category_name_must_agree_with_its_id_or_name_a_class_without_one(read, tmp_path):
+    with pytest.raises(InputError, match="class ids 3 are not"):
+        read(row(category_name="dog"))
+    assert found(read(row(category_id=81, category_name="sky"), classes="thesis"))[0][1] == "sky"
+    bare = photograph(tmp_path / "bare/a.jpg").parent
+    assert found(read(row("a", 2, category_name="sky"), dataset=bare, classes="thesis"))[0][1] == "sky"
+    with pytest.raises(InputError, match="it has none"):
+        read(row("a", 2), dataset=bare, classes="thesis")
+
+
 def test_a_class_file_renames_detections_and_reports_the_rest(read, caplog):
     scenes = read(row(category_id=80), row(9, 72), row(), classes="thesis")
     assert [(one[0], one[1]) for one in found(scenes)] == [("p7", "car"), ("p9", "screen")]
@@ -124,7 +134,7 @@ def test_a_file_name_that_two_folders_share_is_refused(read, voc_set):
 
 
 @pytest.mark.parametrize(
-    "rows", [[{"image_id": 7, "category_id": 3, "bbox": [1, 1, 1, 1]}], [row(score="nan")]]
+    "rows", [[{"image_id": 7, "category_id": 3, "bbox": [1, 1, 1, 1]}], [row(score=np.nan)]]
 )
 def test_a_detection_needs_a_score(read, rows):
     with pytest.raises(InputError, match="no score"):

@@ -31,9 +31,10 @@ def write_instances(job: Job) -> None:
 
 
 def write_results(job: Job) -> None:
+    names = {id: name for name, id in job.class_ids.items()}
     wanted = ("image_id", "category_id", "bbox", "segmentation", "score")
     rows = (
-        {key: row[key] for key in wanted if key in row}
+        {key: row[key] for key in wanted if key in row} | {"category_name": names[row["category_id"]]}
         for batch in job.batches()
         for row in _objects(job, batch)
     )
