@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ctxdask.flows.serving import serve as serve
     from ctxdask.model import Model as Model
     from ctxdask.model import load_model as load_model
+    from ctxdask.pipeline.audit import audit as audit
     from ctxdask.pipeline.crossval import crossval as crossval
     from ctxdask.pipeline.demo import demo as demo
     from ctxdask.pipeline.evaluate import evaluate as evaluate
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ctxdask.pipeline.ingest import ingest as ingest
     from ctxdask.pipeline.query import query as query
     from ctxdask.pipeline.relabel import relabel as relabel
+    from ctxdask.pipeline.relations import relations as relations
     from ctxdask.pipeline.retrain import restore as restore
     from ctxdask.pipeline.retrain import retrain as retrain
     from ctxdask.pipeline.train import train as train
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Model": "model",
+    "audit": "pipeline.audit",
     "crossval": "pipeline.crossval",
     "demo": "pipeline.demo",
     "detect": "pipeline.ingest",
@@ -41,6 +44,7 @@ _HOMES = {
     "open_store": "store.view.view",
     "query": "pipeline.query",
     "relabel": "pipeline.relabel",
+    "relations": "pipeline.relations",
     "restore": "pipeline.retrain",
     "retrain": "pipeline.retrain",
     "serve": "flows.serving",

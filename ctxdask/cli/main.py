@@ -4,12 +4,14 @@ from typing import Any
 
 import click
 
+from ctxdask.cli.audit import audit
 from ctxdask.cli.crossval import crossval, demo
 from ctxdask.cli.export import export
 from ctxdask.cli.ingest import detect, info, ingest
 from ctxdask.cli.maps import maps
 from ctxdask.cli.query import query
 from ctxdask.cli.relabel import evaluate, relabel
+from ctxdask.cli.relations import relations
 from ctxdask.cli.train import restore, retrain, serve, train
 from ctxdask.errors import CtxdaskError
 
@@ -22,6 +24,8 @@ COMMANDS: list[click.Command] = [
     ingest,
     detect,
     maps,
+    audit,
+    relations,
     export,
     query,
     info,
