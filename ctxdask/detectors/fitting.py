@@ -8,21 +8,20 @@ from functools import partial
 
 import numpy as np
 
-from ctxdask.arrays import Pixels
 from ctxdask.classes import ClassSpec
 from ctxdask.detectors.boosting import BoostingDetector
 from ctxdask.detectors.hog import HogDetector
 from ctxdask.detectors.hub import HubModel
 from ctxdask.detectors.layout import GEOMETRIES
-from ctxdask.detectors.pixel import PixelDetector, sample_colours
+from ctxdask.detectors.pixel import GAUSSIANS, Colours, PixelDetector, sample_colours
 from ctxdask.detectors.pretrained import DEFAULT_DETECTOR, DEFAULT_FEATURES, HubDetector, HubFeatures
 from ctxdask.detectors.region_fitting import fit_layout
 from ctxdask.detectors.shape_fitting import fit_shapes
-from ctxdask.detectors.sliding import SlidingDetector
 from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.detectors.surface import SurfaceDetector
 from ctxdask.detectors.training import LEAST_EXAMPLES, Census, Example, TrainingSet
 from ctxdask.errors import InputError
+from ctxdask.tables import concat
 
 COLOURED_OBJECTS = 400
 
@@ -55,7 +54,7 @@ def fit_suite(
         counts = {name: count for name, count in counts.items() if name not in detector.classes}
     able = [spec for spec in specs if counts.get(spec.name, 0) >= LEAST_EXAMPLES]
     few = [
-        f"{name}: {count} examples, and a detector needs {LEAST_EXAMPLES}"
+        f"{name}: it has {count} examples of the {LEAST_EXAMPLES} needed"
         for name, count in counts.items()
         if count < LEAST_EXAMPLES
     ]
@@ -75,7 +74,7 @@ def fit_suite(
     if not suite.detects:
         reasons = "; ".join(suite.notes[:5]) or "there are no classes"
         raise InputError(f"no detector could be fitted on these {len(census)} photographs ({reasons})")
-    return suite
+    return replace(suite, notes=tuple(f"No detector for {note}" for note in suite.notes))
 
 
 def _labels(suite: DetectorSuite, specs: Sequence[ClassSpec]) -> list[int]:
@@ -91,20 +90,18 @@ def _with_layout(
     features: HubFeatures | None = None,
 ) -> DetectorSuite:
     fit = fit_layout(images, census, specs, [spec.name for spec in mapped], features)
-    lost = [
-        f"{spec.name}: too few photographs to learn its regions from"
-        for spec in mapped
-        if fit.regions is None
-    ]
+    # The classic kind has other detectors for these classes.
+    lost = [f"{spec.name}: too few photographs show it" for spec in mapped if features and not fit.regions]
     return replace(suite, **vars(fit), notes=(*suite.notes, *lost))
 
 
 def _with_surface(suite: DetectorSuite, census: Census, specs: Sequence[ClassSpec]) -> DetectorSuite:
     able = [spec for spec in specs if suite.knows_geometry and spec.geometry in GEOMETRIES[:2]]
-    reason = "the surface detector needs its geometry, and examples of support and of other surfaces"
-    suite = replace(
-        suite, notes=(*suite.notes, *(f"{spec.name}: {reason}" for spec in specs if spec not in able))
-    )
+    if not suite.regions:
+        reason = "the surface detector needs its geometry, and examples of support and of other surfaces"
+        suite = replace(
+            suite, notes=(*suite.notes, *(f"{spec.name}: {reason}" for spec in specs if spec not in able))
+        )
     if not able:
         return suite
     geometry = np.array([GEOMETRIES.index(spec.geometry) for spec in able])
@@ -124,15 +121,15 @@ def _with_pixel(
     samples = images.gather("sample colours", keys, partial(_colours, list(groups.values())))
     jobs, notes = [], list(suite.notes)
     for labels, sampled in zip(groups.values(), zip(*samples, strict=True), strict=True):
-        names, colours = [suite.classes[label] for label in labels], np.concatenate(sampled)
-        if len(colours) < LEAST_EXAMPLES:
+        names, colours = [suite.classes[label] for label in labels], concat(sampled)
+        if colours.is_target.sum() < GAUSSIANS:
             notes += [f"{name}: its objects cover too few pixels" for name in names]
         else:
             jobs.append(partial(PixelDetector.fit, names, census.counts(labels), colours))
     return replace(suite, pixel=tuple(images.run("train pixel detectors", jobs)), notes=tuple(notes))
 
 
-def _colours(groups: Sequence[Sequence[int]], examples: Iterable[Example]) -> Iterator[list[Pixels]]:
+def _colours(groups: Sequence[Sequence[int]], examples: Iterable[Example]) -> Iterator[list[Colours]]:
     for example in examples:
         rng, objects = example.rng("colours"), example.objects
         yield [
@@ -143,12 +140,7 @@ def _colours(groups: Sequence[Sequence[int]], examples: Iterable[Example]) -> It
 def _with_shapes(
     suite: DetectorSuite, images: TrainingSet, census: Census, specs: Sequence[ClassSpec]
 ) -> DetectorSuite:
-    marks = census.marks.rows
-    untrained: dict[int, SlidingDetector] = {}
-    for spec, label in zip(specs, _labels(suite, specs), strict=True):
-        create = BoostingDetector.untrained if spec.detector == "boosting" else HogDetector.untrained
-        untrained[label] = create(spec.name, float(np.median(marks.aspect[marks.label == label])))
-    fitted, notes = fit_shapes(images, census, untrained)
+    fitted, notes = fit_shapes(images, census, dict(zip(_labels(suite, specs), specs, strict=True)))
     return replace(
         suite,
         boosting=tuple(detector for detector in fitted if isinstance(detector, BoostingDetector)),

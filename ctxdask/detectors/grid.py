@@ -46,12 +46,12 @@ def _rectangles(objects: Annotations | Detections) -> tuple[Floats, Ints]:
 
 def _in_cells(xyxy: Floats, frame: Shape, grid: Shape) -> Floats:
     size = np.array([grid[1], grid[0]] * 2)
-    return np.clip(xyxy * size / [frame[1], frame[0], frame[1], frame[0]], 0, size)
+    return np.asarray(np.clip(xyxy * size / [frame[1], frame[0], frame[1], frame[0]], 0, size))
 
 
 def _first_cell(edge: Floats) -> Ints:
     """The first cell whose centre lies at or past an edge."""
-    return np.ceil(edge - 0.5).astype(np.int32)
+    return np.asarray(np.ceil(edge - 0.5), np.int32)
 
 
 def rasterise(objects: Annotations | Detections, frame: Shape, grid: Shape = (GRID, GRID)) -> Bools:
@@ -115,4 +115,4 @@ def without_holes(region: Bools) -> Bools:
     background = np.ones((region.shape[0] + 2, region.shape[1] + 2), np.bool_)
     background[1:-1, 1:-1] = ~region
     numbered: Ints = scipy.ndimage.label(background)[0]
-    return np.not_equal(numbered[1:-1, 1:-1], numbered[0, 0])
+    return np.asarray(numbered[1:-1, 1:-1] != numbered[0, 0])

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,13 @@ class HubModel:
 
     @staticmethod
     def pinned(name: str) -> HubModel:
-        with _loading(name) as transformers:
-            config, _ = transformers.PreTrainedConfig.get_config_dict(name)
-            if not config:
-                raise OSError("it has no config.json")
-        return HubModel(os.path.abspath(name) if os.path.isdir(name) else name, config.get("_commit_hash"))
+        if os.path.isdir(name):
+            return HubModel(os.path.abspath(name), None)
+        with _loading(name):
+            from huggingface_hub import hf_hub_download
+
+            # The cache keeps each file in a folder named after its commit.
+            return HubModel(name, Path(hf_hub_download(name, "config.json")).parent.name)
 
     def config(self) -> Any:
         with _loading(self.name) as transformers:
@@ -112,11 +115,16 @@ def _loading(name: str) -> Iterator[Any]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import transformers
 
+    # Missing weights are checked for here; the rest of the loader's report would only alarm.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
     except (OSError, ValueError, ImportError) as error:
         raise InputError(f"cannot load the network {name}: {str(error).strip().splitlines()[0]}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 @cache

@@ -17,7 +17,7 @@ PEAK_RATE = 0.004
 
 
 def sigmoid(logit: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(0.5 * logit)
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logit))
 
 
 @dataclass(frozen=True, eq=False)

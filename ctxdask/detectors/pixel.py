@@ -10,17 +10,24 @@ from functools import cached_property
 import numpy as np
 
 from ctxdask import masks
-from ctxdask.arrays import Floats, Ints, Pixels
+from ctxdask.arrays import Bools, Floats, Ints, Pixels
 from ctxdask.detectors import grid
 from ctxdask.scenes import Annotations, Candidates, Detections
-from ctxdask.tables import Ragged
+from ctxdask.tables import Ragged, Table
 
 GAUSSIANS = 5
 LEVELS = 64
 """The posterior is tabulated at this many values a channel."""
 LEAST_SHARE = 0.01
 MOST_REGIONS = 4
-COLOURS_AN_IMAGE = 100
+COLOURS_AN_IMAGE = 500
+MOST_COLOURS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Colours(Table):
+    rgb: Pixels
+    is_target: Bools
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +41,22 @@ class PixelDetector:
     threshold: float
 
     @staticmethod
-    def fit(classes: Sequence[str], counts: Ints, colours: Pixels) -> PixelDetector:
+    def fit(classes: Sequence[str], counts: Ints, samples: Colours) -> PixelDetector:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
 
+        targets = samples.rgb[samples.is_target].astype(np.float64)
         # No Gaussian is narrower than a step of the table.
-        mixture = GaussianMixture(min(GAUSSIANS, len(colours)), reg_covar=(256 / LEVELS) ** 2, random_state=0)
+        mixture = GaussianMixture(GAUSSIANS, reg_covar=(256 / LEVELS) ** 2, tol=0.003, random_state=0)
         with warnings.catch_warnings():
             # Drawn or clipped pictures can have fewer colours than Gaussians.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            mixture.fit(colours.astype(np.float64))
-        density = np.exp(mixture.score_samples(colours.astype(np.float64)))
-        # As usual for one-class classifiers, the threshold rejects a set share of the targets.
-        threshold = np.clip(np.quantile(_against_uniform(density), 0.1), 0.5, 0.95)
+            mixture.fit(targets[:: len(targets) // MOST_COLOURS + 1])
+        # The thesis leaves the threshold open. Ours gives the best IoU over the training pixels.
+        posterior = _against_uniform(np.exp(mixture.score_samples(samples.rgb.astype(np.float64))))
+        order = np.argsort(-posterior, kind="stable")
+        right, wrong = samples.is_target[order].cumsum(), (~samples.is_target[order]).cumsum()
+        threshold = np.clip(posterior[order[np.argmax(right / (len(targets) + wrong))]], 0.5, 0.99)
         parameters = mixture.weights_, mixture.means_, mixture.covariances_
         return PixelDetector(tuple(classes), counts / counts.sum(), *parameters, float(threshold))
 
@@ -97,10 +107,14 @@ def colour_codes(picture: Pixels) -> Ints:
     return codes
 
 
-def sample_colours(picture: Pixels, objects: Annotations, rng: np.random.Generator) -> Pixels:
-    rows, columns = np.nonzero(grid.rasterise(objects, picture.shape).any(axis=0))
-    chosen = rng.permutation(len(rows))[:COLOURS_AN_IMAGE]
-    small = grid.reduced(picture)
-    y = (2 * rows[chosen] + 1) * small.shape[0] // (2 * grid.GRID)
-    x = (2 * columns[chosen] + 1) * small.shape[1] // (2 * grid.GRID)
-    return small[y, x]
+def sample_colours(picture: Pixels, objects: Annotations, rng: np.random.Generator) -> Colours:
+    """Pixels from all over a picture that has such objects."""
+    cells = rng.permutation(grid.GRID**2)[: COLOURS_AN_IMAGE if len(objects) else 0]
+    rows, columns = np.divmod(cells, grid.GRID)
+    y, x = (
+        (2 * cell + 1) * side // (2 * grid.GRID)
+        for cell, side in zip((rows, columns), picture.shape[:2], strict=True)
+    )
+    return Colours(
+        picture[y, x], np.asarray(grid.rasterise(objects, picture.shape)[:, rows, columns].any(axis=0))
+    )

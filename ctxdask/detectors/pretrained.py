@@ -25,6 +25,8 @@ LEAST_CLASS_PROBABILITY = 0.001
 MOST_DETECTIONS = 50
 TOKENS_A_SIDE = 16
 TOKEN_CHANNELS = 128
+UNUSED_IN_COCO = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+"""Networks trained on COCO name these, `desk` and `door` among them, but never saw one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,8 @@ class HubDetector:
         """`find` gives the class that one of the network's own names stands for, if any."""
         model = HubModel.pinned(name)
         own = model.config().id2label
-        found = [None if own.get(label, "N/A") == "N/A" else find(own[label]) for label in range(len(own))]
+        unused = UNUSED_IN_COCO if len(own) == 91 and own[1] == "person" else ()
+        found = [None if label in unused else find(own[label]) for label in range(len(own))]
         classes = tuple(dict.fromkeys(name for name in found if name is not None))
         return HubDetector(
             model, classes, np.array([-1 if name is None else classes.index(name) for name in found])

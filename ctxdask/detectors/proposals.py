@@ -7,6 +7,7 @@ columns, and so all its sums come from the blob's running sums over columns.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -22,146 +23,192 @@ MOST_BLOBS = 120
 CUTS = 6
 LEAST_CELLS_TO_CUT = 60
 NARROWEST = 3
+
 COLUMNS = np.arange(GRID)
+Y, X = (np.indices((GRID, GRID), np.float32) + 0.5) / GRID
 WITHIN_EACH_MAP = np.pad([[[0, 1, 0], [1, 1, 1], [0, 1, 0]]], ((1, 1), (0, 0), (0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
+class Blobs:
+    cells: Bools
+    label: Ints
+    threshold: Floats
+    is_whole_map: Bools
+
+    @staticmethod
+    def of(class_maps: Floats) -> Blobs:
+        """The largest blobs of each thresholded map, and the whole of a map that has several."""
+        label, level = np.nonzero(class_maps.max(axis=(1, 2))[:, None] > THRESHOLDS)
+        above = class_maps[label] > THRESHOLDS[level, None, None]
+        numbered = scipy.ndimage.label(above, WITHIN_EACH_MAP)[0] if len(above) else above.astype(np.int32)
+        sizes = np.bincount(numbered[above], minlength=1)
+        source = np.searchsorted(np.maximum.accumulate(numbered.max(axis=(1, 2))), np.arange(len(sizes)))
+        numbers = np.flatnonzero(sizes >= LEAST_CELLS).astype(np.int32)
+        numbers = numbers[np.lexsort((-sizes[numbers], source[numbers]))]
+        rank = np.arange(len(numbers)) - np.searchsorted(source[numbers], source[numbers])
+        wholes = source[numbers[rank == 1]]
+        numbers = numbers[rank < BLOBS_A_MAP]
+        numbers = numbers[np.lexsort((-sizes[numbers], -level[source[numbers]]))[:MOST_BLOBS]]
+        cells = np.concatenate([numbered[source[numbers]] == numbers[:, None, None], above[wholes]])
+        source = np.concatenate([source[numbers], wholes])
+        return Blobs(cells, label[source], THRESHOLDS[level[source]], np.arange(len(source)) >= len(numbers))
+
+    @cached_property
+    def _by_column(self) -> Floats:
+        return np.ascontiguousarray(self.cells.transpose(2, 0, 1), np.float32)
+
+    @cached_property
+    def height(self) -> Floats:
+        """Cells by (blob, column)."""
+        return np.asarray(self._by_column.sum(axis=2).T)
+
+    def sums(self, maps: Floats | Bools) -> Floats:
+        """By (blob, column, map)."""
+        return (self._by_column @ np.ascontiguousarray(maps.T, np.float32)).transpose(1, 0, 2)
+
+
+@dataclass(frozen=True, eq=False)
 class Proposals:
-    blobs: Bools
+    blobs: Blobs
     blob: Ints
     left: Ints
     right: Ints
-    label: Ints
-    features: Floats
+
+    @cached_property
+    def label(self) -> Ints:
+        return self.blobs.label[self.blob]
+
+    @cached_property
+    def columns(self) -> Bools:
+        return (self.left[:, None] <= COLUMNS) & (self.right[:, None] > COLUMNS)
+
+    @cached_property
+    def area(self) -> Floats:
+        return self.total(self.blobs.height)
+
+    @cached_property
+    def box(self) -> Floats:
+        """`xyxy`, as shares of the picture."""
+        present = self.columns & (self.blobs.height > 0)[self.blob]
+        top, below = (
+            np.where(present, cells.argmax(axis=1)[self.blob], GRID).min(axis=1)
+            for cells in (self.blobs.cells, self.blobs.cells[:, ::-1])
+        )
+        return np.column_stack([self.left, top, self.right, GRID - below]) / GRID
+
+    def total(self, by_column: Floats | Bools) -> Floats:
+        """For each proposal, the sum over its columns of values by (blob, column, ...)."""
+        running = np.zeros((len(by_column), GRID + 1, *by_column.shape[2:]), np.float32)
+        np.cumsum(by_column, axis=1, out=running[:, 1:])
+        return running[self.blob, self.right] - running[self.blob, self.left]
+
+    def means(self, maps: Floats) -> Floats:
+        return self.total(self.blobs.sums(maps)) / self.area[:, None]
 
     def cells(self, chosen: Ints) -> Bools:
-        between = (self.left[chosen, None] <= COLUMNS) & (self.right[chosen, None] > COLUMNS)
-        cells: Bools = self.blobs[self.blob[chosen]] & between[:, None]
-        return cells
+        return self.blobs.cells[self.blob[chosen]] & self.columns[chosen, None]
 
     def best_overlaps(self, objects: Bools, labels: Ints) -> Floats:
         """Each proposal's highest IoU with an object of its class."""
-        shared = _running(
-            _by_column(self.blobs, np.concatenate([np.ones((1, GRID, GRID), np.bool_), objects]))
-        )
-        sums = shared[self.blob, self.right] - shared[self.blob, self.left]
-        overlap = sums[:, 1:] / (sums[:, :1] + objects.sum(axis=(1, 2)) - sums[:, 1:])
-        best: Floats = np.max(overlap * (self.label[:, None] == labels), axis=1, initial=0)
-        return best
+        shared = self.total(self.blobs.sums(objects))
+        overlap = shared / (self.area[:, None] + objects.sum(axis=(1, 2)) - shared)
+        return np.asarray(np.max(overlap * (self.label[:, None] == labels), axis=1, initial=0))
 
 
-def _by_column(blobs: Bools, maps: Floats | Bools) -> Floats:
-    """The sum of each map in each column of each blob, by (blob, column, map)."""
-    first, second = (np.ascontiguousarray(each, np.float32) for each in (blobs.transpose(2, 0, 1), maps.T))
-    return (first @ second).transpose(1, 0, 2)
+def propose(maps: Floats, edges: Floats) -> tuple[Proposals, Floats]:
+    """The proposals, and the features that they are scored by. `maps` is a layout's, and `edges` a view's."""
+    blobs = Blobs.of(maps[CLASSES:])
+    edge, side = np.moveaxis(blobs.sums(np.stack([edges[0], maps[SIDES]])), 2, 0) / (blobs.height + 2)
+    notch = 1 - blobs.height / (scipy.ndimage.maximum_filter1d(blobs.height, 9, axis=1) + 1e-3)
+    seam = (side + np.roll(side, 1, axis=1)) / 2 + 0.1 * edge + 0.1 * notch
+    proposals, peaks = _cut(blobs, seam)
+    in_map = maps[CLASSES:].sum(axis=1)[blobs.label]
+    features = [
+        *_shape(proposals, edges[1]),
+        *_confidence(proposals, maps, in_map),
+        *_agreement_with_extents(proposals, maps[EXTENTS:CLASSES]),
+        *_sides(proposals, peaks, np.stack([seam, edge, blobs.height / GRID, in_map / GRID], axis=2)),
+        proposals.means(np.concatenate([[X, Y, Y * Y], edges])),
+    ]
+    return proposals, np.column_stack(features).astype(np.float32)
 
 
-def _running(by_column: Floats) -> Floats:
-    running = np.zeros((len(by_column), GRID + 1, by_column.shape[2]), np.float32)
-    np.cumsum(by_column, axis=1, out=running[:, 1:])
-    return running
-
-
-def _blobs(class_maps: Floats) -> tuple[Bools, Ints, Floats]:
-    """The largest blobs of each thresholded map, and the whole of a map that has several."""
-    label, level = np.nonzero(class_maps.max(axis=(1, 2))[:, None] > THRESHOLDS)
-    above = class_maps[label] > THRESHOLDS[level, None, None]
-    numbered = (
-        scipy.ndimage.label(above, WITHIN_EACH_MAP)[0] if len(above) else np.zeros(above.shape, np.int32)
-    )
-    sizes = np.bincount(numbered[above], minlength=1)
-    source = np.searchsorted(np.maximum.accumulate(numbered.max(axis=(1, 2))), np.arange(len(sizes)))
-    numbers = np.flatnonzero(sizes >= LEAST_CELLS)
-    numbers = numbers[np.lexsort((-sizes[numbers], source[numbers]))]
-    rank = np.arange(len(numbers)) - np.searchsorted(source[numbers], source[numbers])
-    wholes = source[numbers[rank == 1]]
-    numbers = numbers[rank < BLOBS_A_MAP]
-    numbers = numbers[np.lexsort((-sizes[numbers], -level[source[numbers]]))[:MOST_BLOBS]]
-    blobs = np.concatenate(
-        [numbered[source[numbers]] == numbers[:, None, None].astype(np.int32), above[wholes]]
-    )
-    source = np.concatenate([source[numbers], wholes])
-    traits = np.column_stack([THRESHOLDS[level[source]], np.arange(len(source)) >= len(numbers)])
-    return blobs, label[source], traits
-
-
-def _spans(height: Floats, seam: Floats) -> tuple[Ints, Ints, Ints, Floats]:
-    """Every stretch between two of a blob's ends and strongest seams; and those seams, by column."""
-    occupied = height > 0
+def _cut(blobs: Blobs, seam: Floats) -> tuple[Proposals, Floats]:
+    """Every stretch between two of a blob's ends and strongest seams; and the seams' peaks, by column."""
+    occupied = blobs.height > 0
     first, last = occupied.argmax(axis=1)[:, None], GRID - occupied[:, ::-1].argmax(axis=1)[:, None]
     inside = (first + NARROWEST <= COLUMNS) & (last - NARROWEST >= COLUMNS)
-    inside &= height.sum(axis=1, keepdims=True) >= LEAST_CELLS_TO_CUT
-    peaks = np.where(
-        inside & (seam == scipy.ndimage.maximum_filter1d(seam, 2 * NARROWEST - 1, axis=1)), seam, 0
-    )
+    inside &= blobs.height.sum(axis=1, keepdims=True) >= LEAST_CELLS_TO_CUT
+    is_peak = seam == scipy.ndimage.maximum_filter1d(seam, 2 * NARROWEST - 1, axis=1)
+    peaks = np.where(inside & is_peak, seam, 0)
     cuts = np.argsort(-peaks, axis=1, kind="stable")[:, :CUTS]
-    ends = np.sort(
-        np.hstack([first, np.where(np.take_along_axis(peaks, cuts, 1) > 0, cuts, -1), last]), axis=1
-    )
+    cuts[np.take_along_axis(peaks, cuts, 1) <= 0] = -1
+    ends = np.sort(np.hstack([first, cuts, last]), axis=1)
     left, right = (ends[:, side] for side in np.triu_indices(CUTS + 2, 1))
-    area = _running(height[..., None])[..., 0]
-    cells = np.take_along_axis(area, right, 1) - np.take_along_axis(area, left, 1)
-    blob, span = np.nonzero((left >= 0) & (cells >= LEAST_CELLS))
-    return blob, left[blob, span], right[blob, span], peaks
+    blob, span = np.nonzero(left >= 0)
+    left, right = left[blob, span], right[blob, span]
+    large = Proposals(blobs, blob, left, right).area >= LEAST_CELLS
+    return Proposals(blobs, blob[large], left[large], right[large]), peaks
 
 
-def propose(maps: Floats, edges: Floats) -> Proposals:
-    """`maps` come from `Layout.maps`, and `edges` from the view."""
-    blobs, blob_label, traits = _blobs(maps[CLASSES:])
-    edges = edges.astype(np.float32)
-    y, x = (np.indices((GRID, GRID), np.float32) + 0.5) / GRID
-    reach = np.square(maps[EXTENTS:CLASSES]) * np.array([-1, -1, 1, 1], np.float32)[:, None, None] + [
-        x,
-        y,
-        x,
-        y,
-    ]
-    everything = np.concatenate(
-        [[np.ones_like(y), y, y * y], edges, reach, reach * reach, maps[:EXTENTS], maps[CLASSES:]]
-    )
-    sums = _by_column(blobs, everything)
-    own = sums[np.arange(len(blobs)), :, len(everything) - len(maps) + CLASSES + blob_label]
-    height, edge, side = sums[..., 0], sums[..., 3], sums[..., 13 + SIDES]
-    edge, side = edge / (height + 2), side / (height + 2)
-    notch = 1 - height / (scipy.ndimage.maximum_filter1d(height, 9, axis=1) + 1e-3)
-    seam = (side + np.roll(side, 1, axis=1)) / 2 + 0.1 * edge + 0.1 * notch
-    blob, left, right, peaks = _spans(height, seam)
-    label = blob_label[blob]
-
-    outline = _by_column(
-        blobs ^ np.roll(blobs, 1, axis=1) & (COLUMNS > 0)[:, None], np.stack([everything[0], edges[1]])
-    )
-    in_map = maps[CLASSES:].sum(axis=1)[blob_label]
-    per_column = np.stack([height > 0, blobs[:, 0], blobs[:, -1], in_map, own, height * x[0], peaks], axis=2)
-    running = _running(np.concatenate([per_column, outline, sums], axis=2))
-    total = running[blob, right] - running[blob, left]
-    filled, on_top, on_bottom, in_columns, confidence, x_sum, seams, border, border_edge, area = total[
-        :, :10
-    ].T
-    means = total[:, 10:] / area[:, None]
-
-    between = (left[:, None] <= COLUMNS) & (right[:, None] > COLUMNS)
-    present = between & (height > 0)[blob]
-    top = np.where(present, blobs.argmax(axis=1)[blob], GRID).min(axis=1)
-    bottom = GRID - np.where(present, blobs[:, ::-1].argmax(axis=1)[blob], GRID).min(axis=1)
-    box = np.column_stack([left, top, right, bottom]) / GRID
+def _shape(proposals: Proposals, edges_across_tops: Floats) -> list[Floats]:
+    cells, box, area = proposals.blobs.cells, proposals.box, proposals.area
     size = box[:, 2:] - box[:, :2]
-    expected = means[:, 4:8]
-    spread = np.sqrt(np.maximum(means[:, 8:12] - expected**2, 0))
+    outline = cells[:, 1:] != cells[:, :-1]
+    outline_length = proposals.total(outline.sum(axis=1, dtype=np.float32))
+    outline_edges = proposals.total(
+        np.einsum("byx,yx->bx", outline, edges_across_tops[1:].astype(np.float32))
+    )
+    occupied = proposals.total(proposals.blobs.height > 0)
+    return [
+        box,
+        np.log(size),
+        np.log(area),
+        area / GRID**2 / size.prod(axis=1),
+        area / proposals.blobs.height.sum(axis=1)[proposals.blob],
+        occupied / (proposals.right - proposals.left),
+        proposals.total(cells[:, 0]) / occupied,
+        proposals.total(cells[:, -1]) / occupied,
+        outline_length / occupied,
+        outline_edges / (outline_length + 1),
+    ]
+
+
+def _confidence(proposals: Proposals, maps: Floats, in_map: Floats) -> list[Floats | Bools]:
+    """`in_map` is the sum of each blob's class map in each column."""
+    classes = proposals.means(maps[CLASSES:])
+    own = classes[np.arange(len(classes)), proposals.label]
+    return [
+        proposals.label[:, None] == np.arange(classes.shape[1]),
+        proposals.blobs.threshold[proposals.blob],
+        proposals.blobs.is_whole_map[proposals.blob],
+        proposals.means(maps[:EXTENTS]),
+        classes,
+        own,
+        own * proposals.area / proposals.total(in_map),
+        own * proposals.area / in_map.sum(axis=1)[proposals.blob],
+    ]
+
+
+def _agreement_with_extents(proposals: Proposals, extents: Floats) -> list[Floats]:
+    """How a proposal's box compares with the boxes that its cells expect of their objects."""
+    reach = np.square(extents) * np.array([-1, -1, 1, 1], np.float32)[:, None, None] + [X, Y, X, Y]
+    expected, squares = np.hsplit(proposals.means(np.concatenate([reach, reach * reach])), 2)
+    box = proposals.box
+    size = box[:, 2:] - box[:, :2]
     shared = np.maximum(np.minimum(box[:, 2:], expected[:, 2:]) - np.maximum(box[:, :2], expected[:, :2]), 0)
-    agreement = shared / (size + expected[:, 2:] - expected[:, :2] - shared)
-    inner_seam = np.where(between & (left[:, None] < COLUMNS), peaks[blob], 0).max(axis=1)
-    at_sides = np.pad(np.stack([seam, edge, height / GRID, in_map / GRID], axis=2), ((0, 0), (2, 2), (0, 0)))
-    features = np.column_stack([
-        label[:, None] == np.arange(len(maps) - CLASSES),
-        traits[blob],
-        box, np.log(size), np.log(area), area / GRID**2 / size.prod(axis=1), filled / (right - left),
-        x_sum / area, on_top / filled, on_bottom / filled, border / filled, border_edge / (border + 1),
-        left == 0, right == GRID,
-        confidence / area, confidence / in_columns, confidence / in_map.sum(axis=1)[blob], area / height.sum(axis=1)[blob],
-        means[:, :4], means[:, 12:], (expected - box) / (np.tile(size, 2) + 0.1), spread, agreement,
-        inner_seam, seams - peaks[blob, left],
-        at_sides[blob, left + 2], at_sides[blob, left, 2:], at_sides[blob, right + 2], at_sides[blob, right, 2:],
-    ])  # fmt: skip
-    return Proposals(blobs, blob, left, right, label, features.astype(np.float32))
+    return [
+        (expected - box) / (np.tile(size, 2) + 0.1),
+        np.sqrt(np.maximum(squares - expected**2, 0)),
+        shared / (size + expected[:, 2:] - expected[:, :2] - shared),
+    ]
+
+
+def _sides(proposals: Proposals, peaks: Floats, by_column: Floats) -> list[Floats | Bools]:
+    """The seams left inside a proposal, and what lies at and just before each of its two sides."""
+    blob, left, right = proposals.blob, proposals.left, proposals.right
+    inner = np.where(proposals.columns & (left[:, None] < COLUMNS), peaks[blob], 0)
+    padded = np.pad(by_column, ((0, 0), (2, 1), (0, 0)))
+    around = [padded[blob, column + shift] for column in (left, right) for shift in (0, 2)]
+    return [inner.max(axis=1), inner.sum(axis=1), left == 0, right == GRID, *around]

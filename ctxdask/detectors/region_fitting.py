@@ -74,7 +74,7 @@ def fit_layout(
     """`mapped` names, in the order of `specs`, the classes to propose regions for."""
     lessons = Lessons.of(specs, census, mapped)
     marks = census.marks.rows
-    trusted = Census(census.key, census.marks.where(lessons.trusts(marks.label, marks.masked)))
+    trusted = census.only(lessons.trusts(marks.label, marks.masked))
     geometries = set(lessons.geometry[np.unique(trusted.marks.rows.label)].tolist()) - {-1}
     knows_geometry = GEOMETRIES.index("support") in geometries and len(geometries) > 1
     taught = np.flatnonzero((lessons.mapped >= 0) | (lessons.geometry >= 0) & knows_geometry).tolist()

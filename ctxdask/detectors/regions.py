@@ -17,12 +17,13 @@ from ctxdask.detectors.view import View
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.tables import Ragged
 
-MOST_PROPOSALS = 150_000
+MOST_PROPOSALS = 200_000
+USUAL_PROPOSALS = 400
+"""About how many an image has. Every image gives the same share, which keeps the scorer calibrated."""
 MOST_STEPS = 4000
 LEAST_PROBABILITY = 0.03
 SHORTLIST = 400
 MOST_DETECTIONS = 24
-SAME_OBJECT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +39,18 @@ class RegionDetector:
         return RegionDetector(tuple(classes), Network.fit(features, targets, (64, 32), steps, decay=0.3))
 
     def detect(self, maps: Floats, view: View, frame: grid.Shape) -> Detections:
-        proposals = propose(maps, view.edges)
-        probability = sigmoid(self.scorer(proposals.features)[:, 0].astype(np.float64))
+        proposals, features = propose(maps, view.edges)
+        probability = sigmoid(self.scorer(features)[:, 0].astype(np.float64))
         order = np.argsort(-probability, kind="stable")[
             : min(SHORTLIST, np.sum(probability >= LEAST_PROBABILITY))
         ]
         cells, label, probability = proposals.cells(order), proposals.label[order], probability[order]
         bits = np.packbits(cells, axis=2).view(np.uint64)[..., 0]
         area = np.bitwise_count(bits).sum(axis=1)
-        kept, scores = [], []
+        kept: list[int] = []
+        scores = []
         while len(kept) < MOST_DETECTIONS and probability.max(initial=0) >= LEAST_PROBABILITY:
-            kept.append(best := probability.argmax())
+            kept.append(best := int(probability.argmax()))
             scores.append(probability[best])
             shared = np.bitwise_count(bits & bits[best]).sum(axis=1)
             overlap = shared / (area + area[best] - shared) * (label == label[best])
@@ -61,7 +63,9 @@ class RegionDetector:
 
 def _chance_of_another_object(overlap: Floats, probability: float) -> Floats:
     """What is left of a proposal's probability once a better one that it overlaps has been reported."""
-    return np.clip((0.7 - overlap) / 0.6, 0, 1) * (1 - probability * np.minimum(overlap / 0.3, 1))
+    same_proposal = np.clip((overlap - 0.1) / 0.6, 0, 1)
+    already_found = probability * np.minimum(overlap / 0.3, 1)
+    return np.asarray((1 - same_proposal) * (1 - already_found))
 
 
 def practice(views: Sequence[View], truths: Sequence[Truth], half: int) -> tuple[Floats, Floats]:
@@ -73,10 +77,10 @@ def practice(views: Sequence[View], truths: Sequence[Truth], half: int) -> tuple
     rng = np.random.default_rng(0)
     features, overlaps = [], []
     for view, truth in zip(views[half::2], truths[half::2], strict=True):
-        proposals = propose(layout.maps(view), view.edges)
+        proposals, described = propose(layout.maps(view), view.edges)
         doubtful = np.isin(proposals.label, truth.mapped[~truth.trusted]) | ~truth.marks_all[proposals.label]
         usable = np.flatnonzero(~doubtful)
-        chosen = usable[rng.random(len(usable)) < MOST_PROPOSALS / len(views) / 400]
-        features.append(proposals.features[chosen])
+        chosen = usable[rng.random(len(usable)) < MOST_PROPOSALS / USUAL_PROPOSALS / len(views)]
+        features.append(described[chosen])
         overlaps.append(proposals.best_overlaps(truth.cells, truth.mapped)[chosen])
     return np.concatenate(features), np.concatenate(overlaps)

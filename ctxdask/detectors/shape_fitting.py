@@ -9,22 +9,26 @@ from functools import partial
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, Pixels
+from ctxdask.classes import ClassSpec
 from ctxdask.detectors.boosting import BoostingDetector, choose_patches
+from ctxdask.detectors.hog import HogDetector
 from ctxdask.detectors.protocol import Windows
 from ctxdask.detectors.pyramid import Pyramid
 from ctxdask.detectors.sliding import MOST_DETECTIONS, SlidingDetector, box_areas, shared_areas, suppress
 from ctxdask.detectors.training import LEAST_EXAMPLES, Census, Example, TrainingSet
 from ctxdask.scenes import Annotations
-from ctxdask.tables import Table, concat
+from ctxdask.tables import Column, Table, concat
 
 CLASSES_AT_ONCE = 8
 MOST_OBJECTS = 800
 OBJECTS_AN_IMAGE = 20
 WINDOWS_AN_OBJECT = 2
+GOOD_OVERLAP = 0.55
 BACKGROUND_IMAGES = 300
-RANDOM_WINDOWS = 1500
-HARD_WINDOWS = 2400
-WINDOWS_AN_IMAGE = 50
+RANDOM_WINDOWS = 1200
+MINING_ROUNDS = 2
+HARD_WINDOWS = 1500
+WINDOWS_AN_IMAGE = 24
 
 
 def is_held_out(key: Ints | int) -> Bools:
@@ -54,60 +58,80 @@ class Pupil:
     label: int
     keys: Ints
 
+    def objects_in(self, example: Example) -> Annotations:
+        return example.objects[example.objects.label == self.label]
+
 
 def fit_shapes(
-    images: TrainingSet, census: Census, untrained: dict[int, SlidingDetector]
+    images: TrainingSet, census: Census, specs: dict[int, ClassSpec]
 ) -> tuple[list[SlidingDetector], list[str]]:
-    """The fitted detectors, by label, and a note on each class that could not be fitted."""
-    pupils = [
-        Pupil(detector, label, census.having([label], MOST_OBJECTS)) for label, detector in untrained.items()
-    ]
+    """A detector for each class, given by label, and a note on each that could not be fitted."""
+    pupils = [pupil for label, spec in specs.items() if (pupil := _enrol(census, label, spec))]
     # Boosting detectors go together, to share a dictionary. Groups bound the samples held at one time.
     pupils.sort(key=lambda pupil: not isinstance(pupil.detector, BoostingDetector))
     fitted: list[SlidingDetector] = []
     for start in range(0, len(pupils), CLASSES_AT_ONCE):
         fitted += _fit_group(images, census, pupils[start : start + CLASSES_AT_ONCE])
-    unfitted = [
-        detector.name for detector in untrained.values() if detector.name not in {one.name for one in fitted}
-    ]
-    return fitted, [
-        f"{name}: too few of its objects fit the detector's window in size and shape" for name in unfitted
-    ]
+    names = {detector.name for detector in fitted}
+    reason = "too few of its objects are large enough for the detector's window, or of its shape"
+    return fitted, [f"{spec.name}: {reason}" for spec in specs.values() if spec.name not in names]
+
+
+def _enrol(census: Census, label: int, spec: ClassSpec) -> Pupil | None:
+    kind = BoostingDetector if spec.detector == "boosting" else HogDetector
+    marks = census.marks.rows
+    cells = marks.area * (np.minimum(marks.enlargement, kind.MOST_ENLARGEMENT) / kind.CELL) ** 2
+    reachable = (marks.label == label) & (cells >= GOOD_OVERLAP * kind.AREA)
+    if reachable.sum() < LEAST_EXAMPLES:
+        return None
+    detector = kind.untrained(spec.name, float(np.median(marks.aspect[reachable])))
+    return Pupil(detector, label, census.only(reachable).having([label], MOST_OBJECTS))
 
 
 def _fit_group(images: TrainingSet, census: Census, pupils: Sequence[Pupil]) -> list[SlidingDetector]:
-    background = census[~is_held_out(census.key)].first(BACKGROUND_IMAGES)
-    held_out = census[is_held_out(census.key)].first(BACKGROUND_IMAGES)
-    keys = np.unique(np.concatenate([background, *(pupil.keys for pupil in pupils)]))
+    with_objects = np.unique(np.concatenate([pupil.keys for pupil in pupils]))
+    # Half the background is from the objects' own images. Where datasets are mixed, a detector would
+    # otherwise learn to tell the datasets apart.
+    seen = (
+        np.sort(keys[~is_held_out(keys)])[: BACKGROUND_IMAGES // 2] for keys in (census.key, with_objects)
+    )
+    background = np.union1d(*seen)
     look = partial(_first_samples, pupils, background, _quota(RANDOM_WINDOWS, background))
-    gathered = [concat(column) for column in zip(*images.gather("sample windows", keys, look), strict=True)]
+    gathered = _by_class(images.gather("sample windows", np.union1d(background, with_objects), look))
     able = [(pupil, found) for pupil, found in zip(pupils, gathered, strict=True) if _is_enough(found)]
     if not able:
         return []
     pupils, samples = zip(*able, strict=True)
-    pupils = _with_dictionary(pupils, samples)
-    for stage, keys in (("mine hard negatives", background), ("calibrate", held_out)):
-        jobs = [
-            partial(_train, pupil.detector, found[~found.held_out])
-            for pupil, found in zip(pupils, samples, strict=True)
-        ]
-        detectors = images.run("train shape detectors", jobs)
-        pupils = [
-            replace(pupil, detector=detector) for pupil, detector in zip(pupils, detectors, strict=True)
-        ]
-        # A handful of images may have none held out; the detectors are then calibrated on what they saw.
-        keys = keys if len(keys) else background
-        scans = list(
-            zip(*images.gather(stage, keys, partial(_scan, pupils, _quota(HARD_WINDOWS, keys))), strict=True)
+    pupils = _trained(images, _with_dictionary(pupils, samples), samples)
+    for keys in np.array_split(background, min(MINING_ROUNDS, len(background))):
+        hard = _by_class(
+            images.gather("mine hard negatives", keys, partial(_mine, pupils, _quota(HARD_WINDOWS, keys)))
         )
-        samples = tuple(
-            concat([found, *(hard for hard, _ in scan)]) for found, scan in zip(samples, scans, strict=True)
-        )
+        samples = tuple(concat(pair) for pair in zip(samples, hard, strict=True))
+        pupils = _trained(images, pupils, samples)
+    held_out = np.sort(census.key[is_held_out(census.key)])[:BACKGROUND_IMAGES]
+    # A handful of images may have none held out; the detectors are then calibrated on what they saw.
+    trials = _by_class(
+        images.gather("calibrate", held_out if len(held_out) else background, partial(_try, pupils))
+    )
     jobs = [
-        partial(_finish, pupil.detector, found, concat([trials for _, trials in scan]))
-        for pupil, found, scan in zip(pupils, samples, scans, strict=True)
+        partial(_finish, pupil.detector, found, tried)
+        for pupil, found, tried in zip(pupils, samples, trials, strict=True)
     ]
     return images.run("train shape detectors", jobs)
+
+
+def _by_class(by_image: Sequence[Sequence[Column]]) -> list[Column]:
+    return [concat(column) for column in zip(*by_image, strict=True)]
+
+
+def _trained(images: TrainingSet, pupils: Sequence[Pupil], samples: Sequence[Samples]) -> list[Pupil]:
+    jobs = [
+        partial(_train, pupil.detector, found[~found.held_out])
+        for pupil, found in zip(pupils, samples, strict=True)
+    ]
+    detectors = images.run("train shape detectors", jobs)
+    return [replace(pupil, detector=detector) for pupil, detector in zip(pupils, detectors, strict=True)]
 
 
 def _quota(windows: int, keys: Ints) -> int:
@@ -168,12 +192,12 @@ def _first_samples(
         pyramid = Pyramid(example.picture)
         found = []
         for pupil in pupils:
-            objects = example.objects[example.objects.label == pupil.label]
+            objects = pupil.objects_in(example)
             windows = pupil.detector.windows(pyramid.width, pyramid.height)
             on_objects: list[int] = []
             for box in objects.xyxy[~objects.crowd][: OBJECTS_AN_IMAGE if example.key in pupil.keys else 0]:
                 overlap = _overlaps(windows.xyxy, box)
-                close = np.flatnonzero(overlap >= 0.55)
+                close = np.flatnonzero(overlap >= GOOD_OVERLAP)
                 on_objects += close[np.argsort(-overlap[close], kind="stable")[:WINDOWS_AN_OBJECT]].tolist()
             count = min(quota, len(windows)) if example.key in background else 0
             others = _background(
@@ -186,39 +210,49 @@ def _first_samples(
         yield found
 
 
-def _scan(
-    pupils: Sequence[Pupil], quota: int, examples: Iterable[Example]
-) -> Iterator[list[tuple[Samples, Trials]]]:
-    """Each detector's best mistakes, and how its detections fared."""
+def _best_windows(pupil: Pupil, pyramid: Pyramid, most: int) -> tuple[Windows, Floats]:
+    windows = pupil.detector.windows(pyramid.width, pyramid.height)
+    margin = pupil.detector.margins(pyramid, windows)
+    best = suppress(windows.xyxy, margin, most)
+    return windows[best], margin[best]
+
+
+def _mine(pupils: Sequence[Pupil], quota: int, examples: Iterable[Example]) -> Iterator[list[Samples]]:
     for example in examples:
         pyramid = Pyramid(example.picture)
-        found = []
+        mistakes = (
+            _background(_best_windows(pupil, pyramid, quota)[0], pupil.objects_in(example))
+            for pupil in pupils
+        )
+        yield [
+            _samples(pupil.detector, pyramid, windows, False, example.key)
+            for pupil, windows in zip(pupils, mistakes, strict=True)
+        ]
+
+
+def _try(pupils: Sequence[Pupil], examples: Iterable[Example]) -> Iterator[list[Trials]]:
+    for example in examples:
+        pyramid = Pyramid(example.picture)
+        trials = []
         for pupil in pupils:
-            objects = example.objects[example.objects.label == pupil.label]
-            windows = pupil.detector.windows(pyramid.width, pyramid.height)
-            margin = pupil.detector.margins(pyramid, windows)
-            top = (
-                np.flatnonzero(margin >= np.quantile(margin, 0.95)) if len(margin) else np.zeros(0, np.int64)
-            )
-            best = top[suppress(windows.xyxy[top], margin[top], max(quota, MOST_DETECTIONS))]
-            hard = _samples(
-                pupil.detector, pyramid, _background(windows[best], objects)[:quota], False, example.key
-            )
-            best = best[:MOST_DETECTIONS]
-            found.append((hard, Trials(margin[best], _best_overlap(windows.xyxy[best], objects) >= 0.5)))
-        yield found
+            windows, margin = _best_windows(pupil, pyramid, MOST_DETECTIONS)
+            trials.append(Trials(margin, _best_overlap(windows.xyxy, pupil.objects_in(example)) >= 0.5))
+        yield trials
 
 
 def _train(detector: SlidingDetector, samples: Samples) -> SlidingDetector:
     objects = samples[samples.is_object]
     samples = concat([samples, replace(objects, crops=objects.crops[:, :, ::-1])])
-    descriptors = np.stack([detector.features(crop.astype(np.float32, order="C")) for crop in samples.crops])
+    descriptors = np.stack([detector.features(crop) for crop in samples.crops.astype(np.float32, order="C")])
     return detector.trained(descriptors, samples.is_object)
 
 
 def _finish(detector: SlidingDetector, samples: Samples, trials: Trials) -> SlidingDetector:
+    """The held-out objects join the last fit. New negatives would shift the margins that were calibrated."""
     slope, intercept = platt_scaling(trials.margin, trials.correct)
-    return replace(_train(detector, samples), slope=slope, intercept=intercept)
+    return replace(
+        _train(detector, samples) if samples.held_out.any() else detector, slope=slope, intercept=intercept
+    )
 
 
 def platt_scaling(margin: Floats, correct: Bools) -> tuple[float, float]:

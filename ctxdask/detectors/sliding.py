@@ -17,8 +17,10 @@ from ctxdask.detectors.pyramid import BORDER, Pyramid, level_sizes
 from ctxdask.errors import InputError
 from ctxdask.scenes import Candidates, Detections
 
-LEAST_PROBABILITY = 0.01
+LEAST_PROBABILITY = 0.002
 MOST_DETECTIONS = 8
+SHORTLIST = 1000
+"""Suppression looks at this many of the best windows."""
 SAME_OBJECT = 0.5
 """A window is suppressed when a better one shares this much of the smaller of the two."""
 
@@ -162,10 +164,12 @@ def shared_areas(xyxy: Floats, box: Floats) -> Floats:
 
 def suppress(xyxy: Floats, score: Floats, most: int) -> Ints:
     """Greedy non-maximum suppression: the places of the boxes that remain, best first."""
-    left = np.arange(len(score))
+    left = np.argpartition(-score, SHORTLIST)[:SHORTLIST] if len(score) > SHORTLIST else np.arange(len(score))
+    left = left[np.lexsort((left, -score[left]))]
     kept: list[int] = []
-    areas = box_areas(xyxy)
     while len(left) and len(kept) < most:
-        kept.append(best := left[score[left].argmax()])
-        left = left[shared_areas(xyxy[left], xyxy[best]) < SAME_OBJECT * np.minimum(areas[left], areas[best])]
+        kept.append(left[0])
+        boxes = xyxy[left]
+        areas = box_areas(boxes)
+        left = left[shared_areas(boxes, boxes[0]) < SAME_OBJECT * np.minimum(areas, areas[0])]
     return np.array(kept, np.int64)

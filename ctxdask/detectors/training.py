@@ -12,6 +12,7 @@ import numpy as np
 from ctxdask.arrays import Bools, Floats, Ints, Pixels
 from ctxdask.detectors import grid
 from ctxdask.detectors.hub import GPU_BATCH
+from ctxdask.detectors.pyramid import top_scale
 from ctxdask.errors import InputError
 from ctxdask.evaluation.folds import stable_hash
 from ctxdask.scenes import Annotations, Images, Scenes
@@ -50,6 +51,9 @@ def in_frame(picture: Pixels, images: Images, place: int) -> Pixels:
 class Marks(Table):
     label: Ints
     aspect: Floats
+    area: Floats
+    enlargement: Floats
+    """The scale of the top of its picture's pyramid."""
     masked: Bools
 
 
@@ -65,14 +69,21 @@ class Census(Table):
         objects = scenes.annotations.rows
         width, height = (objects.xyxy[:, 2:] - objects.xyxy[:, :2]).T
         usable = ~objects.crowd & (width > 0) & (height > 0)
-        marks = Marks(objects.label, width / np.where(usable, height, 1), objects.masks.counts > 0)
+        scale = np.array(list(map(top_scale, scenes.images.width.tolist(), scenes.images.height.tolist())))
+        marks = Marks(
+            objects.label,
+            width / np.where(usable, height, 1),
+            width * height,
+            scale[scenes.annotations.owner],
+            objects.masks.counts > 0,
+        )
         return Census(keys_of(scenes.images), Ragged(marks, scenes.annotations.offsets).where(usable))
+
+    def only(self, keep: Bools) -> Census:
+        return Census(self.key, self.marks.where(keep))
 
     def counts(self, labels: Sequence[int]) -> Ints:
         return np.bincount(self.marks.rows.label, minlength=max(labels, default=0) + 1)[list(labels)]
-
-    def first(self, images: int) -> Ints:
-        return np.sort(self.key)[:images]
 
     def having(self, labels: Sequence[int], objects: int | None = None) -> Ints:
         """The images with objects of these classes; or only the first, which together hold this many."""
