@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.scenes import Candidates
 
 _EDGE = 1e-9
 _LEAST_SLOPE = 0.02
+_PULL = 10.0
 
 
 def sigmoid(log_odds: Floats) -> Floats:
@@ -28,31 +30,36 @@ class Calibration:
 
     margins: bool
     line: Floats
-    """By class: slope and intercept."""
+    """Slope and intercept. A class has a second row for its candidates in a family, which score differently."""
 
     @staticmethod
     def identity(classes: int) -> Calibration:
-        return Calibration(False, np.tile([1.0, 0.0], (classes, 1)))
+        return Calibration(False, np.tile([1.0, 0.0], (2 * classes, 1)))
 
     @staticmethod
-    def fit(score: Floats, label: Ints, correct: Bools, classes: int) -> Calibration:
-        margins = bool(np.any((score < 0) | (score > 1)))
-        evidence = np.arcsinh(score) if margins else logit(score)
-        return Calibration(margins, fit_lines(evidence, label, correct, classes))
+    def fit(rows: Candidates, correct: Bools, classes: int) -> Calibration:
+        unfitted = Calibration(bool(np.any((rows.score < 0) | (rows.score > 1))), np.empty((0, 2)))
+        group = _group(rows.label, rows.family)
+        return replace(unfitted, line=fit_lines(unfitted.evidence(rows.score), group, correct, 2 * classes))
 
     def evidence(self, score: Floats) -> Floats:
         return np.arcsinh(score) if self.margins else logit(score)
 
-    def log_odds(self, score: Floats, label: Ints) -> Floats:
-        return self.evidence(score) * self.line[label, 0] + self.line[label, 1]
+    def log_odds(self, score: Floats, label: Ints, family: Ints) -> Floats:
+        line = self.line[_group(label, family)]
+        return self.evidence(score) * line[:, 0] + line[:, 1]
 
 
-def fit_lines(evidence: Floats, label: Ints, correct: Bools, classes: int) -> Floats:
-    """Logistic regressions by class, each drawn toward the pooled one."""
+def _group(label: Ints, family: Ints) -> Ints:
+    return 2 * label + (family >= 0)
+
+
+def fit_lines(evidence: Floats, group: Ints, correct: Bools, groups: int) -> Floats:
+    """A logistic regression for each group, drawn toward the pooled one."""
     centre, spread = evidence.mean(), max(evidence.std(), 1e-6)
     standard = (evidence - centre) / spread
-    pooled = _newton(standard, np.zeros_like(label), correct, np.array([[1.0, 0.0]]), 0.5)
-    line = _newton(standard, label, correct, np.repeat(pooled, classes, axis=0), 3.0)
+    pooled = _newton(standard, np.zeros_like(group), correct, np.array([[1.0, 0.0]]), 0.5)
+    line = _newton(standard, group, correct, np.repeat(pooled, groups, axis=0), _PULL)
     return np.stack([line[:, 0] / spread, line[:, 1] - line[:, 0] * centre / spread], axis=1)
 
 

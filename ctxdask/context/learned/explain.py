@@ -8,6 +8,7 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.context.learned.calibration import logit
+from ctxdask.context.learned.features import Batch
 from ctxdask.context.learned.geometry import Objects, box_shares, iou_of
 from ctxdask.context.learned.model import LearnedModel
 from ctxdask.context.learned.wording import relation, with_article
@@ -52,7 +53,7 @@ def explain(
     rows, objects = image.candidates.rows, Objects.of_candidates(image)
     labelling = model.label(image)
     log_odds = logit(labelling.score)
-    shares = model.detector_log_odds(rows)
+    shares = model.calibration.log_odds(rows.score, rows.label, rows.family)
     # A detection goes by the name of its best reading.
     best_first = np.argsort(-labelling.score, kind="stable")
     readings = best_first[np.sort(np.unique(objects.owner[best_first], return_index=True)[1])][:MOST_REMOVED]
@@ -90,7 +91,7 @@ def _without_each(model: LearnedModel, image: Scenes, removed: Ints) -> Floats:
     copies = Ragged.from_counts(detections[np.nonzero(stays)[1]], stays.sum(axis=1))
     scenes = Scenes.of(image.classes, image.images[np.zeros(len(removed), np.int64)], None, copies)
     log_odds = np.full((len(removed), len(image.candidates.rows)), np.nan)
-    log_odds[stays[:, detections.candidates.owner]] = logit(model.label(scenes).score)
+    log_odds[stays[:, detections.candidates.owner]] = logit(model.scores(Batch.of(scenes)))
     return log_odds
 
 

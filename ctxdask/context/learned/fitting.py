@@ -1,30 +1,107 @@
-"""Fitting the learned model."""
+"""Fitting the learned model, and checking it against the detector."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ctxdask.arrays import Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.learned.calibration import Calibration, sigmoid
+from ctxdask.context.learned.features import EVIDENCE, WIDTH, Batch, describe
 from ctxdask.context.learned.model import LearnedModel, SelfCheck
+from ctxdask.context.learned.priors import Habits
+from ctxdask.context.learned.scorer import FOLDS, fit_scorer
+from ctxdask.context.learned.tables import ContextTables, count_context, only_context
 from ctxdask.context.threshold import best_cut
-from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
-from ctxdask.evaluation.measures import measure
+from ctxdask.evaluation.folds import stable_hash
+from ctxdask.evaluation.matching import KEPT_BIT, Matches, Overlaps, has_bit, match
+from ctxdask.evaluation.measures import bootstrap, measure
 from ctxdask.scenes import Scenes
+
+LEAST_IMAGES = 20
+"""With fewer images that hold a correct detection, no check could tell a gain from luck."""
 
 
 def fit_learned(
-    scenes: Scenes, context: Counts, *, beta: float = 2.0, use_scene_type: bool = False
+    scenes: Scenes,
+    context: Counts,
+    *,
+    beta: float = 2.0,
+    use_scene_type: bool = False,
+    evidence: Collection[str] = tuple(EVIDENCE),
 ) -> LearnedModel:
-    matches, size = match(scenes), len(scenes.classes)
+    """Fit on `scenes`, with the counts of other images as `context`. Ablations name less `evidence`."""
+    scenes = scenes[np.argsort(stable_hash(scenes.images.name, "self-check"), kind="stable")]
+    # One thread gives the same sums on every worker, and is the fastest for matrices this small.
+    with threadpool_limits(1):
+        return _fit(scenes, only_context(context, scenes.classes), beta, use_scene_type, evidence)
+
+
+def _fit(
+    scenes: Scenes, context: Counts, beta: float, use_scene_type: bool, evidence: Collection[str]
+) -> LearnedModel:
+    size, rows = len(scenes.classes), scenes.candidates.rows
+    counts = context + count_context(scenes)
+    tables = ContextTables.fit(counts, use_scene_type)
+    model = LearnedModel(
+        scenes.classes, tables, Calibration.identity(size), Habits.none(), None, 1 / (1 + beta), None
+    )
+    overlaps = Overlaps.of(scenes)
+    plain = match(scenes, None, None, overlaps)
+    outcomes = plain.outcomes.rows
+    counted, correct = ~has_bit(outcomes.ignored, KEPT_BIT), has_bit(outcomes.correct, KEPT_BIT)
+    if not counted.any():
+        return model
+
+    calibration = Calibration.fit(rows[counted], correct[counted], size)
+    start = calibration.log_odds(rows.score, rows.label, rows.family)
+    calibrated = match(scenes, sigmoid(start), None, overlaps)
+    check = SelfCheck(len(scenes), measure(plain).overall.ap or 0.0, None, None, True)
+    model = replace(model, calibration=calibration, operating_point=_cut(calibrated, beta), check=check)
+    useful = np.bincount(scenes.candidates.owner[correct], minlength=len(scenes)) > 0
+    if useful.sum() < LEAST_IMAGES or not evidence:
+        return model
+
+    # Dealt out in turn, so that every fold has its share of the images with something to learn from.
+    fold = np.where(useful, np.cumsum(useful), np.cumsum(~useful)) % FOLDS
+    habits = Habits.fit(Batch.of(scenes).objects.shape, sigmoid(start))
+    features = _held_out_features(scenes, fold, counts, use_scene_type, calibration, habits)
+    for name in EVIDENCE.keys() - set(evidence):
+        features[:, EVIDENCE[name]] = 0
+    scorer, log_odds = fit_scorer(
+        features, start, calibrated.outcomes.rows, fold[scenes.candidates.owner], size
+    )
+
+    rescored = match(scenes, sigmoid(log_odds), None, overlaps)
+    gains = bootstrap(rescored, plain, resamples=60, confidence=0.8)
+    gain, coco_gain = gains["ap"], gains["coco_ap"]
+    passed = min(gain.value, coco_gain.value) >= 0 and gain.low + coco_gain.low > 0
+    model = replace(model, check=replace(check, gain=gain, coco_gain=coco_gain, fell_back=not passed))
+    return (
+        replace(model, habits=habits, scorer=scorer, operating_point=_cut(rescored, beta))
+        if passed
+        else model
+    )
+
+
+def _held_out_features(
+    scenes: Scenes, fold: Ints, counts: Counts, use_scene_type: bool, calibration: Calibration, habits: Habits
+) -> Floats:
+    """Each image is described by tables that leave out its fold, or they would hold its own answers."""
+    features = np.empty((len(scenes.candidates.rows), WIDTH), np.float32)
+    for held in range(FOLDS):
+        part = scenes[fold == held]
+        tables = ContextTables.fit(counts - count_context(part), use_scene_type)
+        rows = scenes.candidates.row_index(fold == held)
+        features[rows] = describe(Batch.of(part), calibration, habits, tables)[1]
+    return features
+
+
+def _cut(matches: Matches, beta: float) -> float:
     rows = matches.outcomes.rows
-    if not len(rows):
-        return LearnedModel(scenes.classes, Calibration.identity(size), 0.3, None)
-    correct = has_bit(rows.correct, KEPT_BIT)
-    calibration = Calibration.fit(rows.score, rows.label, correct, size)
-    cut = best_cut(
-        sigmoid(calibration.log_odds(rows.score, rows.label)), correct, len(matches.truth.rows), beta
-    )
-    scores = measure(matches).overall
-    ap, coco_ap = scores.ap or 0.0, scores.coco_ap or 0.0
-    return LearnedModel(
-        scenes.classes, calibration, cut, SelfCheck(len(scenes), ap, ap, coco_ap, coco_ap, True)
-    )
+    rows = rows[~has_bit(rows.ignored, KEPT_BIT)]
+    return best_cut(rows.score, has_bit(rows.correct, KEPT_BIT), len(matches.truth.rows), beta)

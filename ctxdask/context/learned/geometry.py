@@ -8,7 +8,7 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.masks import shared_pixels
-from ctxdask.scenes import Annotations, Detections, Images, Scenes
+from ctxdask.scenes import Annotations, Detections, Images, Scenes, no_masks
 
 # The columns of `Objects.shape`. Lengths are fractions of the frame, so images of unknown size fit in.
 LEFT, TOP, RIGHT, BOTTOM, LOG_WIDTH, LOG_HEIGHT, AREA, PIXELS, FILL, HORIZONTALITY = range(10)
@@ -57,6 +57,19 @@ class Objects(NamedTuple):
         return Objects.of(
             scenes.images, candidates.offsets, candidates.rows.label, rows.candidates.owner, rows
         )
+
+    @staticmethod
+    def of_boxes(xyxy: Floats, label: Ints, size: tuple[int, int]) -> Objects:
+        """One image's boxes, without the cost of building `Scenes`."""
+        count, masks = len(label), no_masks(len(label))
+        offsets, owner = np.array([0, count]), np.arange(count)
+        width, height = np.array(size, np.int32)[:, None]
+        boxes, unknown = (
+            np.array(xyxy, np.float64, order="C").reshape(-1, 4),
+            np.full(count, np.nan, np.float32),
+        )
+        shape = measure_shapes(offsets, owner, width, height, boxes, unknown, masks.rows, masks.offsets)
+        return Objects(offsets, np.array(label, np.int32), owner, shape, masks.rows, masks.offsets)
 
 
 @kernel()

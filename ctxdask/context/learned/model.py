@@ -2,53 +2,98 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.context.learned.calibration import Calibration, sigmoid
-from ctxdask.context.threshold import ThresholdModel
-from ctxdask.scenes import Candidates, Detections, Images, Labelling, Scenes
-from ctxdask.tables import Ragged
+from ctxdask.context.learned.calibration import Calibration, logit, sigmoid
+from ctxdask.context.learned.choice import labelling_problems
+from ctxdask.context.learned.features import Batch, describe
+from ctxdask.context.learned.geometry import Objects
+from ctxdask.context.learned.priors import Habits
+from ctxdask.context.learned.rule import cautious_shift
+from ctxdask.context.learned.scorer import Scorer
+from ctxdask.context.learned.tables import ContextTables
+from ctxdask.evaluation.measures import Interval
+from ctxdask.scenes import Labelling, Scenes
+from ctxdask.solver.exact import solve_batch
+from ctxdask.solver.problems import Problems
 
 
 @dataclass(frozen=True)
 class SelfCheck:
-    """The detector against the model, on training images that the model in question had not seen."""
+    """What context gained over the detector, on training images that were held out in turn."""
 
     images: int
     detector_ap: float
-    model_ap: float
-    detector_coco_ap: float
-    model_coco_ap: float
+    gain: Interval | None
+    """In AP at IoU 0.5, with an 80% interval. None where there was too little data to try."""
+    coco_gain: Interval | None
     fell_back: bool
-    """Context gained nothing certain, so the model only calibrates the scores."""
+    """No gain was certain, so the model only calibrates the detector's scores."""
 
     def __str__(self) -> str:
-        return f"AP {self.detector_ap:.3f} -> {self.model_ap:.3f}"
+        if self.gain is None or self.coco_gain is None:
+            found = f"Too few correct detections in {self.images:,} images to learn context from."
+        else:
+            found = (
+                f"On {self.images:,} held-out images, context changed the detector's AP50 of "
+                f"{100 * self.detector_ap:.1f} by {_points(self.gain)}, "
+                f"and its COCO AP by {_points(self.coco_gain)} (80% intervals)."
+            )
+        return f"{found} The model will only calibrate the scores." if self.fell_back else found
+
+
+def _points(gain: Interval) -> str:
+    return f"{100 * gain.value:+.1f} [{100 * gain.low:+.1f}, {100 * gain.high:+.1f}]"
 
 
 @dataclass(frozen=True, eq=False)
 class LearnedModel:
-    classes: tuple[str, ...]
-    calibration: Calibration
-    operating_point: float
-    check: SelfCheck | None
+    """The labels of what it is given must index `classes`."""
 
-    def detector_log_odds(self, rows: Candidates) -> Floats:
-        return self.calibration.log_odds(rows.score, rows.label)
+    classes: tuple[str, ...]
+    tables: ContextTables
+    calibration: Calibration
+    habits: Habits
+    scorer: Scorer | None
+    """None after a failed check, or without detections to learn from."""
+    operating_point: float
+    """The score above which a candidate is kept, unless a rival takes its place."""
+    check: SelfCheck | None
+    """None without detections to learn from. A fixed, cautious rule then applies the tables."""
 
     def label(self, scenes: Scenes) -> Labelling:
-        found = scenes.detections.rows.candidates
-        score = sigmoid(self.calibration.log_odds(found.rows.score, found.rows.label))
-        scenes = replace(
-            scenes, detections=scenes.detections.with_columns(candidates=found.with_columns(score=score))
-        )
-        return ThresholdModel(self.classes, np.full(len(self.classes), self.operating_point)).label(scenes)
+        return self._label(Batch.of(scenes))
 
     def label_image(
         self, xyxy: Floats, label: Ints, score: Floats, size: tuple[int, int], scene_type: str = ""
     ) -> Labelling:
-        found = Ragged.from_counts(Detections.of(xyxy, Candidates.of(label, score)), [len(score)])
-        return self.label(Scenes.of(self.classes, Images.of([""], *size), None, found))
+        """`label` for one image's boxes, each with one class, and no time spent on checking them."""
+        objects = Objects.of_boxes(xyxy, label, size)
+        no_family = np.full(len(label), -1, np.int16)
+        return self._label(Batch(objects, np.asarray(score, np.float64), no_family, [scene_type]))
+
+    def problems(self, scenes: Scenes) -> Problems:
+        """What `label` gives the solver."""
+        batch = Batch.of(scenes)
+        return self._problems(batch, self.scores(batch))
+
+    def scores(self, batch: Batch) -> Floats:
+        label = batch.objects.label
+        if self.check and not self.scorer:
+            return sigmoid(self.calibration.log_odds(batch.score, label, batch.family))
+        start, features = describe(batch, self.calibration, self.habits, self.tables)
+        if self.scorer:
+            return sigmoid(self.scorer.log_odds(features, label, start))
+        return sigmoid(start + cautious_shift(features, batch.score))
+
+    def _problems(self, batch: Batch, score: Floats) -> Problems:
+        unary = logit(score) - logit(np.array(self.operating_point))
+        return labelling_problems(batch.objects, unary, self.tables)
+
+    def _label(self, batch: Batch) -> Labelling:
+        score = self.scores(batch)
+        solved = solve_batch(self._problems(batch, score))
+        return Labelling(score, solved.chosen, solved.optimal, solved.gap)

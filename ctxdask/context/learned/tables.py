@@ -35,6 +35,14 @@ MOST_PAIRS = 20_000
 PAIR_STEP = 1 / 16
 """Pair log ratios are bytes in this unit, which keeps 80 classes in the processor's cache."""
 
+# The layers of `ContextTables.together`.
+LIFT = 0
+"""The log of how much likelier u is in an image with v. On the diagonal, the log-odds of a second u."""
+REGRESSION = 1
+"""The weight of v in a regression for the presence of u. On the diagonal, the intercept less u's share."""
+COINCIDING = 2
+"""The share of the rarer class's objects whose box is also one of the other's, such as a bed and its cover."""
+
 
 def count_context(scenes: Scenes) -> Counts:
     scenes = scenes.keep_annotations(~scenes.annotations.rows.crowd)
@@ -69,6 +77,13 @@ def count_context(scenes: Scenes) -> Counts:
         | {name: csr_array((present.T @ group.astype(np.int64))[:, None]) for name, group in groups.items()},
         {name: csr_array(np.array([[group.sum()]])) for name, group in groups.items()},
     )
+
+
+def only_context(counts: Counts, classes: tuple[str, ...]) -> Counts:
+    """The tables of `count_context` among `counts`, numbered by `classes`."""
+    kinds = counts.by_pair, counts.by_class, counts.overall
+    ours = ({name: table for name, table in kind.items() if name.startswith("learned/")} for kind in kinds)
+    return Counts(counts.classes, *ours).with_classes(classes)
 
 
 @kernel()
@@ -122,7 +137,7 @@ class ContextTables:
     frequency: Floats
     """The share of images that hold each class."""
     together: Floats
-    """[0, u, v]: how much likelier u is beside v. [1, u, v]: v's weight in a regression for u's presence."""
+    """By layer and classes u and v."""
     pair_row: Ints
     """The row of `pairs` for objects of class u against references of class v."""
     pairs: Ints
@@ -131,7 +146,7 @@ class ContextTables:
     """By scene type and class. The last row is for an unknown type."""
 
     @staticmethod
-    def fit(counts: Counts) -> ContextTables:
+    def fit(counts: Counts, use_scene_type: bool = True) -> ContextTables:
         """`counts` must hold the tables of `count_context`."""
         size, images = len(counts.classes), int(counts.overall[_IMAGES].sum())
         holding = counts.by_class[_IMAGES].toarray().ravel()
@@ -147,17 +162,20 @@ class ContextTables:
         pairs = np.zeros((len(common) + 1, _PAIR_BINS), np.int8)
         pairs[1:] = np.rint(ratios / PAIR_STEP).clip(-127, 127)
 
-        names = sorted(name for name in counts.overall if name.startswith(_SCENE))
+        names = sorted(name for name in counts.overall if use_scene_type and name.startswith(_SCENE))
         scene_ratio = np.zeros((len(names) + 1, size), np.float32)
         for row, name in enumerate(names):
             expected = frequency * counts.overall[name].sum()
             scene_ratio[row] = np.log((counts.by_class[name].toarray().ravel() + 2) / (expected + 2))
+        same_box = counts.by_pair[_PAIRS][:, [_PAIR_BINS - 1]].toarray().reshape(size, size) / VOTE
+        coinciding = np.maximum(same_box, same_box.T) / (np.minimum.outer(holding, holding) + 20)
+        together = counts.by_pair[_TOGETHER].toarray().reshape(size, size)
         return ContextTables(
             images,
             priors,
             background,
             frequency.astype(np.float32),
-            _co_occurrence(counts.by_pair[_TOGETHER].toarray().reshape(size, size), holding, images),
+            np.array([*_co_occurrence(together, holding, images), coinciding], np.float32),
             pair_row.reshape(size, size),
             pairs,
             tuple(name.removeprefix(_SCENE) for name in names),
@@ -185,7 +203,7 @@ def _blur(bins: int) -> Floats:
     return blur
 
 
-def _co_occurrence(together: Ints, holding: Ints, images: int) -> Floats:
+def _co_occurrence(together: Ints, holding: Ints, images: int) -> tuple[Floats, Floats]:
     expected = np.outer(holding, holding) / max(images, 1)
     lift = np.log((together + 2) / (expected + 2))
     np.fill_diagonal(lift, np.log((together.diagonal() + 1) / (holding - together.diagonal() + 1)))
@@ -194,4 +212,5 @@ def _co_occurrence(together: Ints, holding: Ints, images: int) -> Floats:
     np.fill_diagonal(covariance, holding - expected.diagonal() + 20)
     precision = np.linalg.inv(covariance)
     weights = np.eye(len(holding)) - precision / precision.diagonal()[:, None]
-    return np.stack([lift, weights]).astype(np.float32)
+    np.fill_diagonal(weights, -weights @ holding / max(images, 1))
+    return lift, weights
