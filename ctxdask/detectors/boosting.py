@@ -53,8 +53,8 @@ class BoostingDetector(SlidingDetector):
     def features_key(self) -> bytes:
         return self.patches.tobytes()
 
-    def features(self, grey: Floats) -> Floats:
-        return _best_correlations(grey, self.patches.copy())
+    def features(self, grey: Floats, left: int, right: int) -> Floats:
+        return _best_correlations(grey, left, right, self.patches.copy())
 
     def margins_at(self, features: Floats, row: Ints, column: Ints) -> Floats:
         start = (row * features.shape[1] + column) * features.shape[2]
@@ -112,17 +112,18 @@ def choose_patches(crops_by_class: Sequence[Pixels]) -> Floats:
 
 
 @kernel(fastmath=True)
-def _best_correlations(grey: Floats, patches: Floats) -> Floats:
+def _best_correlations(grey: Floats, left: int, right: int, patches: Floats) -> Floats:
     """Each patch's strongest correlation, of either sign, over the 3 x 3 even pixels around every fourth."""
-    across = (grey.shape[1] - PATCH) // 2 + 1
+    across = (right - left - PATCH) // 2 + 1
     rows, columns = (grey.shape[0] - PATCH) // 4, across // 2
     best = np.zeros((rows, columns, patches.shape[1]), np.float32)
     under = np.empty((across, PATCH * PATCH), np.float32)
     for y in range(2 * rows + 1):
         for dy in range(PATCH):
+            line = grey[2 * y + dy, left:]
             for x in range(across):
                 for dx in range(PATCH):
-                    under[x, dy * PATCH + dx] = grey[2 * y + dy, 2 * x + dx]
+                    under[x, dy * PATCH + dx] = line[2 * x + dx]
         for x in range(across):
             mean = np.float32(0)
             for k in range(under.shape[1]):

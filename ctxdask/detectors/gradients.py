@@ -11,12 +11,12 @@ FLAT = 100.0
 
 
 @kernel(fastmath=True)
-def orientation_histograms(grey: Floats, cell: int) -> Floats:
+def orientation_histograms(grey: Floats, left: int, right: int, cell: int) -> Floats:
     """Gradient magnitudes by (cell row, cell column, unsigned orientation), interpolated along all three.
 
-    `grey` has `cell // 2 + 1` pixels to spare on every side. Bin k is centred on 20 k degrees.
+    `grey[:, left:right]` has `cell // 2 + 1` pixels to spare on every side. Bin k is centred on 20 k degrees.
     """
-    rows, columns = (grey.shape[0] - 2) // cell - 1, (grey.shape[1] - 2) // cell - 1
+    rows, columns = (grey.shape[0] - 2) // cell - 1, (right - left - 2) // cell - 1
     width = (columns + 1) * cell
     histograms = np.empty((rows, columns, BINS), np.float32)
     # Whole pixel rows are summed bin by bin, which vectorises where scattering each pixel would not.
@@ -26,11 +26,8 @@ def orientation_histograms(grey: Floats, cell: int) -> Floats:
     for band in range(rows + 1):
         upper, lower = sums[band % 2], sums[1 - band % 2]
         for step in range(cell):
-            above, here, below = (
-                grey[band * cell + step],
-                grey[band * cell + step + 1],
-                grey[band * cell + step + 2],
-            )
+            y = band * cell + step
+            above, here, below = grey[y, left:], grey[y + 1, left:], grey[y + 2, left:]
             for x in range(width):
                 dx, dy = here[x + 2] - here[x], below[x + 1] - above[x + 1]
                 # The arctangent in bins, about 45 degrees, by a polynomial good to a 200th of a degree.

@@ -34,8 +34,8 @@ class HogDetector(SlidingDetector):
     def features_key(self) -> str:
         return "hog"
 
-    def features(self, grey: Floats) -> Floats:
-        return normalised_blocks(orientation_histograms(grey, self.CELL))
+    def features(self, grey: Floats, left: int, right: int) -> Floats:
+        return normalised_blocks(orientation_histograms(grey, left, right, self.CELL))
 
     def margins_at(self, features: Floats, row: Ints, column: Ints) -> Floats:
         start = (row * features.shape[1] + column) * features.shape[2]

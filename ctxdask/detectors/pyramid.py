@@ -69,16 +69,15 @@ def _gaussian_taps(length: int, new_length: int) -> tuple[Ints, Floats]:
 @kernel(fastmath=True)
 def _resample(old: Floats, rows: Ints, row_weights: Floats, columns: Ints, column_weights: Floats) -> Floats:
     new = np.empty((len(rows), len(columns)), np.float32)
-    line = np.empty((1, old.shape[1]), np.float32)
+    line = np.empty(old.shape[1], np.float32)
     for y in range(len(rows)):
-        for x in range(old.shape[1]):
-            total = np.float32(0)
-            for tap in range(TAPS):
-                total += row_weights[y, tap] * old[rows[y] + tap, x]
-            line[0, x] = total
+        a, b, c, d = row_weights[y, 0], row_weights[y, 1], row_weights[y, 2], row_weights[y, 3]
+        first, second, third, fourth = old[rows[y]], old[rows[y] + 1], old[rows[y] + 2], old[rows[y] + 3]
+        for x in range(len(line)):
+            line[x] = a * first[x] + b * second[x] + c * third[x] + d * fourth[x]
         for x in range(len(columns)):
             total = np.float32(0)
             for tap in range(TAPS):
-                total += column_weights[x, tap] * line[0, columns[x] + tap]
+                total += column_weights[x, tap] * line[np.uint64(columns[x] + tap)]
             new[y, x] = total
     return new

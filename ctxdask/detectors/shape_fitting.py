@@ -243,7 +243,8 @@ def _try(pupils: Sequence[Pupil], examples: Iterable[Example]) -> Iterator[list[
 def _train(detector: SlidingDetector, samples: Samples) -> SlidingDetector:
     objects = samples[samples.is_object]
     samples = concat([samples, replace(objects, crops=objects.crops[:, :, ::-1])])
-    descriptors = np.stack([detector.features(crop) for crop in samples.crops.astype(np.float32, order="C")])
+    crops = samples.crops.astype(np.float32, order="C")
+    descriptors = np.stack([detector.features(crop, 0, crops.shape[2]) for crop in crops])
     return detector.trained(descriptors, samples.is_object)
 
 

@@ -49,8 +49,8 @@ class SlidingDetector(ABC):
         """Equal for detectors that have the same `features`."""
 
     @abstractmethod
-    def features(self, grey: Floats) -> Floats:
-        """A (row, column, channel) map of whole cells with their surround."""
+    def features(self, grey: Floats, left: int, right: int) -> Floats:
+        """A (row, column, channel) map of `grey[:, left:right]`, which is whole cells with their surround."""
 
     @abstractmethod
     def margins_at(self, features: Floats, row: Ints, column: Ints) -> Floats: ...
@@ -100,7 +100,9 @@ class SlidingDetector(ABC):
             bottom, right = int(row.max()) + self.rows, int(column.max()) + self.columns
             if min(top, left) < 0 or bottom > rows or right > columns:
                 raise InputError("these windows were listed for a picture of another size")
-            compute = partial(self._features_of, pyramid, level, top, left, bottom, right)
+            compute = partial(
+                self._features_of, pyramid, level, self._span(top, bottom), self._span(left, right)
+            )
             features = pyramid.remembered((self.features_key, level), compute) if is_full_scan else compute()
             margins[here] = self.margins_at(features, row - top, column - left)
         return margins
@@ -110,18 +112,16 @@ class SlidingDetector(ABC):
         shape = (self.CELL * cells + 2 * self.SURROUND for cells in (self.rows, self.columns))
         crops = np.empty((len(windows), *shape), np.uint8)
         for crop, level, row, column in zip(crops, windows.level, windows.row, windows.column, strict=True):
-            crop[:] = self._pixels(pyramid, level, row, column, row + self.rows, column + self.columns) + 0.5
+            place = self._span(row, row + self.rows), self._span(column, column + self.columns)
+            crop[:] = pyramid.level(level)[place] + 0.5
         return crops
 
-    def _pixels(self, pyramid: Pyramid, level: int, top: int, left: int, bottom: int, right: int) -> Floats:
-        before, after = BORDER - self.SURROUND, BORDER + self.SURROUND
-        rows = slice(top * self.CELL + before, bottom * self.CELL + after)
-        return pyramid.level(level)[rows, left * self.CELL + before : right * self.CELL + after]
+    def _span(self, first: int, last: int) -> slice:
+        """The pixels of a level that these cells draw on."""
+        return slice(first * self.CELL + BORDER - self.SURROUND, last * self.CELL + BORDER + self.SURROUND)
 
-    def _features_of(
-        self, pyramid: Pyramid, level: int, top: int, left: int, bottom: int, right: int
-    ) -> Floats:
-        return self.features(np.ascontiguousarray(self._pixels(pyramid, level, top, left, bottom, right)))
+    def _features_of(self, pyramid: Pyramid, level: int, rows: slice, columns: slice) -> Floats:
+        return self.features(pyramid.level(level)[rows], columns.start, columns.stop)
 
     def _probability(self, margins: Floats) -> Floats:
         return sigmoid(self.slope * margins + self.intercept)

@@ -31,7 +31,8 @@ class View:
     def of(picture: Pixels, tokens: Floats | None = None) -> View:
         small = grid.resized(picture, SIDE, SIDE).astype(np.float32)
         colours = np.ascontiguousarray(np.moveaxis(small @ COLOUR_AXES, 2, 0))
-        votes = orientation_histograms(np.pad(colours[0], CELL // 2 + 1, "edge"), CELL).transpose(2, 0, 1)
+        grey = np.pad(colours[0], CELL // 2 + 1, "edge")
+        votes = orientation_histograms(grey, 0, len(grey), CELL).transpose(2, 0, 1)
         texture = votes.sum(axis=0, keepdims=True) + 0.1
         cells = apply_both_ways(_averaging(SIDE, CELLS), colours)
         saturation = np.hypot(cells[1], cells[2])[None] / (cells[:1] + 0.2)
