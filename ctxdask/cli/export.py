@@ -14,6 +14,7 @@ import click
     "--setting", metavar="NAME", help="Whose labels, or `detector` for its own.  [default: learned]"
 )
 @click.option("--rejected", is_flag=True, help="Include the detections that the setting did not keep.")
+@click.option("--boxes", is_flag=True, help="Leave masks out.")
 @click.option("--photographs", is_flag=True, help="Copy the photographs too.")
 @click.option("--overwrite", is_flag=True, help="Replace files and folders that are in the way.")
 def export(**arguments: Any) -> None:

@@ -15,6 +15,7 @@ import msgspec
 from ctxdask import files
 from ctxdask.classes import ClassSpec
 from ctxdask.errors import InputError
+from ctxdask.formats import limits
 from ctxdask.scenes import Scenes
 
 # Words for an object's pose, view or visibility. They count only after the name: a `side table` is no table.
@@ -26,9 +27,11 @@ _MODIFIERS = re.compile(
 
 def class_name(text: str) -> str:
     """A name as it looks, however its spaces and accents were typed."""
-    if name := " ".join(unicodedata.normalize("NFC", text).split()):
-        return name
-    raise InputError("a class has an empty name")
+    name = " ".join(unicodedata.normalize("NFC", text).split())
+    if not name:
+        raise InputError("a class has an empty name")
+    limits.check(len(name), limits.CHARACTERS_A_NAME, "characters in a class name")
+    return name
 
 
 def normalise(name: str) -> str:

@@ -85,7 +85,12 @@ def _recognise(path: str, format: str | None) -> tuple[str | None, list[str]]:
     texts = [
         name
         for name in listed
-        if files.suffix(name) == ".txt" and not recognition.NOT_LABELS.fullmatch(name.rpartition("/")[2])
+        if files.suffix(name) == ".txt"
+        and (
+            _looks_like_voc_results(name)
+            if recognition.NOT_LABELS.fullmatch(name.rpartition("/")[2])
+            else True
+        )
     ]
     if format == "voc-results" or (format is None and any(map(_looks_like_voc_results, texts[:40]))):
         if not texts:

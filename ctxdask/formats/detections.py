@@ -23,7 +23,16 @@ from ctxdask.formats.vocabulary import Id, Vocabulary, id_order
 from ctxdask.scenes import Candidates, Detections, Images, Scenes
 from ctxdask.tables import Ragged
 
-__all__ = ["DetectionFile", "Placed", "attach", "place", "read_detections", "read_scenes"]
+__all__ = [
+    "AMBIGUOUS",
+    "DetectionFile",
+    "Placed",
+    "attach",
+    "find_images",
+    "place",
+    "read_detections",
+    "read_scenes",
+]
 
 log = logging.getLogger(__name__)
 
@@ -140,13 +149,13 @@ def _some(values: Iterable[object]) -> str:
     return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")
 
 
-_AMBIGUOUS = -2
+AMBIGUOUS = -2
 
 
 def _index(keys: Iterable[str]) -> dict[str, int]:
     index: dict[str, int] = {}
     for position, key in enumerate(keys):
-        index[key] = _AMBIGUOUS if key in index else position
+        index[key] = AMBIGUOUS if key in index else position
     return index
 
 
@@ -172,26 +181,32 @@ def _ways_to_match(keys: Keys, images: Images) -> Iterator[tuple[Sequence[str], 
     yield [_as_number(_last_part(key)) for key in written], [_as_number(_last_part(name)) for name in names]
 
 
-def _image_places(file: DetectionFile, images: Images, warnings: list[str]) -> Ints:
-    """One way of matching serves the whole file, so that a stray id cannot find an image by chance."""
-    keys = file.images
-    used = np.bincount(file.image, minlength=len(keys.ids)) > 0
+def find_images(keys: Keys, images: Images) -> Ints:
+    """The place of each key's image; -1 for none, and `AMBIGUOUS` for several.
+
+    One way of matching serves all the keys, so that a stray one cannot find an image by chance.
+    """
     best = np.full(len(keys.ids), -1)
-    if not used.any():
-        return best
-    for way, (theirs, ours) in enumerate(_ways_to_match(keys, images)):
-        index = _index(ours)
-        found = np.array([index.get(key, -1) for key in theirs])
-        if way > 0 and len(set(theirs)) < len({str(id) for id in keys.ids}):
-            uses = _index(theirs)
-            found[[uses[key] == _AMBIGUOUS and key in index for key in theirs]] = _AMBIGUOUS
-        if (found != -1).sum() > (best != -1).sum() and not (
-            (best >= 0).any() and (found == _AMBIGUOUS).any()
-        ):
-            best = found
+    paths = [without_suffix(files.forward(str(key))) for key in keys.names or keys.ids]
+    for theirs, ours in _ways_to_match(keys, images):
         if (best >= 0).all():
-            return best
-    if (doubtful := used & (best == _AMBIGUOUS)).any():
+            break
+        index = _index(ours)
+        # Without their folders, two of the file's images must not become one.
+        uses = _index(key for key, _ in set(zip(theirs, paths, strict=True)))
+        found = np.array(
+            [AMBIGUOUS if uses[key] == AMBIGUOUS and key in index else index.get(key, -1) for key in theirs]
+        )
+        adds_doubt = (best >= 0).any() and (found == AMBIGUOUS).any()
+        if (found != -1).sum() > (best != -1).sum() and not adds_doubt:
+            best = found
+    return best
+
+
+def _image_places(file: DetectionFile, images: Images, warnings: list[str]) -> Ints:
+    keys, best = file.images, find_images(file.images, images)
+    used = np.bincount(file.image, minlength=len(keys.ids)) > 0
+    if (doubtful := used & (best == AMBIGUOUS)).any():
         raise InputError(f"`{keys.ids[doubtful.argmax()]}` could be several images; give each its folder")
     strangers = [id for id, stranger in zip(keys.ids, used & (best < 0), strict=True) if stranger]
     # Results for more images than the dataset has are ordinary. They then cover most of it.

@@ -123,6 +123,7 @@ def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> Reading:
     images = _images(pictures, shapes, xyxy, owner)
     width, height = images.width[owner], images.height[owner]
     filled = _with_runs(polygons.fill(outlines, owner, width, height), shapes, width, height)
+    limits.check_runs(np.bincount(owner, filled.counts).max(initial=0))
     within = np.clip(xyxy, 0, np.stack([width, height, width, height], axis=1))
     xyxy[boxless] = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), within)[boxless]
 

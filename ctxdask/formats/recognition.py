@@ -51,7 +51,7 @@ def json_format(location: str) -> str | None:
 
 def candidates(root: str, found: dict[str, Folders], format: str | None) -> dict[str, Folders]:
     """The annotation files under `root`, for each format that it seems to hold, or for the one given."""
-    xml, labels = under(found["xml"], "annotations"), _label_files(found)
+    xml, labels = under(found["xml"], "annotations"), _label_files(root, found)
     if format == "coco":
         return {format: _coco_files(root, found["json"])}
     if format == "labelme-json":
@@ -66,7 +66,7 @@ def candidates(root: str, found: dict[str, Folders], format: str | None) -> dict
     if "coco" in json_formats:
         seen["coco"] = _coco_files(root, found["json"])
     seen |= {one: xml for one in map(xml_format, _spread(root, xml)) if one}
-    verdicts = set(map(yolo.looks_like_labels, _spread(root, labels)))
+    verdicts = {yolo.looks_like_labels(first_line(location)) for location in _spread(root, labels)}
     if True in verdicts:
         seen["yolo"] = labels
     return seen or _by_place_alone(root, found, xml, labels, all_empty=verdicts == {None})
@@ -126,14 +126,17 @@ def _may_be_labelme_json(location: str) -> bool:
     return False
 
 
-def _label_files(found: dict[str, Folders]) -> Folders:
-    """Text files but for lists and notes, unless a photograph has the same name: `train.jpg` may show one."""
+def _label_files(root: str, found: dict[str, Folders]) -> Folders:
+    """Text files but for lists and notes. Their names are not enough: `train.txt` may label a train."""
+
+    def is_labels(folder: str, name: str) -> bool:
+        return not NOT_LABELS.fullmatch(name) or bool(
+            yolo.looks_like_labels(first_line(f"{root}/{folder}{name}"))
+        )
+
     texts = {folder: names for folder, names in found["txt"].items() if "imagesets" not in folder.lower()}
-    photographed = {files.stem(path) for path in paths(found["photograph"])} - {"labels", "classes"}
-    in_folders = {
-        folder: [
-            name for name in names if not NOT_LABELS.fullmatch(name) or (files.stem(name) in photographed)
-        ]
+    kept = {
+        folder: [name for name in names if is_labels(folder, name)]
         for folder, names in under(texts, "labels").items()
     }
-    return {folder: names for folder, names in in_folders.items() if names}
+    return {folder: names for folder, names in kept.items() if names}

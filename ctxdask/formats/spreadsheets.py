@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import IO
 
+import numpy as np
 import pandas as pd
 
 from ctxdask.formats.coco import json_list
@@ -19,9 +20,10 @@ def as_text(cell: str) -> str:
 
 
 def _rounded(piece: pd.DataFrame) -> pd.DataFrame:
-    """So that a float32 of 0.1 is not written as 0.10000000149."""
-    narrow = piece.select_dtypes("float32").columns
-    return piece.astype(dict.fromkeys(narrow, float)).round(dict.fromkeys(narrow, 7))
+    """To seven digits, so that a float32 of 0.1 is not written as 0.10000000149."""
+    narrow = piece.select_dtypes("float32").astype(float)
+    scale = 10 ** (6 - np.floor(np.log10(narrow.abs().clip(1e-15, 1e6))))
+    return piece.assign(**dict(((narrow * scale).round() / scale).items()))
 
 
 def write_csv(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:

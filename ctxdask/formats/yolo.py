@@ -22,6 +22,9 @@ from ctxdask.tables import Ragged
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
 
+BOX_AS_RING = [0, 1, 0, 1, 2, 1, 2, 3, 0, 3]
+"""How we write an `xyxy` among polygons. The doubled first corner tells it from a rectangular mask."""
+
 # Boxes may pass the edge, but a centre or a size beyond this is in pixels.
 _LARGEST_FRACTION = 4
 
@@ -88,7 +91,7 @@ def _legend_files(folder: str) -> list[str]:
     ]
 
 
-def parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
+def _parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
     """The numbers of every row of some files, and the file that each row is in."""
     joined = b"\n".join([b"", *texts, b""])
     characters = np.frombuffer(joined, np.uint8)
@@ -108,16 +111,15 @@ def parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
     return Ragged(numbers, offsets), np.searchsorted(ends, starts[offsets[:-1]], "right")
 
 
-def label_bytes(location: str) -> bytes:
+def _label_bytes(location: str) -> bytes:
     data = files.read(location) if location else b""
     return data if data.isascii() else " ".join(files.text_of(data).split("\xa0")).encode()
 
 
-def looks_like_labels(location: str) -> bool | None:
+def looks_like_labels(first_line: bytes) -> bool | None:
     """None for an empty file, which could be anything."""
     try:
-        with files.naming(location):
-            rows, _ = parse_rows([label_bytes(location)])
+        rows, _ = _parse_rows([first_line])
     except InputError:
         return False
     if not len(rows):
@@ -126,7 +128,7 @@ def looks_like_labels(location: str) -> bool | None:
 
 
 def read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
-    rows, owner = parse_rows(files.map_near(label_bytes, [entry.location for entry in entries], root))
+    rows, owner = _parse_rows(files.map_near(_label_bytes, [entry.location for entry in entries], root))
     counts = np.bincount(owner, minlength=len(entries))
     limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
     first, length = rows.offsets[:-1], rows.counts - legend.keypoints
@@ -142,7 +144,14 @@ def read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
     centre, half = values[:, :2], np.maximum(values[:, 2:], 0) / 2
     xyxy = np.hstack([(centre - half) * size, (centre + half) * size])
 
-    outlines = _outlines(rows, np.where(length > 6, (length - 1) // 2, 0), size)
+    points = np.where(length > 6, (length - 1) // 2, 0)
+    five = np.flatnonzero(points == 5)
+    rings = rows.rows[first[five, None] + np.arange(1, 11)]
+    corners = rings[:, [0, 1, 6, 7]]
+    boxed = (rings == corners[:, BOX_AS_RING]).all(axis=1) & (corners[:, :2] <= corners[:, 2:]).all(axis=1)
+    xyxy[five[boxed]], points[five[boxed]] = (corners * np.tile(size[five], 2))[boxed], 0
+
+    outlines = _outlines(rows, points, size)
     filled = polygons.fill(outlines, owner, size[:, 0], np.where(images.sized[owner], size[:, 1], 0))
     if len(outlines.rows):
         drawn = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), polygons.extents(outlines))

@@ -26,6 +26,7 @@ def export(
     detections: bool = False,
     setting: str | None = None,
     rejected: bool = False,
+    boxes: bool = False,
     photographs: bool = False,
     overwrite: bool = False,
 ) -> None:
@@ -46,11 +47,11 @@ def export(
     def batches() -> Iterator[Batch]:
         for start in range(0, len(source), IMAGES_A_BATCH):
             images = slice(start, min(start + IMAGES_A_BATCH, len(source)))
-            yield (
-                Batch.of_annotations(source.scenes(start, images.stop))
-                if chosen is None
-                else _detections(source, images, chosen, rejected)
-            )
+            if chosen is None:
+                batch = Batch.of_annotations(source.scenes(start, images.stop))
+            else:
+                batch = _detections(source, images, chosen, rejected)
+            yield batch.without_masks() if boxes else batch
 
     class_ids = {name: manifest.class_ids[name] for name in source.classes}
     notes = write_dataset(batches, class_ids, format, out, photographs=photographs, overwrite=overwrite)

@@ -170,6 +170,7 @@ TOO_MUCH = {
         "a.xml",
         lambda: annotation(TALL, labelme_object(shape=polygon((0, 0), (9, 0), (9, 10**7)))),
     ),
+    "characters in a class name": ("a.xml", lambda: annotation(labelme_object("car side " * 200))),
     "nested too deeply": ("a.json", lambda: '{"images": [], "info": ' + "[" * 100_000 + "]" * 100_000 + "}"),
     "Excessive depth": ("a.xml", lambda: annotation("<a>" * 300, "</a>" * 300)),
 }

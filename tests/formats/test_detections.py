@@ -133,6 +133,11 @@ def test_a_file_name_that_two_folders_share_is_refused(read, voc_set):
         read(row("b", "car"), dataset=voc_set)
 
 
+def test_two_folders_of_the_file_are_not_taken_for_one_image(read, voc_set):
+    with pytest.raises(InputError, match="could be several images"):
+        read(row("left/b.jpg", "car"), row("right/b.jpg", "car"), dataset=voc_set)
+
+
 @pytest.mark.parametrize(
     "rows", [[{"image_id": 7, "category_id": 3, "bbox": [1, 1, 1, 1]}], [row(score=np.nan)]]
 )
@@ -242,3 +247,9 @@ def test_our_own_detections_read_back_with_their_masks(tmp_path):
     assert_same(
         back.detections.rows.masks, scenes.detections.rows.masks[scenes.detections.rows.candidates.owner]
     )
+
+
+def test_a_result_file_may_be_named_like_a_list(tmp_path):
+    write(tmp_path / "train.txt", "000007 0.9 3 4 12 9")
+    write(tmp_path / "README.txt", "Results of the second run")
+    assert read_detections(tmp_path).categories.names == ("train",)

@@ -276,3 +276,16 @@ def test_relabelled_detections_read_back_as_detections(labelled, tmp_path, forma
     np.testing.assert_allclose(back.detections.rows.xyxy, expected.xyxy, atol=1e-5)
     if format != "voc":
         assert_same(back.detections.rows.masks, expected.masks)
+
+
+def test_a_yolo_file_never_mixes_boxes_and_polygons(tmp_path):
+    source = write(tmp_path / "in.json", coco({}, {"segmentation": [[0, 0, 20, 0, 20, 15]]}))
+    box, _ = (convert(source, "yolo", tmp_path / "out") / "labels/p1.txt").read_text().splitlines()
+    assert box == "0 0.05 0.1 0.05 0.1 0.3 0.1 0.3 0.3 0.05 0.3"
+
+
+def test_masks_can_be_left_out(labelled, tmp_path):
+    ctxdask.export(labelled[-1], "yolo", tmp_path, boxes=True)
+    assert {
+        len(line.split()) for path in tmp_path.glob("labels/*") for line in path.read_text().splitlines()
+    } == {5}

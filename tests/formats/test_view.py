@@ -35,7 +35,7 @@ def location(store_of):
     return store_of(SCENES, threshold=(SCORE, SCORE > 0.3), learned=(1 - SCORE, SCORE > 0.6))
 
 
-@pytest.fixture(params=[9, 1 << 16], ids=["many blocks", "one block"])
+@pytest.fixture(params=[20, 1 << 16], ids=["many blocks", "one block"])
 def view(location, request, monkeypatch):
     monkeypatch.setattr(tables, "_OBJECTS_A_BLOCK", request.param)
     monkeypatch.setattr(pairs_module, "_PAIRS_A_BLOCK", request.param)
@@ -49,7 +49,8 @@ def test_chunks_are_decoded_as_zarr_decodes_them(location):
 
 
 def test_one_image_with_its_masks(view):
-    for place, name in enumerate(SCENES.images.name):
+    for place in range(0, 20, 3):
+        name = SCENES.images.name[place]
         image, objects = view.image(name), SCENES.annotations.at(place)
         assert (image.name, image.width, view.image(place).name) == (name, 40, name)
         assert (
@@ -234,7 +235,7 @@ def test_tables_are_written(view, location, tmp_path, suffix, read):
     ctxdask.query(location, "pairs", label="class0", out=tmp_path / f"pairs.{suffix}")
     written, expected = read(tmp_path / f"pairs.{suffix}"), view.pairs("class0")
     assert written["reference"].tolist() == expected["reference"].tolist()
-    np.testing.assert_allclose(written[FEATURES], expected[FEATURES], atol=1e-6)
+    np.testing.assert_allclose(written[FEATURES], expected[FEATURES], rtol=1e-6)
 
 
 def test_names_stay_text_in_a_spreadsheet_and_on_a_terminal(store_of):

@@ -121,3 +121,9 @@ def test_keypoints_are_not_polygons(tmp_path):
 def test_faults_are_named(read, text, cause):
     with pytest.raises(InputError, match=f"a.txt: .*{cause}"):
         read(text)
+
+
+def test_a_label_file_may_be_named_like_a_list(tmp_path):
+    write(tmp_path / "train.txt", ROW)
+    write(tmp_path / "val.txt", "images/train.jpg")
+    assert read_dataset(tmp_path).images.name.tolist() == ["train"]

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +43,10 @@ class Batch:
         # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
         scores = score[keep].astype(str).astype(np.float64)
         return Batch(scenes.images, Ragged(objects, candidates.offsets), scores)
+
+    def without_masks(self) -> Batch:
+        plain = Annotations.of(0, self.objects.rows.xyxy)
+        return replace(self, objects=self.objects.with_columns(masks=plain.masks, outlines=plain.outlines))
 
     def rows_of(self, image: int) -> range:
         return range(*self.objects.offsets[image : image + 2].tolist())

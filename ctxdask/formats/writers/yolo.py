@@ -10,6 +10,7 @@ from ctxdask.formats import polygons
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import id_order
 from ctxdask.formats.writers.base import Batch, Job, decimal
+from ctxdask.formats.yolo import BOX_AS_RING
 
 _PLACES = 9
 
@@ -44,7 +45,11 @@ def _lines(batch: Batch, numbers: list[str]) -> list[str]:
     low, high = objects.xyxy[:, :2] / size, objects.xyxy[:, 2:] / size
     rows = np.hstack([(low + high) / 2, high - low]).tolist()
     drawn = np.where(images.sized[owner], objects.masks.counts > 0, objects.outlines.counts > 2)
-    for row in np.flatnonzero(drawn & ~objects.crowd).tolist():
+    drawn &= ~objects.crowd
+    # Ultralytics takes every row of a file for a polygon if one is.
+    for row in np.flatnonzero(~drawn & (np.bincount(owner, drawn)[owner] > 0)).tolist():
+        rows[row] = np.r_[low[row], high[row]][BOX_AS_RING].tolist()
+    for row in np.flatnonzero(drawn).tolist():
         ring = _one_ring(objects.outlines.at(row), objects.masks.at(row), size[row])
         rows[row] = (ring / size[row]).ravel().tolist()
     ends = ["\n"] * len(rows) if batch.scores is None else [f" {score}\n" for score in batch.scores.tolist()]
