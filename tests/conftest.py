@@ -29,3 +29,52 @@ def real_data(tmp_path_factory):
         return root / name
 
     return unpacked
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_outside_services(tmp_path_factory):
+    """Whatever Prefect server or cloud account the developer has set up, tests never reach it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("PREFECT_", "AWS_", "FSSPEC_")):
+                patch.delenv(name)
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield
+
+
+def made_once(tmp_path_factory, name, make):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(f"{folder}.lock"):
+        if not Path(f"{folder}.done").exists():
+            make(folder)
+            Path(f"{folder}.done").touch()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """40 synthetic scenes in `data`, with `detections.json`. Copy it before changing it."""
+    from ctxdask.pipeline.demo import draw_dataset
+
+    return made_once(tmp_path_factory, "drawn", lambda folder: draw_dataset(folder, 40))
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """The demo's whole output. Copy it before changing it."""
+    import ctxdask
+
+    return made_once(tmp_path_factory, "demo", lambda folder: ctxdask.demo(folder, workers=1))
+
+
+@pytest.fixture(scope="session")
+def detector_model(tmp_path_factory, drawn):
+    """A model that holds the classic detectors, trained on `drawn`."""
+    import ctxdask
+
+    def train(file):
+        ctxdask.train(drawn / "data", file, detectors="classic", classes="thesis", workers=1)
+
+    return made_once(tmp_path_factory, "detectors.ctx", train)

@@ -47,7 +47,13 @@ class _Group(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (CtxdaskError, OSError) as error:
+        except Exception as error:
+            # S3's client reports missing credentials and dead endpoints with errors of its own.
+            if (
+                not isinstance(error, CtxdaskError | OSError)
+                and type(error).__module__ != "botocore.exceptions"
+            ):
+                raise
             raise click.ClickException(str(error)) from error
 
 

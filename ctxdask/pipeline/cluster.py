@@ -13,9 +13,9 @@ from typing import Any
 
 import cloudpickle
 import dask
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, LocalCluster, Security, as_completed
 
-from ctxdask.errors import CtxdaskError
+from ctxdask.errors import CtxdaskError, InputError
 
 FAN_IN = 4
 """How many results one task of a tree reduction merges."""
@@ -42,6 +42,17 @@ def _main_not_reimported() -> Iterator[None]:
         main.__spec__ = before
 
 
+def _check_keys(scheduler: str) -> None:
+    """A client that fails on its TLS settings takes a minute to give up, and does not say why."""
+    settings = Security().get_connection_args("client")
+    if scheduler.startswith("tls://") and settings["ssl_context"] is None:
+        raise InputError(f"{scheduler} needs certificates; point DASK_CONFIG at the cluster's settings")
+    if scheduler.startswith("tcp://") and settings["require_encryption"]:
+        raise InputError(
+            f"Dask's settings require encryption, so the address must start with tls://, not {scheduler}"
+        )
+
+
 @contextmanager
 def connect(workers: int | None, scheduler: str | None, dashboard: bool) -> Iterator[Client]:
     with ExitStack() as stack:
@@ -59,6 +70,8 @@ def connect(workers: int | None, scheduler: str | None, dashboard: bool) -> Iter
                 silence_logs=logging.CRITICAL,
             )
             address = stack.enter_context(local)
+        else:
+            _check_keys(scheduler)
         try:
             client = Client(address, set_as_default=False)
         except OSError as error:

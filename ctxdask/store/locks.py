@@ -106,7 +106,11 @@ def _take_turn(turns: str) -> int:
                 log.warning("Waiting for another run that is, or was, writing to %s", turns.split(PRIVATE)[0])
             seen, unchanged_since = state, time.monotonic()
         if state[1] == RELEASED or time.monotonic() - unchanged_since > LEASE_SECONDS:
-            with suppress(FileExistsError):
+            try:
                 fs.pipe_file(f"{path}/{latest + 1}", b"0", mode="create")
                 return latest + 1
+            except OSError:
+                # s3fs reports a lost race as a plain OSError.
+                if _latest_turn(turns) == latest:
+                    raise
         time.sleep(LEASE_SECONDS / 60)

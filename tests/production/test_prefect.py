@@ -1,0 +1,102 @@
+"""Against a real Prefect server, started by `ctxdask serve`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+
+from ctxdask.pipeline.demo import draw_dataset
+
+from support.runs import COMMAND, answers, cli, family, free_port, listening_addresses, running, wait_until
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+class Api:
+    def __init__(self, port):
+        self.url = f"http://127.0.0.1:{port}/api"
+        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        token = self.client.get("/csrf-token", params={"client": "test"}).json()["token"]
+        self.client.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"})
+
+    def list(self, what, **filters):
+        return self.client.post(f"/{what}/filter", json=filters).raise_for_status().json()
+
+
+def test_serve_fires_its_schedule_and_shows_commands_as_flows(drawn, tmp_path):
+    shutil.copytree(drawn, folder := tmp_path / "folder")
+    training = ["data", "--detections", "detections.json", "--registry", "registry"]
+    subprocess.run([*COMMAND, "retrain", *training], cwd=folder, check=True)
+    draw_dataset(folder, 60)
+    port = free_port()
+    environment = os.environ | {
+        "PREFECT_HOME": str(tmp_path / "prefect"),
+        "PREFECT_RUNNER_POLL_FREQUENCY": "2",
+    }
+    serve = [*COMMAND, "serve", *training, "--cron", "* * * * *", "--port", port]
+    with running(serve, cwd=folder, env=environment) as served:
+        wait_until(lambda: answers(port) or served.poll() is not None, 240)
+        api = Api(port)
+        deployments = wait_until(lambda: len(found := api.list("deployments")) == 6 and found)
+        assert all("dataset" in one["parameter_openapi_schema"]["required"] for one in deployments)
+
+        # Safe defaults.
+        assert listening_addresses(served.pid) == {"127.0.0.1"}
+        assert httpx.post(f"{api.url}/flows/", json={"name": "x"}, trust_env=False).status_code == 403
+        assert (
+            "access-control-allow-origin"
+            not in api.client.get("/health", headers={"Origin": "http://example.test"}).headers
+        )
+        assert api.client.get("/admin/settings").json()["server"]["analytics_enabled"] is False
+
+        joined = {"cwd": folder, "env": environment | {"PREFECT_API_URL": api.url}, "check": True}
+        crossval = ["crossval", "data", "--detections", "detections.json", "--out", "run", "--folds", "2"]
+        subprocess.run(
+            [*COMMAND, *crossval, "--settings", "learned", "--workers", "2", "--shard-size", "20"], **joined
+        )
+        [run] = api.list("flow_runs", flows={"name": {"any_": ["ctxdask-crossval"]}})
+        assert run["state_type"] == "COMPLETED"
+        stages = {"ingest", "count", "fit", "solve", "evaluate", "store", "report"}
+        of_run = {"flow_runs": {"id": {"any_": [run["id"]]}}}
+        wait_until(lambda: {one["name"] for one in api.list("task_runs", **of_run)} == stages)
+        artifacts = api.list("artifacts", **of_run)
+        assert {"crossval-metrics", "crossval-settings", "dask-dashboard"} <= {
+            one["key"] for one in artifacts
+        }
+        assert {one["data"] for one in artifacts if one["type"] == "progress"} == {100}
+
+        def history():
+            return json.loads((folder / "registry/history.json").read_text())
+
+        wait_until(lambda: len(history()) > 1, 240)
+        assert [entry["images"] for entry in history()[:2]] == [40, 60]
+
+        prefect = [sys.executable, "-m", "prefect", "--no-prompt"]
+        joined["env"] |= {"CTXDASK_DATASET": "data", "CTXDASK_REGISTRY": "registry"}
+        api.client.post("/work_pools/", json={"name": "ctxdask", "type": "process"}).raise_for_status()
+        subprocess.run([*prefect, "deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml"], **joined)
+        assert sum(one["work_pool_name"] == "ctxdask" for one in api.list("deployments")) == 6
+
+        members = family(served.pid)
+        served.terminate()
+        served.wait(90)
+        wait_until(
+            lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in members), 60
+        )
+
+
+def test_another_address_needs_a_password():
+    result = subprocess.run(
+        [*COMMAND, "serve", "--host", "0.0.0.0"], capture_output=True, text=True, timeout=100
+    )
+    assert result.returncode == 1
+    assert "PREFECT_SERVER_API_AUTH_STRING" in result.stderr
+
+
+def test_a_schedule_needs_something_to_train():
+    assert "needs both" in cli("serve", "--cron", "0 2 * * *", code=1)

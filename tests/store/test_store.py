@@ -1,0 +1,132 @@
+import json
+import zipfile
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+import xarray as xr
+
+import ctxdask
+from ctxdask.context.pairs import pair_features
+from ctxdask.context.published import count_published
+from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.detections import read_scenes
+from ctxdask.formats.vocabulary import Vocabulary
+from ctxdask.pipeline.datasets import Dataset, Shard, Summary
+from ctxdask.pipeline.run import open_run
+from ctxdask.pipeline.storing import write_store
+from ctxdask.scenes import Scenes
+from ctxdask.store import bundles, writer
+from ctxdask.store.parts import Parts, _recent
+from ctxdask.store.reader import Store
+from ctxdask.store.schema import store_schema
+
+from support.runs import assert_same_store, cli
+from support.scenes import assert_same, random_scenes
+
+
+@pytest.fixture
+def store(drawn, tmp_path):
+    ctxdask.ingest(drawn / "data", tmp_path / "store", detections=drawn / "detections.json", shard_size=16)
+    return tmp_path / "store"
+
+
+@pytest.mark.parametrize(("seed", "shard_size", "chunk"), [(0, 1, 37), (1, 3, 16), (2, 2, 500)])
+def test_chunks_come_out_whole_however_shards_cut_them(tmp_path, monkeypatch, seed, shard_size, chunk):
+    dimensions = store_schema().dimensions
+    for name, dimension in dimensions.items():
+        rows = chunk * (20 if "run" in name or "cell" in name else 1)
+        monkeypatch.setitem(dimensions, name, msgspec.structs.replace(dimension, chunk=rows))
+    scenes = random_scenes(seed, images=26, with_masks=True)
+    class_file, counts = ClassFile.of(scenes.classes), count_published(scenes)
+    with open_run(tmp_path / "store", workers=1) as run:
+        pieces = [scenes[start : start + shard_size] for start in range(0, len(scenes), shard_size)]
+        shards = tuple(Shard(run.parts.put("scenes", piece), len(piece), class_file) for piece in pieces)
+        dataset = Dataset("here", shards, class_file, Vocabulary(scenes.classes), Summary.of(scenes))
+        write_store(run, tmp_path / "store", dataset, counts, {}, detection_pairs=True)
+    stored = Store(tmp_path / "store")
+    assert_same(stored.scenes(), scenes)
+    assert_same(stored.scenes(7, 19), scenes[7:19])
+    assert_same(stored.counts(), counts)
+    assert_same(stored.read("detection_pair_low_90"), pair_features(scenes.detections).rows.low_90)
+    assert list(stored.problems()) == []
+
+
+def test_plain_xarray_opens_what_the_schema_declares(store, drawn):
+    opened = xr.open_zarr(store)
+    assert {name: variable.dims for name, variable in opened.variables.items()} == {
+        name: variable.dims for name, variable in store_schema().variables.items()
+    }
+    scenes = read_scenes(drawn / "data", drawn / "detections.json")
+    np.testing.assert_array_equal(opened.annotation_xyxy, scenes.annotations.rows.xyxy)
+    np.testing.assert_array_equal(opened.image_detection_start, scenes.detections.offsets[:-1])
+    assert opened["class"].values.tolist() == list(scenes.classes)
+
+
+@pytest.mark.parametrize("harm", ["missing", "flipped", "cut short"])
+def test_a_harmed_chunk_is_reported_and_never_read_as_zeros(store, harm):
+    chunk = store / "annotation_xyxy" / "c" / "0" / "0"
+    content = bytearray(chunk.read_bytes())
+    content[len(content) // 2] ^= 1
+    chunk.unlink()
+    if harm != "missing":
+        chunk.write_bytes(content if harm == "flipped" else b"")
+    assert "annotation_xyxy" in cli("info", store, code=1)
+    assert "annotation_xyxy" in cli("evaluate", store, code=1)
+
+
+def test_a_folder_that_is_not_ours_is_left_alone(drawn, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    assert "not ctxdask's" in cli("ingest", drawn / "data", "--store", tmp_path, code=1)
+    assert "not ctxdask's" in cli("crossval", drawn / "data", "--out", tmp_path, code=1)
+    assert "not overwritten" in cli("train", drawn / "data", "--model", tmp_path / "report.html", code=1)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("report.html", "mine")]
+
+
+def test_a_newer_format_is_refused(store):
+    root = json.loads((store / "zarr.json").read_text())
+    root["attributes"]["version"] = 99
+    (store / "zarr.json").write_text(json.dumps(root))
+    assert "upgrade" in cli("info", store, code=1)
+
+
+def test_a_store_cut_short_while_rewriting_itself_loses_nothing(store, tmp_path, monkeypatch):
+    ctxdask.ingest(store, tmp_path / "copy")
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "write_blocks", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            ctxdask.ingest(store, store)
+    assert not xr.open_zarr(store).variables
+    assert "cut short" in cli("info", store, code=1)
+    ctxdask.ingest(store, store)
+    assert_same_store(store, tmp_path / "copy")
+
+
+def test_a_bundle_is_a_zarr_group_with_the_same_bytes_each_time(tmp_path):
+    import zarr
+
+    scenes = random_scenes(3, with_masks=True)
+    content = bundles.dumps(scenes)
+    assert content == bundles.dumps(bundles.loads(content, Scenes))
+    (tmp_path / "part.zip").write_bytes(content)
+    zipfile.ZipFile(tmp_path / "part.zip").extractall(tmp_path / "part")
+    group = zarr.open_group(tmp_path / "part", mode="r")
+    boxes = group[group.attrs["value"]["annotations"]["rows"]["xyxy"]["array"]]
+    np.testing.assert_array_equal(boxes, scenes.annotations.rows.xyxy)
+
+
+def test_a_digest_follows_every_column():
+    scenes = random_scenes(4)
+    changed = replace(scenes, images=replace(scenes.images, name=np.strings.upper(scenes.images.name)))
+    assert bundles.digest(scenes) == bundles.digest(random_scenes(4)) != bundles.digest(changed)
+
+
+def test_a_damaged_part_is_reported_then_made_again(tmp_path):
+    parts, scenes = Parts(str(tmp_path)), random_scenes(5)
+    part = parts.cached("scenes", "inputs", Scenes, lambda: scenes)
+    (tmp_path / part.name).write_bytes((tmp_path / part.name).read_bytes()[:-200])
+    _recent.clear()
+    with pytest.raises(ctxdask.StoreError, match="damaged"):
+        part.load()
+    assert_same(parts.cached("scenes", "inputs", Scenes, lambda: scenes).load(), scenes)
