@@ -102,8 +102,13 @@ def check_crowding(counts: Ints) -> None:
 
 
 def runs_of_images(counts: Ints, pairs: int) -> Iterator[slice]:
-    """Split images with these counts of objects into runs of at most so many pairs, or of one image."""
+    """Split images with these counts of objects into runs of at most so many pairs, or of one image.
+
+    No images give one empty run.
+    """
     check_crowding(counts)
+    if not len(counts):
+        yield slice(0, 0)
     before, start = offsets_of(counts**2), 0
     while start < len(counts):
         stop = max(start + 1, int(np.searchsorted(before, before[start] + pairs, "right")) - 1)

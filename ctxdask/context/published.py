@@ -51,7 +51,7 @@ def count_published(scenes: Scenes) -> Counts:
     counts = Counts(
         scenes.classes, {"co": csr_array(together.reshape(-1, 1))}, {"co": csr_array(images[:, None])}
     )
-    runs = list(runs_of_images(objects.counts, _PAIRS_COUNTED_AT_ONCE)) or [slice(0, 0)]
+    runs = runs_of_images(objects.counts, _PAIRS_COUNTED_AT_ONCE)
     return sum((Counts(scenes.classes, count_cells(objects[run], classes)) for run in runs), counts)
 
 
