@@ -16,14 +16,14 @@ _ASYMMETRY = 1e-9
 _TOLERANCE = 1e-12
 """Scores count as equal within this share of the sum of a part's rewards."""
 
-_TILE = 64
+_STRIP = 128
 
 
 @kernel()
 def solve_all(
     unary: Floats, pairwise: Floats, owner: Ints, offsets: Ints, budget: int, chosen: Bools, results: Floats
 ) -> int:
-    """Fill `chosen`, and each problem's score and bound in `results`; or stop and return the first fault."""
+    """Fill `chosen`, and `results` with every score and then every bound; or return the first fault."""
     corner = 0
     for problem in range(len(offsets) - 1):
         begin, end = offsets[problem], offsets[problem + 1]
@@ -31,14 +31,14 @@ def solve_all(
         terms = pairwise[corner : corner + size * size].reshape(size, size)
         corner += size * size
         own_unary, own_owner, own_chosen = unary[begin:end], owner[begin:end], chosen[begin:end]
-        fault = _check(own_unary, terms, own_owner)
+        numbers, whole = np.empty((3, size + 1)), np.empty((10, size + 1), np.int32)
+        gain, zeros, part_unary = numbers[0], numbers[1], numbers[2]
+        labels, start, count, may_abstain, free = whole[0], whole[1], whole[2], whole[3], whole[4]
+        members, part_may_abstain, best, linked = whole[5], whole[6], whole[7], whole[9]
+        fault = _check(own_unary, terms, own_owner, linked)
         if fault != SOUND:
             return fault
 
-        numbers, whole = np.empty((3, size + 1)), np.empty((9, size + 1), np.int32)
-        gain, zeros, part_unary = numbers[0], numbers[1], numbers[2]
-        labels, start, count, may_abstain, free = whole[0], whole[1], whole[2], whole[3], whole[4]
-        members, part_may_abstain, best = whole[5], whole[6], whole[7]
         left = np.intp(0)  # A plain 0 would be typed as a literal, and compile `eliminate` twice.
         for label in range(size):
             if label == 0 or own_owner[label] != own_owner[label - 1]:
@@ -48,7 +48,9 @@ def solve_all(
             if gain[label] > -np.inf:
                 labels[start[left - 1] + count[left - 1]] = label
                 count[left - 1] += 1
-        left = eliminate(terms, zeros, gain, labels, start, count, may_abstain, free, left, own_chosen)
+        left = eliminate(
+            terms, zeros, linked, gain, labels, start, count, may_abstain, free, left, own_chosen
+        )
 
         gap, remaining = 0.0, budget
         while left:
@@ -76,22 +78,29 @@ def solve_all(
                         own_chosen[members[best[place]]] = True
 
         score = _score(own_unary, terms, own_chosen, members)
-        results[problem, 0], results[problem, 1] = score, score + gap
+        results[problem], results[len(offsets) - 1 + problem] = score, score + gap
     return SOUND
 
 
 @inner
-def _check(unary: Floats, terms: Floats, owner: Ints) -> int:
-    size, fault = len(unary), SOUND
+def _check(unary: Floats, terms: Floats, owner: Ints, linked: Ints) -> int:
+    """Also marks the candidates that have any pair term as `linked`. The others cost almost nothing."""
+    size, fault, idle = len(unary), SOUND, False
     for row in range(size):
         if not unary[row] <= LARGEST_TERM:
             return BAD_TERM
         if row and owner[row] < owner[row - 1]:
             return UNGROUPED
-    # Strips keep the mirrored column in the cache.
-    for strip in range(0, size, _TILE):
-        for row in range(strip, size):
-            for column in range(strip, min(strip + _TILE, row + 1)):
+        found = terms[row, row - 1] != 0
+        if not found:
+            for column in range(size):
+                found |= terms[row, column] != 0
+        linked[row], idle = found, idle or not found
+    # Strips keep the mirrored column in the cache. With every row linked, one triangle covers all pairs.
+    for strip in range(0, size, _STRIP):
+        for row in range(0 if idle else strip, size):
+            stop = (size if idle else row + 1) * linked[row]
+            for column in range(np.uintp(strip), np.uintp(min(strip + _STRIP, stop))):
                 term, mirror = terms[row, column], terms[column, row]
                 if term != mirror or term > LARGEST_TERM:
                     if not (term <= LARGEST_TERM and mirror <= LARGEST_TERM):

@@ -38,7 +38,7 @@ def solve(unary: ArrayLike, pairwise: ArrayLike, owner: ArrayLike, budget: int =
         order = np.argsort(objects.astype(np.int64), kind="stable")
         grouped = solve(gains[order], terms[np.ix_(order, order)], objects[order].astype(np.int64), budget)
         return grouped._replace(chosen=grouped.chosen[np.argsort(order)])
-    score, bound = results[0].tolist()
+    score, bound = results.tolist()
     return Solution(chosen, score, bound, bound == score)
 
 
@@ -63,13 +63,13 @@ def solve_batch(problems: Problems, budget: int = DEFAULT_BUDGET) -> Solutions:
     )
     if fault == UNGROUPED:
         raise InputError("in a batch, `owner` must not decrease within a problem")
-    score, bound = results.T.copy()
+    score, bound = results.reshape(2, -1)
     return Solutions(chosen, score, bound, bound == score)
 
 
 def _numbers(values: ArrayLike, name: str) -> Floats:
     try:
-        array = np.asarray(values, np.float64, order="C")
+        array = np.asarray(values, np.float64, "C")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
     # Numba would compile the whole solver again for a read-only array.
@@ -81,8 +81,8 @@ def _run(
 ) -> tuple[int, Bools, Floats]:
     if not budget >= 0:
         raise InputError(f"the budget must be zero or more, not {budget}")
-    chosen, results = np.zeros(len(unary), np.bool_), np.empty((len(offsets) - 1, 2))
-    work = int(min(budget, 2**62))
+    chosen, results = np.zeros(len(unary), np.bool_), np.empty(2 * len(offsets) - 2)
+    work = int(budget) if budget < 2**62 else 2**62
     fault = solve_all(unary, pairwise, owner.astype(np.int64), offsets, work, chosen, results)
     if fault == BAD_TERM:
         refuse_terms()

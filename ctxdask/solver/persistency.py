@@ -16,6 +16,7 @@ UNKNOWN = -1
 def eliminate(
     terms: Floats,
     zeros: Floats,
+    linked: Ints,
     gain: Floats,
     labels: Ints,
     start: Ints,
@@ -27,7 +28,8 @@ def eliminate(
 ) -> int:
     """Settle what can be of the objects `free[:left]`, and return how many are still free.
 
-    A settled object's candidate is marked `chosen`, and its pair terms are added to `gain`.
+    A settled object's candidate is marked `chosen`, and its pair terms are added to `gain`. Candidates that
+    are not `linked` have no pair terms.
     """
     while left:
         before, dropped, turn = left, 0, left - 1
@@ -42,14 +44,16 @@ def eliminate(
                 ours = terms[label]
                 theirs = zeros if champion == UNKNOWN else terms[champion]
                 least = most = gain[label] - (0.0 if champion == UNKNOWN else gain[champion])
-                for neighbour in range(left):
-                    other = free[neighbour]
+                swayed = linked[label] or (champion != UNKNOWN and linked[champion])
+                for neighbour in range(left if swayed else 0):
+                    other = np.uint32(free[neighbour])
                     if other != own:
                         top = 0.0 if may_abstain[other] else -np.inf
                         bottom = -top
-                        for at in range(start[other], start[other] + count[other]):
+                        for at in range(np.uintp(start[other]), np.uintp(start[other] + count[other])):
                             # Two "never"s give NaN, which the comparisons rightly pass over.
-                            lead = ours[labels[at]] - theirs[labels[at]]
+                            third = np.uint32(labels[at])
+                            lead = ours[third] - theirs[third]
                             top = lead if lead > top else top
                             bottom = lead if lead < bottom else bottom
                         most += top
@@ -76,7 +80,7 @@ def eliminate(
                 if kept:
                     chosen[labels[first]] = True
                     row = terms[labels[first]]
-                    for label in range(len(row)):
+                    for label in range(len(row) * linked[labels[first]]):
                         gain[label] += row[label]
             turn -= 1
         # The search finishes a slow cascade more cheaply.

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import block_diag
 
 from ctxdask.errors import InputError
-from ctxdask.solver.exact import Links, Problems, solve, solve_batch
+from ctxdask.solver.exact import DEFAULT_BUDGET, Links, Problems, solve, solve_batch
 from ctxdask.solver.limits import MOST_CANDIDATES
 from ctxdask.solver.lp import solve_relaxed
 from ctxdask.tables import Ragged
@@ -114,9 +115,40 @@ def test_a_spent_budget_gives_a_repeatable_answer_and_an_honest_bound(objects, m
         assert solution[1:] == solve(*problem, budget)[1:]
 
 
-def test_a_large_scene_of_independent_parts_scores_their_sum():
-    from scipy.linalg import block_diag
+def crowds(rng, size):
+    """Two crowds of near-duplicates, each repelling its own and drawn to the other, as DETR gives."""
+    side = rng.random(size) < 0.5
+    terms = np.triu(np.where(side[:, None] == side, -3.0, 1.2) + rng.normal(0, 0.4, (size, size)), 1)
+    return rng.normal(size / 4, 1, size), terms + terms.T, np.arange(size)
 
+
+def brute_force_by_halves(unary, pairwise):
+    half = len(unary) // 2
+    bits = (np.arange(2**half)[:, None] >> np.arange(half) & 1).astype(float)
+    low, high = (
+        bits @ unary[own] + (bits @ pairwise[own, own] * bits).sum(axis=1) / 2
+        for own in (slice(half), slice(half, None))
+    )
+    return (bits @ pairwise[:half, half:] @ bits.T + low[:, None] + high).max()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_parts_that_need_the_semidefinite_bound_match_brute_force(seed):
+    rng = np.random.default_rng(seed)
+    problems = [crowds(rng, 22), random_problem(rng, "frustrated", 22, 1)]
+    problems += [(unary.round(), pairwise.round(), owner) for unary, pairwise, owner in problems]
+    for problem in problems:
+        optimum = brute_force_by_halves(*problem[:2])
+        assert solve(*problem).optimal
+        for budget in 20_000, 40_000, 80_000, np.inf:
+            check(problem, solve(*problem, budget), optimum)
+
+
+def test_large_crowds_are_proved_on_a_tenth_of_the_budget():
+    assert solve(*crowds(np.random.default_rng(0), 60), DEFAULT_BUDGET // 10).optimal
+
+
+def test_a_large_scene_of_independent_parts_scores_their_sum():
     rng = np.random.default_rng(2)
     parts = [random_problem(rng, kind, 7, 2) for kind in KINDS * 10]
     unary = np.concatenate([part[0] for part in parts])
