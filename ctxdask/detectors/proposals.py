@@ -141,7 +141,7 @@ def _cut(blobs: Blobs, seam: Floats) -> tuple[Proposals, Floats]:
     inside = (first + NARROWEST <= COLUMNS) & (last - NARROWEST >= COLUMNS)
     inside &= blobs.height.sum(axis=1, keepdims=True) >= LEAST_CELLS_TO_CUT
     is_peak = seam == scipy.ndimage.maximum_filter1d(seam, 2 * NARROWEST - 1, axis=1)
-    peaks = np.where(inside & is_peak, seam, 0)
+    peaks = np.where(inside & is_peak & (seam > np.roll(seam, 1, axis=1)), seam, 0)
     cuts = np.argsort(-peaks, axis=1, kind="stable")[:, :CUTS]
     cuts[np.take_along_axis(peaks, cuts, 1) <= 0] = -1
     ends = np.sort(np.hstack([first, cuts, last]), axis=1)
