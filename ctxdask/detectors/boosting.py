@@ -38,6 +38,7 @@ class BoostingDetector(SlidingDetector):
 
     CELL: ClassVar[int] = 4
     SURROUND: ClassVar[int] = 10
+    REACH: ClassVar[int] = 3
     AREA: ClassVar[int] = 36
     MOST_ENLARGEMENT: ClassVar[float] = 1.6
 

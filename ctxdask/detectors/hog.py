@@ -20,6 +20,7 @@ class HogDetector(SlidingDetector):
 
     CELL: ClassVar[int] = 8
     SURROUND: ClassVar[int] = 13
+    REACH: ClassVar[int] = 1
     AREA: ClassVar[int] = 24
     MOST_ENLARGEMENT: ClassVar[float] = np.inf
 

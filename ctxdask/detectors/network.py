@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from ctxdask.arrays import Floats
+from ctxdask.context.learned.network import adam_step
 
 BATCH = 256
 PEAK_RATE = 0.004
@@ -38,27 +39,24 @@ class Network:
         glimpse = features[:: len(features) // 10_000 + 1].astype(np.float32)
         mean, scale = glimpse.mean(axis=0), 1 / (glimpse.std(axis=0) + np.float32(0.01))
         sizes = (features.shape[1], *hidden, targets.shape[1])
-        layers = tuple(
-            np.vstack([rng.normal(0, before**-0.5, (before, after)), np.zeros(after)]).astype(np.float32)
-            for before, after in pairwise(sizes)
+        shapes = [(before + 1, after) for before, after in pairwise(sizes)]
+        ends = np.cumsum([rows * columns for rows, columns in shapes])
+        state = np.zeros((5, ends[-1]), np.float32)
+        layers, slopes, _, _, decays = (
+            tuple(part.reshape(shape) for part, shape in zip(np.split(row, ends[:-1]), shapes, strict=True))
+            for row in state
         )
+        for layer, layer_decay in zip(layers, decays, strict=True):
+            layer[:-1], layer_decay[:-1] = rng.normal(0, (len(layer) - 1) ** -0.5, layer[:-1].shape), decay
         yes = np.nansum(targets, axis=0, dtype=np.float64)
         layers[-1][-1] = np.log((yes + 1) / (np.isfinite(targets).sum(axis=0) - yes + 1))
-        moments = [(np.zeros_like(layer), np.zeros_like(layer)) for layer in layers]
         for step in range(1, steps + 1):
             rows = rng.integers(len(features), size=BATCH)
-            gradients = _gradients(layers, (features[rows] - mean) * scale, targets[rows])
-            rate = PEAK_RATE * min(10 * step / steps, 1.01 - step / steps)
-            unbias = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-            for layer, gradient, (first, second) in zip(layers, gradients, moments, strict=True):
-                first += 0.1 * (gradient - first)
-                # The floor keeps the moments of idle units out of the slow subnormal range.
-                second += 0.01 * (gradient * gradient + 1e-16 - second)
-                layer[:-1] *= 1 - rate * decay
-                layer -= rate * unbias * first / np.sqrt(second)
+            _find_slopes(layers, (features[rows] - mean) * scale, targets[rows], slopes)
+            adam_step(state, PEAK_RATE * min(10 * step / steps, 1.01 - step / steps), step)
         layers[0][:-1] *= scale[:, None]
         layers[0][-1] -= mean @ layers[0][:-1]
-        return Network(layers)
+        return Network(tuple(layer.copy() for layer in layers))
 
 
 def _activations(layers: tuple[Floats, ...], features: Floats) -> list[Floats]:
@@ -70,12 +68,13 @@ def _activations(layers: tuple[Floats, ...], features: Floats) -> list[Floats]:
     return values
 
 
-def _gradients(layers: tuple[Floats, ...], features: Floats, targets: Floats) -> list[Floats]:
+def _find_slopes(
+    layers: tuple[Floats, ...], features: Floats, targets: Floats, slopes: tuple[Floats, ...]
+) -> None:
     *inputs, logit = _activations(layers, features)
     error = np.where(np.isnan(targets), 0, sigmoid(logit) - targets) / len(features)
-    gradients: list[Floats] = []
-    for layer, values in zip(layers[::-1], inputs[::-1], strict=True):
-        gradients.insert(0, np.vstack([values.T @ error, error.sum(axis=0)]) + 1e-20)
-        if values is not inputs[0]:
-            error = (error @ layer[:-1].T) * (values > 0)
-    return gradients
+    for depth in reversed(range(len(layers))):
+        np.matmul(inputs[depth].T, error, out=slopes[depth][:-1])
+        slopes[depth][-1] = error.sum(axis=0)
+        if depth:
+            error = (error @ layers[depth][:-1].T) * (inputs[depth] > 0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from ctxdask.arrays import Floats, Ints, Pixels
+from ctxdask.detectors.pyramid import Pyramid
 from ctxdask.scenes import Detections
 from ctxdask.tables import Table
 
@@ -36,8 +37,11 @@ class WindowDetector(Detector, Protocol):
     def windows(self, width: int, height: int) -> Windows:
         """Every window of a full scan: the smallest first, then top to bottom, left to right."""
 
-    def score(self, picture: Pixels, windows: Windows) -> Floats:
-        """The probability of each listed window, which does not depend on the rest of the list."""
+    def score(self, picture: Pixels | Pyramid, windows: Windows) -> Floats:
+        """The probability of each listed window, which does not depend on the rest of the list.
+
+        Calls that are given one `Pyramid` share its levels and features.
+        """
 
     def detections(self, windows: Windows, probability: Floats) -> Detections:
         """The best of the scored windows, after non-maximum suppression."""

@@ -1,6 +1,8 @@
 """A grey Gaussian pyramid whose levels, and the features on them, are computed when first asked for."""
 
-from collections.abc import Callable, Hashable
+from __future__ import annotations
+
+from collections.abc import Hashable
 from functools import lru_cache
 
 import numpy as np
@@ -8,6 +10,7 @@ from PIL import Image
 
 from ctxdask.arrays import Floats, Ints, Pixels, kernel
 from ctxdask.detectors import grid
+from ctxdask.detectors.feature_map import FeatureMap
 
 STEP = 2 ** (1 / 3)
 BORDER = 20
@@ -40,7 +43,12 @@ class Pyramid:
         self.sizes = level_sizes(self.width, self.height)
         grey = grid.resized(np.asarray(Image.fromarray(picture).convert("L")), *self.sizes[0])
         self._levels: list[Floats] = [np.pad(grey, BORDER, "edge").astype(np.float32)]
-        self._features: dict[Hashable, Floats] = {}
+        self.features: dict[Hashable, FeatureMap] = {}
+        """What detectors have computed so far, for others of their kind."""
+
+    @staticmethod
+    def of(picture: Pixels | Pyramid) -> Pyramid:
+        return picture if isinstance(picture, Pyramid) else Pyramid(picture)
 
     def level(self, number: int) -> Floats:
         while len(self._levels) <= number:
@@ -48,12 +56,6 @@ class Pyramid:
             taps = *_gaussian_taps(height, new_height), *_gaussian_taps(width, new_width)
             self._levels.append(_resample(self._levels[-1], *taps))
         return self._levels[number]
-
-    def remembered(self, key: Hashable, compute: Callable[[], Floats]) -> Floats:
-        """Features that several classes share."""
-        if key not in self._features:
-            self._features[key] = compute()
-        return self._features[key]
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, Pixels
+from ctxdask.detectors.feature_map import FeatureMap
 from ctxdask.detectors.network import sigmoid
 from ctxdask.detectors.protocol import Windows
 from ctxdask.detectors.pyramid import BORDER, Pyramid, level_sizes
@@ -39,6 +40,8 @@ class SlidingDetector(ABC):
     """Pixels from one window to the next."""
     SURROUND: ClassVar[int]
     """Pixels around the box that its features draw on."""
+    REACH: ClassVar[int]
+    """How many more rows, and columns, of features a window has than its box has cells."""
     AREA: ClassVar[int]
     """About how many cells a box has."""
     MOST_ENLARGEMENT: ClassVar[float]
@@ -69,18 +72,16 @@ class SlidingDetector(ABC):
     def classes(self) -> tuple[str, ...]:
         return (self.name,)
 
-    def __call__(self, picture: Pixels) -> Detections:
-        return self.detect(Pyramid(picture))
-
-    def detect(self, pyramid: Pyramid) -> Detections:
+    def __call__(self, picture: Pixels | Pyramid) -> Detections:
+        pyramid = Pyramid.of(picture)
         windows = self.windows(pyramid.width, pyramid.height)
-        return self.detections(windows, self._probability(self.margins(pyramid, windows)))
+        return self.detections(windows, self.score(pyramid, windows))
 
     def windows(self, width: int, height: int) -> Windows:
         return _full_scan(width, height, self.rows, self.columns, self.CELL, self.MOST_ENLARGEMENT)
 
-    def score(self, picture: Pixels, windows: Windows) -> Floats:
-        return self._probability(self.margins(Pyramid(picture), windows))
+    def score(self, picture: Pixels | Pyramid, windows: Windows) -> Floats:
+        return sigmoid(self.slope * self.margins(Pyramid.of(picture), windows) + self.intercept)
 
     def detections(self, windows: Windows, probability: Floats) -> Detections:
         likely = np.flatnonzero(probability >= LEAST_PROBABILITY)
@@ -89,22 +90,24 @@ class SlidingDetector(ABC):
 
     def margins(self, pyramid: Pyramid, windows: Windows) -> Floats:
         margins = np.empty(len(windows))
-        is_full_scan = windows is self.windows(pyramid.width, pyramid.height)
+        height, width = self.rows + self.REACH, self.columns + self.REACH
         for level in np.flatnonzero(np.bincount(windows.level)).tolist():
             here = np.flatnonzero(windows.level == level)
             row, column = windows.row[here], windows.column[here]
-            rows, columns = (
-                _cells_of(pyramid.sizes[level], self.CELL) if level < len(pyramid.sizes) else (0, 0)
-            )
-            top, left = int(row.min()), int(column.min())
-            bottom, right = int(row.max()) + self.rows, int(column.max()) + self.columns
-            if min(top, left) < 0 or bottom > rows or right > columns:
+            cells = _cells_of(pyramid.sizes[level], self.CELL) if level < len(pyramid.sizes) else (0, 0)
+            if (
+                row.max() + self.rows > cells[0]
+                or column.max() + self.columns > cells[1]
+                or min(row.min(), column.min()) < 0
+            ):
                 raise InputError("these windows were listed for a picture of another size")
-            compute = partial(
-                self._features_of, pyramid, level, self._span(top, bottom), self._span(left, right)
+            key = self.features_key, level
+            if key not in pyramid.features:
+                compute = partial(self._features_of, pyramid.level(level))
+                pyramid.features[key] = FeatureMap(cells[0] + self.REACH, cells[1] + self.REACH, compute)
+            margins[here] = self.margins_at(
+                pyramid.features[key].under(row, column, height, width), row, column
             )
-            features = pyramid.remembered((self.features_key, level), compute) if is_full_scan else compute()
-            margins[here] = self.margins_at(features, row - top, column - left)
         return margins
 
     def crops(self, pyramid: Pyramid, windows: Windows) -> Pixels:
@@ -120,11 +123,9 @@ class SlidingDetector(ABC):
         """The pixels of a level that these cells draw on."""
         return slice(first * self.CELL + BORDER - self.SURROUND, last * self.CELL + BORDER + self.SURROUND)
 
-    def _features_of(self, pyramid: Pyramid, level: int, rows: slice, columns: slice) -> Floats:
-        return self.features(pyramid.level(level)[rows], columns.start, columns.stop)
-
-    def _probability(self, margins: Floats) -> Floats:
-        return sigmoid(self.slope * margins + self.intercept)
+    def _features_of(self, level: Floats, top: int, left: int, bottom: int, right: int) -> Floats:
+        columns = self._span(left, right - self.REACH)
+        return self.features(level[self._span(top, bottom - self.REACH)], columns.start, columns.stop)
 
 
 def _cells_of(size: tuple[int, int], cell: int) -> tuple[int, int]:

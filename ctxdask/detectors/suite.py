@@ -104,9 +104,7 @@ class DetectorSuite:
         if not self.window_detectors:
             return Detections.of()
         pyramid = Pyramid(picture)
-        found = concat(
-            [self._numbered(one.detect(pyramid), one.classes) for one in self.window_detectors.values()]
-        )
+        found = concat([self._numbered(one(pyramid), one.classes) for one in self.window_detectors.values()])
         return found[np.sort(np.argsort(-found.candidates.rows.score, kind="stable")[:MOST_SHAPES])]
 
     def _numbered(self, found: Detections, own_classes: Sequence[str]) -> Detections:

@@ -23,9 +23,11 @@ def test_a_window_scores_the_same_in_any_list(suite, drawn, name):
     full = detector.score(picture, windows)
     assert isinstance(detector, WindowDetector)
     assert_same(detector.detections(windows, full), detector(picture))
-    for count in (0, 1, 7, 200):
+    shared = Pyramid(picture)
+    for count in (0, 1, 7, 8, 200, 20_000):
         chosen = np.random.default_rng(count).integers(len(windows), size=count)
-        np.testing.assert_allclose(detector.score(picture, windows[chosen]), full[chosen], rtol=1e-4)
+        for source in (picture, shared):
+            np.testing.assert_allclose(detector.score(source, windows[chosen]), full[chosen], rtol=1e-4)
 
 
 @both_kinds
