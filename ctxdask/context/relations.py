@@ -17,7 +17,7 @@ from scipy.sparse import csr_array, hstack, vstack
 from ctxdask.arrays import Bools, Floats, Ints, kernel
 from ctxdask.context.counts import Counts
 from ctxdask.context.histograms import CELLS, count_cells, log_ratios
-from ctxdask.context.pairs import cells_of, pair_cells, pair_row, runs_of_images, shapes_of
+from ctxdask.context.pairs import Shapes, cells_of, pair_cells, pair_row, runs_of_images, shapes_of
 from ctxdask.context.published import class_pairs_in, unary_terms
 from ctxdask.scenes import Candidates, Detections, Labelling, Scenes
 from ctxdask.solver.exact import Problems, solve_batch
@@ -155,16 +155,8 @@ class RelationModel:
             candidates, owner = part.candidates, part.detections.rows.candidates.owner
             cells = int((candidates.counts**2).sum())
             found = np.zeros(cells), np.zeros(cells, np.int32), np.zeros(cells, np.float32)
-            label = candidates.rows.label.astype(np.int64)
-            _fill_best(
-                *shapes_of(part.detections),
-                candidates.offsets,
-                owner,
-                label,
-                len(scenes.classes),
-                *options,
-                *found,
-            )
+            label, shapes = candidates.rows.label.astype(np.int64), shapes_of(part.detections)
+            _fill_best(shapes, candidates.offsets, owner, label, len(scenes.classes), options, *found)
             yield part, owner, *found
 
     def _options(self, scenes: Scenes) -> _Options:
@@ -200,23 +192,18 @@ class RelationModel:
 
 @kernel()
 def _fill_best(
-    span: Floats,
-    horizontality: Floats,
-    profile: Floats,
-    profile_start: Ints,
+    shapes: Shapes,
     offsets: Ints,
     owner: Ints,
     label: Ints,
     classes: int,
-    option_offsets: Ints,
-    option_code: Ints,
-    log_prior: Floats,
-    rows: Ints,
-    table: Floats,
+    options: _Options,
     terms: Floats,
     code: Ints,
     probability: Floats,
 ) -> None:
+    span, horizontality, profile, profile_start = shapes
+    option_offsets, option_code, log_prior, rows, table = options
     corner = 0
     for image in range(len(offsets) - 1):
         first, size = offsets[image], offsets[image + 1] - offsets[image]

@@ -21,7 +21,7 @@ from ctxdask.errors import InputError
 from ctxdask.formats import coco, limits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detection_files import Keys
-from ctxdask.formats.detections import find_images
+from ctxdask.formats.detections import AMBIGUOUS, find_images
 from ctxdask.scenes import Images, Scenes
 from ctxdask.tables import Ragged, Table
 
@@ -67,11 +67,10 @@ def read_statements(location: files.Location, images: Images) -> tuple[Ragged[St
     keys, key = np.unique(np.array(written, TEXT), return_inverse=True)
     image = find_images(Keys(tuple(keys.tolist()), "id"), images)[key]
     for row in np.flatnonzero(image < 0):
-        problem = "is not an image of the dataset" if image[row] == -1 else "could be several images"
+        problem = "is not an image of the dataset" if image[row] != AMBIGUOUS else "could be several images"
         faults.append(f"line {lines[row]}: `{written[row]}` {problem}")
-    statements = Statements(
-        tuple(names.tolist()), np.array(lines), np.array(subjects, TEXT), np.array(objects, TEXT), relation
-    )
+    ends: Any = np.array([subjects, objects], TEXT)
+    statements = Statements(tuple(names.tolist()), np.array(lines), ends[0], ends[1], relation)
     return Ragged.from_owners(statements[image >= 0], image[image >= 0], len(images)), faults
 
 
@@ -130,7 +129,7 @@ def find_triples(
     """
     annotations, found, faults = scenes.annotations, [], []
     renamed = [classes.find(name) for name in scenes.classes]
-    for image in np.flatnonzero(statements.counts):
+    for image in np.flatnonzero(statements.counts).tolist():
         by_id, by_class = defaultdict(list), defaultdict(list)
         for row in range(*annotations.offsets[image : image + 2]):
             label = annotations.rows.label[row]

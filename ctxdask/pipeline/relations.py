@@ -69,7 +69,7 @@ def relations(
     labeller = model if model is None or isinstance(model, Model) else load_model(model)
     with open_run_for(out, workers, scheduler) as run:
         reader = Reader(run, skip_bad, shard_size)
-        class_file = classes or (labeller and labeller.class_file)
+        class_file = classes or (labeller.class_file if labeller else None)
         data = taught = run.stage("ingest", reader.read, dataset, class_file, detections, format=format)
         if learn_from is not None:
             taught = run.stage("ingest", reader.read, learn_from, data.class_file)
@@ -148,7 +148,7 @@ def _graph(
         ids = coco.typed_ids(table.id, table.numeric_id)
     triples = learned.relate(scenes, labelling.kept)
     graphs = scene_graphs(scenes, labelling.kept, labelling.score.tolist(), ids, triples)
-    texts = np.array([msgspec.json.encode(graph).decode() for graph in graphs], TEXT)
+    texts: Any = np.array([msgspec.json.encode(graph).decode() for graph in graphs], TEXT)
     found = np.bincount(triples.relation, minlength=len(triples.names)).tolist()
     return parts.put("graphs", _Graphs(texts, labelling, dict(zip(triples.names, found, strict=True))))
 

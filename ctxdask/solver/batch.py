@@ -13,7 +13,7 @@ SOUND, BAD_TERM, ASYMMETRIC, UNGROUPED = range(4)
 _ASYMMETRY = 1e-9
 """The relative difference between a term and its mirror that rounding can explain."""
 
-_TOLERANCE = 1e-12
+_TOLERANCE = 1e-13
 """Scores count as equal within this share of the sum of a part's rewards."""
 
 _STRIP = 128
@@ -39,7 +39,7 @@ def solve_all(
         if fault != SOUND:
             return fault
 
-        left = np.intp(0)  # A plain 0 would be typed as a literal, and compile `eliminate` twice.
+        left = 0 * size  # Numba would type a plain 0 as a literal, and compile `eliminate` twice.
         for label in range(size):
             if label == 0 or own_owner[label] != own_owner[label - 1]:
                 start[left], count[left], may_abstain[left], free[left] = label, 0, 1, left

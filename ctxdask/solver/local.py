@@ -8,14 +8,14 @@ from ctxdask.solver.compiled import inner
 
 @inner
 def improve(
+    best_score: float,
+    patience: int,
     terms: Floats,
     unary: Floats,
     first: Ints,
     trial: Ints,
-    patience: int,
     tolerance: float,
     best: Ints,
-    best_score: float,
     field: Floats,
     rests_until: Ints,
 ) -> tuple[float, int]:

@@ -27,7 +27,7 @@ def solve_relaxed(problems: Problems) -> Solutions:
         )
     chosen = np.zeros(offsets[-1], np.bool_)
     score, bound = np.zeros((2, len(problems.unary)))
-    for index in np.flatnonzero(problems.unary.counts):
+    for index in np.flatnonzero(problems.unary.counts).tolist():
         rows, unary = slice(*offsets[index : index + 2]), problems.unary.at(index)
         terms = pairwise[slice(*problems.matrix_offsets[index : index + 2])].reshape(len(unary), -1)
         chosen[rows], bound[index] = _relax(unary, terms, problems.owner[rows])

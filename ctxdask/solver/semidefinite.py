@@ -21,6 +21,14 @@ _MOST_SWEEPS = 40
 
 
 @inner
+def scatter(vectors: Floats) -> None:
+    """Short vectors in all directions, the same each time."""
+    for own in range(len(vectors)):
+        for axis in range(RANK):
+            vectors[own, axis] = ((own * RANK + axis + 1) ** 2 * 0.6180339887 % 1 - 0.5) / 2
+
+
+@inner
 def tighten(
     terms: Floats,
     gain: Floats,
