@@ -73,6 +73,8 @@ class Relabelled:
 @dataclass(frozen=True, eq=False)
 class Model:
     class_file: ClassFile
+    class_ids: dict[str, int | str]
+    """The training set's category ids, which results for bare photographs are written with."""
     setting: str
     counts: Counts
     labeller: Labeller

@@ -18,6 +18,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("--jobs", type=int, default=4)
 parser.add_argument("--cores", type=int, default=8, help="workers a job, with 4 GB each")
 parser.add_argument("--queue")
+parser.add_argument("--interface", help="the network that the nodes share, such as ib0")
 parser.add_argument("--walltime", default="02:00:00")
 parser.add_argument("command", nargs=argparse.REMAINDER)
 options = parser.parse_args()
@@ -26,6 +27,7 @@ with (
     TemporaryDirectory(prefix=".keys-", dir=Path.cwd()) as keys,
     SLURMCluster(
         queue=options.queue,
+        interface=options.interface,
         walltime=options.walltime,
         cores=options.cores,
         processes=options.cores,

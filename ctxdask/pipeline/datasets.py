@@ -130,9 +130,15 @@ class Dataset:
         shards = (shard.where(own) for shard, own in zip(self.shards, keep, strict=True))
         return replace(self, shards=tuple(shard for shard in shards if len(shard)))
 
-    def with_classes(self, class_file: ClassFile) -> Dataset:
+    def or_classes_of(self, class_file: ClassFile, class_ids: dict[str, Id]) -> Dataset:
+        """Bare photographs have no ids, and may have no classes, so they take these."""
+        if self.vocabulary.names:
+            return self
+        class_file = self.class_file if self.classes else class_file
         shards = tuple(replace(shard, class_file=class_file) for shard in self.shards)
-        return replace(self, shards=shards, class_file=class_file, summary=self.summary.renamed(class_file))
+        return replace(
+            self, shards=shards, class_file=class_file, vocabulary=Vocabulary(tuple(class_ids), class_ids)
+        )
 
     def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:
         """`function(scenes, *shared)` for each shard: a few bytes an image, by which to choose images."""

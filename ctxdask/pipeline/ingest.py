@@ -69,6 +69,7 @@ def detect(
     check_choice(None, detectors, fit_on)
     choice: Choice = detectors or "classic"
     class_file: ClassFile | Location | None = classes
+    loaded = None
     if model is not None:
         if detectors is not None or fit_on:
             raise InputError("a model's detectors are fitted already; drop --detectors and --fit-on")
@@ -79,8 +80,11 @@ def detect(
     with open_run(store, keep_parts=True, workers=workers, scheduler=scheduler) as run:
         reader = Reader(run, skip_bad, shard_size)
         source = run.stage("ingest", reader.read, dataset, class_file, format=format, work="photographs")
-        if not source.classes and fit_on:
-            source = source.with_classes(run.stage("ingest", reader.read, fit_on[0]).class_file)
+        if loaded is not None:
+            source = source.or_classes_of(loaded.class_file, loaded.class_ids)
+        elif fit_on and not source.classes:
+            first = run.stage("ingest", reader.read, fit_on[0])
+            source = source.or_classes_of(first.class_file, first.class_ids)
         data = run_detectors(reader, source, choice, fit_on, must_score=False).dataset
         counts = run.stage("count", count, run, data.shards)
         made_by = {"command": "detect", "dataset": data.location}

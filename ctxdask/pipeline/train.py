@@ -93,4 +93,4 @@ def fit_model(
         ctxdask=version("ctxdask"),
     )
     maps = run.stage("fit", MapSet.fit, counts)
-    return Model(data.class_file, setting, counts, labeller, maps, detectors, training, seen)
+    return Model(data.class_file, data.class_ids, setting, counts, labeller, maps, detectors, training, seen)

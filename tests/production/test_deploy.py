@@ -4,10 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
+
+from ctxdask.store.reader import Store
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -45,3 +48,24 @@ def test_the_kubernetes_cluster_is_private_and_mounts_what_its_settings_name():
         mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
         assert mounts.keys() == {volume["name"] for volume in spec[role]["spec"]["volumes"]}
         assert os.path.dirname(authority) in mounts.values()
+
+
+def test_the_slurm_script_runs_a_command_on_the_jobs_that_it_submits(drawn, tmp_path):
+    """`sbatch` and `scancel` are stand-ins that start and stop the job script on this machine."""
+    stand_ins = {
+        "sbatch": 'setsid bash -c "$(cat "$1")" >/dev/null 2>&1 &\necho "Submitted batch job $!"',
+        "scancel": 'kill -- "-$1"',
+    }
+    for name, script in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    command = [sys.executable, DEPLOY / "slurm.py", "--jobs", "1", "--cores", "1", "--interface", "lo"]
+    command += ["ingest", drawn / "data", "--store", "store"]
+    subprocess.run(
+        command,
+        cwd=tmp_path,
+        env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        check=True,
+        timeout=200,
+    )
+    assert len(Store(tmp_path / "store")) == 40

@@ -1,0 +1,94 @@
+"""More workers, and more images: `python -m benchmarks.scaling [workers] [images]`."""
+
+import logging
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+import ctxdask
+from benchmarks.common import print_table, real_data
+from ctxdask.pipeline.watching import Watcher, watched_by
+
+
+class Stopwatch(Watcher):
+    """Times each named set of tasks, from handing it out to its last result."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._start = 0.0
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        if done == 0:
+            self._start = time.perf_counter()
+        elif done == total:
+            self.seconds[task] = time.perf_counter() - self._start
+
+
+def more_workers(folder: Path) -> None:
+    bilkent, scenes, voc = real_data("bilkent-cs484"), real_data("labelme-scenes"), real_data("voc2007")
+    ctxdask.train(bilkent, folder / "detectors.ctx", detectors="classic", classes="thesis")
+    jobs = {
+        "detect": lambda out, workers: ctxdask.detect(
+            scenes, out, model=folder / "detectors.ctx", workers=workers
+        ),
+        "solve": lambda out, workers: ctxdask.crossval(
+            voc / "ImageSets/Main/test.txt", out, detections=voc / "detections/tiny-yolo", workers=workers
+        ),
+    }
+    rows = []
+    for task, job in jobs.items():
+        seconds = []
+        for workers in (1, 2):
+            with watched_by(stopwatch := Stopwatch(), logging.NullHandler()):
+                job(folder / f"{task}{workers}", workers)
+            seconds.append(stopwatch.seconds[task])
+        rows.append([task, *seconds, seconds[0] / seconds[1]])
+    print_table("Workers", ["Stage", "One (s)", "Two (s)", "Speed-up"], rows)
+
+
+def watch(command: list) -> list[float]:
+    """Seconds, and the peak resident megabytes of the driver and of the largest worker."""
+    start, peaks = time.perf_counter(), {}
+    process = psutil.Popen(
+        [sys.executable, "-m", "ctxdask", *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    while process.poll() is None:
+        try:
+            for member in [process, *process.children()]:
+                status = Path(f"/proc/{member.pid}/status").read_text()
+                peaks[member.pid] = int(status.split("VmHWM:")[1].split()[0]) / 1024
+        except (OSError, IndexError, psutil.Error):
+            pass  # It ended between two looks.
+        time.sleep(0.1)
+    if process.returncode:
+        raise SystemExit(f"{command} failed")
+    return [time.perf_counter() - start, peaks.pop(process.pid), max(peaks.values())]
+
+
+def more_images(folder: Path) -> None:
+    source, rows = real_data("coco-train"), []
+    for copies in (1, 10):
+        (tiled := folder / f"tiled{copies}" / "labels").mkdir(parents=True)
+        (tiled.parent / "classes.txt").symlink_to(source / "classes.txt")
+        for copy in range(copies):
+            (tiled / f"copy{copy}").symlink_to(source / "labels")
+    for command, output in (("train", "--model"), ("ingest", "--store")):
+        one, ten = (
+            watch(
+                [command, folder / f"tiled{copies}", output, folder / f"{command}{copies}", "--workers", "2"]
+            )
+            for copies in (1, 10)
+        )
+        rows += [[command, "117,266", *one], [command, "1,172,660", *ten]]
+        rows.append([command, "ratio", *(after / before for before, after in zip(one, ten, strict=True))])
+    print_table("Images", ["Command", "Images", "Seconds", "Driver (MB)", "Worker (MB)"], rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or ["workers", "images"]:
+            {"workers": more_workers, "images": more_images}[name](Path(scratch))
