@@ -37,6 +37,12 @@ def offsets_of(counts: Ints | Sequence[int]) -> Ints:
     return offsets
 
 
+def counting_up(first: Ints, counts: Ints) -> Ints:
+    """`first[i]`, `first[i] + 1`, ... `counts[i]` times, for every `i` end to end."""
+    numbers: Ints = np.repeat(first - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
+    return numbers
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Base of dataclasses whose array, table and ragged fields have one row each. Other fields ride along."""
@@ -97,9 +103,7 @@ class Ragged(Generic[Rows]):
 
     def row_index(self, index: Index) -> Ints:
         """Where the rows of the chosen lists lie in `rows`."""
-        counts = self.counts[index]
-        shift = self.offsets[:-1][index] - offsets_of(counts)[:-1]
-        return cast(Ints, np.repeat(shift, counts) + np.arange(counts.sum()))
+        return counting_up(self.offsets[:-1][index], self.counts[index])
 
     def at(self, position: int) -> Rows:
         return cast(Rows, self.rows[self.offsets[position] : self.offsets[position + 1]])

@@ -9,7 +9,7 @@ from ctxdask.arrays import Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import limits
 from ctxdask.scenes import Masks, Outlines, no_masks
-from ctxdask.tables import Ragged, concat, offsets_of
+from ctxdask.tables import Ragged, concat, counting_up, offsets_of
 
 Ring = Sequence[float]
 """x0, y0, x1, y1, ..."""
@@ -51,12 +51,6 @@ def extents(outlines: Outlines) -> Floats:
     xyxy[filled, :2] = np.minimum.reduceat(outlines.rows[:, :2], first)
     xyxy[filled, 2:] = np.maximum.reduceat(outlines.rows[:, :2], first)
     return xyxy
-
-
-def counting_up(first: Ints, counts: Ints) -> Ints:
-    """`first[i]`, `first[i] + 1`, ... `counts[i]` times, for every `i` end to end."""
-    numbers: Ints = np.repeat(first - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
-    return numbers
 
 
 def fill(outlines: Outlines, image: Ints, width: Ints, height: Ints) -> Masks:

@@ -7,7 +7,7 @@ import numpy as np
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import limits
-from ctxdask.formats.polygons import counting_up
+from ctxdask.tables import counting_up
 
 
 def runs_of(counts: str | Sequence[int], height: int, width: int) -> Ints:

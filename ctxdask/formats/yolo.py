@@ -14,11 +14,10 @@ from ctxdask.formats import limits, polygons
 from ctxdask.formats.class_file import parse_yaml, read_names
 from ctxdask.formats.layout import find_photograph
 from ctxdask.formats.photographs import photograph_size
-from ctxdask.formats.polygons import counting_up
 from ctxdask.formats.reading import Entry, Reading
 from ctxdask.formats.vocabulary import Vocabulary, declare
 from ctxdask.scenes import Annotations, Images, Outlines, Scenes
-from ctxdask.tables import Ragged
+from ctxdask.tables import Ragged, counting_up
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
 

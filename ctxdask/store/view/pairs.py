@@ -11,7 +11,7 @@ from ctxdask.context.pairs import pair_features, pair_row, runs_of_images
 from ctxdask.scenes import Annotations, Masks
 from ctxdask.store.view.chunks import ChunkReader
 from ctxdask.store.view.tables import Objects, ids_of, named, of_images
-from ctxdask.tables import Ragged, offsets_of
+from ctxdask.tables import Ragged, counting_up
 
 FEATURES = ("overlap_0", "overlap_90", "low_0", "high_0", "low_90", "high_90", "horizontality")
 
@@ -83,5 +83,4 @@ def _measured(
 
 def _masks(store: ChunkReader, detections: Ints) -> Masks:
     start, count = (store.take(f"detection_run_{name}", detections) for name in ("start", "count"))
-    runs = np.repeat(start - offsets_of(count)[:-1], count) + np.arange(count.sum())
-    return Ragged.from_counts(store.take("detection_mask", runs), count)
+    return Ragged.from_counts(store.take("detection_mask", counting_up(start, count)), count)
