@@ -125,9 +125,9 @@ def _heat(values: Floats) -> str:
 
 
 def _histograms(counts: Counts) -> list[dict[str, Any]]:
-    """The smoothed histograms of the commonest pairs of two classes, each class leading once at most."""
+    """The smoothed histograms of the commonest pairs of two classes."""
     size = len(counts.classes)
-    pairs = counts.by_pair["O"].sum(axis=1).reshape(size, size) * np.tri(size, k=-1, dtype=np.int64)
+    pairs = counts.by_pair["O"].sum(axis=1).reshape(size, size) * np.tri(size, k=-1)
     chosen: list[dict[str, Any]] = []
     while len(chosen) < MOST_PAIRS and pairs.any():
         one, other = np.unravel_index(pairs.argmax(), pairs.shape)
@@ -137,7 +137,7 @@ def _histograms(counts: Counts) -> list[dict[str, Any]]:
             {
                 "object": counts.classes[one],
                 "reference": counts.classes[other],
-                "pairs": int(pairs[one, other]),
+                "pairs": int(counts.by_pair["O"][row].sum()),
                 # Rows of a histogram are its first axis, which is drawn rightwards; the second goes up.
                 "pictures": {
                     feature: _heat(log_ratios(counts.by_pair[feature][row]).reshape(BINS, -1).T[::-1])
@@ -145,7 +145,10 @@ def _histograms(counts: Counts) -> list[dict[str, Any]]:
                 },
             }
         )
-        pairs[one] = 0
+        # Quartering what is shown already brings other classes forward.
+        pairs[one, other] = 0
+        pairs[[one, other]] /= 4
+        pairs[:, [one, other]] /= 4
     return chosen
 
 
