@@ -1,6 +1,6 @@
 """The maps paper's experiments: fit on a random half of the images, and look for the targets of the other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,6 +76,18 @@ def eligible(scenes: Scenes, target: str, source: str | None) -> Scenes:
         return np.bincount(scenes.annotations.owner[_is(scenes, name)], minlength=len(scenes))
 
     return scenes[count(target) > 0 if source is None else (count(target) == 1) & (count(source) == 1)]
+
+
+def lowest_hashes(scenes: Scenes, most: int) -> Scenes:
+    """A sample that does not depend on the images' order, and can be taken a shard at a time."""
+    return scenes[np.argsort(stable_hash(scenes.images.name, "maps"), kind="stable")[:most]]
+
+
+def efforts(splits: Sequence[Split]) -> dict[str, Floats]:
+    """For a linear scan and each map, the share of the frame searched on reaching each target."""
+    return {LINEAR: np.concatenate([split.linear_effort for split in splits])} | {
+        name: np.concatenate([split.trials[name].effort for split in splits]) for name in splits[0].trials
+    }
 
 
 def score_split(

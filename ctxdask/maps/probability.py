@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from ctxdask.arrays import Floats
-from ctxdask.maps.frame import CELLS, cell_centres, cell_of, probit, target_terms
+from ctxdask.maps.frame import CELLS, cell_centres, cell_of, probit
 
 STRAY_MASS = 1e-3
 """Spread evenly over a map, so that no place is ruled out."""
@@ -61,14 +61,14 @@ class BoxGaussian:
         spread = self.covariance[[0, 0, 1], [0, 1, 1]]
         return draw_mixture(np.concatenate([[1], self.mean[:2], spread])[None], stretched=True)
 
-    def scale_density(self, boxes: Floats) -> Floats:
-        """The relative density of each unit box's log area, given its centre: higher is often further off."""
+    def scale_density(self, terms: Floats) -> Floats:
+        """For boxes as columns of `target_terms`, the relative density of the log area, given the centre."""
         slope = np.linalg.solve(self.covariance[:2, :2], self.covariance[:2, 2:].sum(axis=1))
-        variance = self.covariance[2:, 2:].sum() - slope @ self.covariance[:2, 2:].sum(axis=1)
-        away = target_terms(boxes) - self.mean
-        surprise = (away[:, 2:].sum(axis=1) - away[:, :2] @ slope) ** 2 / variance
-        # Student's t with 6 degrees of freedom: a window of an odd size comes late, but it comes.
-        return cast(Floats, (1 + surprise / 6) ** -3.5)
+        residual = np.array([*-slope, 1, 1])
+        residual /= np.sqrt(residual @ self.covariance @ residual)
+        away = residual.astype(np.float32) @ terms - float(residual @ self.mean)
+        # Student's t with 7 degrees of freedom: a window of an odd size comes late, but it comes.
+        return cast(Floats, np.square(np.square(7 / (7 + away * away))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,21 @@
 """Guided search: visit a classifier's windows likeliest first, and stop early."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import repeat
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctxdask.arrays import Floats, Ints, Pixels
-from ctxdask.detectors.protocol import WindowDetector
+from ctxdask.detectors.protocol import WindowDetector, Windows
+from ctxdask.detectors.pyramid import Pyramid
+from ctxdask.detectors.sliding import SlidingDetector
 from ctxdask.errors import InputError
-from ctxdask.maps.frame import unit_boxes
+from ctxdask.maps.frame import cell_of, target_terms, unit_boxes
 from ctxdask.maps.map_set import MapSet, Source, SourceLike
 from ctxdask.maps.probability import ProbabilityMap
 from ctxdask.scenes import Detections
@@ -19,38 +25,51 @@ SIZES_AN_OCTAVE = 16
 BATCH = 256
 
 
-def window_mass(found: ProbabilityMap, xyxy: Floats) -> Floats:
-    """For each window of a scan, the chance that it is the one nearest the target. These add up to 1."""
-    xyxy = np.asarray(xyxy, np.float64)
-    if xyxy.ndim != 2 or xyxy.shape[1] != 4 or not np.isfinite(xyxy).all():
-        raise InputError("windows must be rows of four finite numbers: left, top, right, bottom")
-    if not len(xyxy):
-        return np.zeros(0)
-    boxes = unit_boxes(xyxy, found.frame)
-    # A window stands for its share of the ground that the windows of its size cover between them.
-    area = np.maximum((xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1]), 1e-12)
-    size = np.rint(np.log2(area / area.min()) * SIZES_AN_OCTAVE / 2).astype(np.int64)
-    ground = (1.1 - boxes[:, 2]) * (1.1 - boxes[:, 3])
-    mass = found.at(boxes) * ground / np.bincount(size)[size]
-    if found.box is not None:
-        mass *= found.box.scale_density(boxes)
-    shares: Floats = mass / mass.sum()
-    return shares
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """All the windows of a full scan, measured once so that any map can rank them quickly."""
+
+    xyxy: Floats
+    cell: Ints
+    terms: Floats
+    """The `target_terms` of each window, as columns."""
+    ground: Floats
+    """Its share of the places that the windows of its size cover between them."""
+
+    @staticmethod
+    def of(xyxy: ArrayLike, frame: tuple[float, float]) -> Scan:
+        xyxy = np.asarray(xyxy, np.float64)
+        if xyxy.ndim != 2 or xyxy.shape[1] != 4 or not np.isfinite(xyxy).all():
+            raise InputError("windows must be rows of four finite numbers: left, top, right, bottom")
+        boxes = unit_boxes(xyxy, frame)
+        area = np.maximum((xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1]), 1e-12)
+        size = np.rint(np.log2(area / area.min(initial=np.inf)) * SIZES_AN_OCTAVE / 2).astype(np.int64)
+        ground = (1.1 - boxes[:, 2]) * (1.1 - boxes[:, 3]) / np.bincount(size)[size]
+        terms = np.ascontiguousarray(target_terms(boxes).T, np.float32)
+        return Scan(xyxy, cell_of(boxes), terms, ground.astype(np.float32))
+
+    def chances(self, found: ProbabilityMap) -> Floats:
+        """For each window, the chance that it is the one nearest the target. These add up to 1."""
+        chance = found.probability.ravel().take(self.cell) * self.ground
+        if found.box is not None:
+            chance *= found.box.scale_density(self.terms)
+        chance /= chance.sum()
+        return chance
 
 
-def visiting_order(
-    found: ProbabilityMap, xyxy: Floats, *, mass: float = 1.0, budget: int | None = None
-) -> Ints:
-    """The windows to visit, likeliest first, until they hold `mass` of the map or number `budget`."""
+def likeliest(chance: Floats, mass: float = 1.0, budget: int | None = None) -> Ints:
+    """The places, ascending, of the likeliest windows: as many as hold `mass`, and at most `budget`."""
     if not 0 < mass <= 1:
         raise InputError(f"mass must be above 0 and at most 1, not {mass}")
     if budget is not None and budget < 0:
         raise InputError(f"the budget must be a number of windows, not {budget}")
-    chance = window_mass(found, xyxy)
-    order = np.argsort(-chance, kind="stable")
+    descending = np.sort(chance)[::-1][:budget]
     if mass < 1:
-        order = order[: np.searchsorted(np.cumsum(chance[order]), mass) + 1]
-    return order[:budget]
+        descending = descending[: np.searchsorted(np.cumsum(descending, dtype=np.float64), mass) + 1]
+    last = descending[-1] if len(descending) else np.inf
+    chosen = chance > last
+    chosen[np.flatnonzero(chance == last)[: len(descending) - np.count_nonzero(chosen)]] = True
+    return np.flatnonzero(chosen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +81,7 @@ class Visited:
 
 def guided_search(
     found: ProbabilityMap,
-    xyxy: Floats,
+    scan: Scan,
     classifier: Callable[[Floats], Floats],
     *,
     mass: float = 1.0,
@@ -70,10 +89,12 @@ def guided_search(
     enough: float = np.inf,
 ) -> Visited:
     """Give `classifier` batches of boxes to score. A batch with a score of `enough` also ends the search."""
-    order = visiting_order(found, xyxy, mass=mass, budget=budget)
+    chance = scan.chances(found)
+    chosen = likeliest(chance, mass, budget)
+    order = chosen[np.argsort(-chance[chosen], kind="stable")]
     scores: list[Floats] = [np.zeros(0)]
     for start in range(0, len(order), BATCH):
-        batch = np.asarray(xyxy)[order[start : start + BATCH]]
+        batch = scan.xyxy[order[start : start + BATCH]]
         scores.append(np.asarray(classifier(batch), np.float64))
         if scores[-1].shape != (len(batch),):
             raise InputError(f"the classifier gave scores of shape {scores[-1].shape} for {len(batch)} boxes")
@@ -111,17 +132,25 @@ class GuidedDetector:
     ) -> Detections:
         """`known` objects guide every detector: another detector's finds, or a fixed camera's furniture."""
         height, width = picture.shape[:2]
+        # The built-in detectors share a pyramid's features; any other gets the picture itself.
+        pyramid = Pyramid(picture)
         sources, found = list(known), [Detections.of()]
         for label, (name, detector) in enumerate(self.detectors.items()):
             where = self.maps.where(name, sources, frame=(width, height), scene_type=scene_type)
             if where.presence < self.least_presence:
                 continue
             windows = detector.windows(width, height)
-            budget = int(self.share * len(windows))
-            chosen = windows[np.sort(visiting_order(where, windows.xyxy, mass=self.mass, budget=budget))]
-            own = detector.detections(chosen, detector.score(picture, chosen))
+            chance = _scan_of(windows, width, height).chances(where)
+            chosen = windows[likeliest(chance, self.mass, int(self.share * len(windows)))]
+            pixels = pyramid if isinstance(detector, SlidingDetector) else picture
+            own = detector.detections(chosen, detector.score(pixels, chosen))
             candidates = own.candidates.with_columns(label=np.full(len(own), label, np.int32))
             found.append(replace(own, candidates=candidates))
             sure = candidates.rows.score >= self.least_source
             sources += map(Source, repeat(name), own.xyxy[sure], candidates.rows.score[sure])
         return concat(found)
+
+
+@lru_cache(maxsize=32)
+def _scan_of(windows: Windows, width: int, height: int) -> Scan:
+    return Scan.of(windows.xyxy, (width, height))

@@ -10,9 +10,8 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Floats
 from ctxdask.errors import InputError
-from ctxdask.evaluation.folds import stable_hash
 from ctxdask.files import Location
-from ctxdask.maps.holdout import LINEAR, MAPS, Split, eligible, score_split
+from ctxdask.maps.holdout import MAPS, Split, efforts, eligible, lowest_hashes, score_split
 from ctxdask.maps.map_set import unknown_class
 from ctxdask.maps.mixture import RESTARTS
 from ctxdask.pipeline.datasets import Dataset, Shard
@@ -100,9 +99,7 @@ def maps(
             log.info("Using %s of the %s images that qualify", f"{len(scenes):,}", f"{available:,}")
         seeds = list(range(seed, seed + splits))
         scored = run.stage("fit", run.map, "fit", _score, seeds, scenes, target, source, restarts)
-        efforts = {LINEAR: np.concatenate([split.linear_effort for split in scored])} | {
-            name: np.concatenate([split.trials[name].effort for split in scored]) for name in scored[0].trials
-        }
+        searched = efforts(scored)
         result = MapsResult(
             target,
             source,
@@ -110,11 +107,11 @@ def maps(
             [split.components for split in scored],
             [_scores(name, scored) for name in MAPS],
             [
-                Efficacy(found, {name: float(np.quantile(one, found)) for name, one in efforts.items()})
+                Efficacy(found, {name: float(np.quantile(one, found)) for name, one in searched.items()})
                 for found in TARGETS_FOUND
             ],
         )
-        figures = run.stage("report", _draw, scored[0], efforts, target, source)
+        figures = run.stage("report", _draw, scored[0], searched, target, source)
         run.check_claim()
         for name, content in zip(
             OUTPUTS, [msgspec.json.format(msgspec.json.encode(result)), *figures], strict=True
@@ -134,18 +131,14 @@ Sample = tuple[int, Scenes]
 """How many images qualify, and those of them with the lowest hashes."""
 
 
-def _lowest(scenes: Scenes, most: int) -> Scenes:
-    return scenes[np.argsort(stable_hash(scenes.images.name, "maps"), kind="stable")[:most]]
-
-
 def _sample_shard(shard: Shard, target: str, source: str | None, most: int) -> Sample:
     loaded = shard.load()
     scenes = eligible(Scenes.of(loaded.classes, loaded.images, loaded.annotations), target, source)
-    return len(scenes), _lowest(scenes, most)
+    return len(scenes), lowest_hashes(scenes, most)
 
 
 def _merge_samples(first: Sample, second: Sample, most: int) -> Sample:
-    return first[0] + second[0], _lowest(concat([first[1], second[1]]), most)
+    return first[0] + second[0], lowest_hashes(concat([first[1], second[1]]), most)
 
 
 def _score(seed: int, scenes: Scenes, target: str, source: str | None, restarts: int) -> Split:
@@ -161,12 +154,12 @@ def _scores(name: str, splits: list[Split]) -> MapScores:
     )
 
 
-def _draw(split: Split, efforts: dict[str, Floats], target: str, source: str | None) -> list[bytes]:
+def _draw(split: Split, searched: dict[str, Floats], target: str, source: str | None) -> list[bytes]:
     from ctxdask.report.map_figures import efficacy_figure, examples_figure, figure_png
 
     examples = split.examples
     pictures = [backdrop(example.photograph) for example in examples]
     return [
-        figure_png(efficacy_figure(efforts, examples[0].maps["object"], split.training_centres, target)),
+        figure_png(efficacy_figure(searched, examples[0].maps["object"], split.training_centres, target)),
         figure_png(examples_figure(examples, pictures, target, source)),
     ]

@@ -14,8 +14,8 @@ from ctxdask.scenes import Scenes
 
 MOST_ISSUES = 60
 MOST_MISSED = 24
-MOST_MARKS = 40
-MOST_NAMED = 5
+MOST_MARKS = 16
+MOST_ON_A_PHOTOGRAPH = 4
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,13 @@ def audit_page(
     def card(found: Ranked, index: int, tone: Tone) -> Card:
         row, xyxy, label = row_of[found.image[index]], found.xyxy[index], names[found.label[index]]
         canvas, others = canvas_of(row), scenes.annotations.at(row)
-        nearest = np.argsort(np.abs(others.xyxy - xyxy).sum(axis=1), kind="stable")[:MOST_MARKS]
+        nearest = np.argsort(np.abs(others.xyxy - xyxy).sum(axis=1), kind="stable")
         if found is issues:
             nearest = nearest[nearest != found.place[index]]
-        # With no photograph, names are all that a reader has to go by.
-        named = MOST_NAMED if canvas.photograph else 3 * MOST_NAMED
-        marks = [
-            canvas.mark(others.xyxy[one], names[others.label[one]] if rank < named else "")
-            for rank, one in enumerate(nearest)
-        ]
-        marks.append(canvas.mark(xyxy, label, tone))
+        # With no photograph, the other boxes are all that a reader has to go by.
+        shown = nearest[: MOST_ON_A_PHOTOGRAPH if canvas.photograph else MOST_MARKS]
+        marks = [canvas.mark(others.xyxy[one], names[others.label[one]]) for one in shown[::-1]]
+        marks.append(canvas.mark(xyxy, tone=tone))
         return Card(found.image[index], label, float(found.probability[index]), canvas, marks)
 
     return render(

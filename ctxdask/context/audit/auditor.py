@@ -68,6 +68,7 @@ class Auditor:
     tables: ContextTables | None
     sight: Sight | None
     weights: Floats
+    """By fold and kind of evidence."""
     missed_weights: Floats
     swaps: Floats
     """The chance that a wrong label on an object of the row's class names the column's."""
@@ -83,7 +84,7 @@ class Auditor:
     ) -> Auditor:
         """`labels` counts the audited annotations by class. A few weights are fitted on `sample`."""
         prior = [1.0, 0.0, *(TABLE_WEIGHTS if tables else ()), *(DETECTOR_WEIGHTS if sight else ())]
-        frequency = (labels + 0.1) / (labels + 0.1).sum()
+        frequency = (labels + 1) / (labels + 1).sum()
         careless = _off_diagonal(np.tile(frequency, (len(labels), 1)))
         auditor = Auditor(
             tuple(scene_types),
@@ -91,17 +92,25 @@ class Auditor:
             frequency,
             tables,
             sight,
-            np.array(prior),
+            np.tile(prior, (FOLDS, 1)),
             missed.WEIGHTS,
             careless,
         )
         case = Case(auditor, sample[np.argsort(sample.images.name)])
         label = case.around.label
         if len(label):
-            evidence = case.evidence(np.arange(len(label)))
-            weights = fit_weights(evidence, label, auditor.weights, ERROR_RATE * frequency[label])
+            every = np.arange(len(label))
+            evidence, fold, stray = case.evidence(every), case.fold(every), ERROR_RATE * frequency[label]
+            weights = np.array(
+                [
+                    fit_weights(
+                        evidence[fold != own], label[fold != own], np.array(prior), stray[fold != own]
+                    )
+                    for own in range(FOLDS)
+                ]
+            )
             # Classes are similar if the evidence is often split between them.
-            probability = weigh(evidence, weights)
+            probability = weigh(evidence, weights[fold])
             confused = _off_diagonal(probability.T @ probability + careless)
             auditor = replace(auditor, weights=weights, swaps=CONFUSED * confused + (1 - CONFUSED) * careless)
         if case.sightings is not None:
@@ -141,10 +150,13 @@ class Case:
         step = max(CELLS_AT_ONCE // len(self.auditor.frequency), 1)
         return (slice(start, start + step) for start in range(0, count, step))
 
+    def fold(self, boxes: Ints) -> Ints:
+        return self.sketches.key[self.around.image[boxes]] % FOLDS
+
     def guess(self, boxes: Ints, hidden: Ints | None = None) -> Floats:
         """By box and class, the probability from its surroundings alone."""
         frequency = self.auditor.frequency
-        fold = self.sketches.key[self.around.image[boxes]] % FOLDS
+        fold = self.fold(boxes)
         probability = np.empty((len(boxes), len(frequency)), np.float32)
         for own, guesser in enumerate(self.auditor.guessers):
             rows = fold == own
@@ -169,7 +181,8 @@ class Case:
         label = self.around.label
         log_odds, suggested = np.empty(len(label)), np.empty(len(label), np.int32)
         for piece in self.in_pieces(len(label)):
-            probability = weigh(self.evidence(np.arange(len(label))[piece]), self.auditor.weights)
+            boxes = np.arange(len(label))[piece]
+            probability = weigh(self.evidence(boxes), self.auditor.weights[self.fold(boxes)])
             right = (1 - ERROR_RATE) * probability[np.arange(len(probability)), label[piece]]
             wrong = ERROR_RATE * probability * self.auditor.swaps.T[label[piece]]
             log_odds[piece], suggested[piece] = np.log(wrong.sum(axis=1) / right), wrong.argmax(axis=1)

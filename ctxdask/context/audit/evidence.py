@@ -19,7 +19,7 @@ SAME_OBJECT = 1
 _ELSEWHERE = len(IOU_LEVELS)
 
 DETECTOR_WEIGHTS = (*[1.0] * len(IOU_LEVELS), 0.5, *[0.5] * len(IOU_LEVELS), 0.0, 1.0, 4.0)
-TABLE_WEIGHTS = (0.1, 0.2, 0.1, 0.1)
+TABLE_WEIGHTS = (0.15, 0.8, 0.7, 0.2)
 """What each kind of evidence weighs before any fitting, and so on a small dataset."""
 
 
@@ -132,8 +132,8 @@ def _look_up(
 
 
 def weigh(evidence: Floats, weights: Floats) -> Floats:
-    """The probability of each class, from (box, class, kind of evidence)."""
-    odds = (evidence.reshape(-1, len(weights)) @ weights.astype(np.float32)).reshape(evidence.shape[:2])
+    """The probability of each class, from (box, class, kind of evidence) and weights for all boxes or each."""
+    odds = np.matvec(evidence, weights.astype(np.float32))
     chance = np.exp(np.maximum(odds - odds.max(axis=1, keepdims=True), -60), dtype=np.float64)
     probability: Floats = chance / chance.sum(axis=1, keepdims=True)
     return probability

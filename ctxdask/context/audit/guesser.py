@@ -7,6 +7,7 @@ its own class, which is how one rule, that alike things side by side are the sam
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ class Guesser:
         for start in range(0, len(boxes), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             batch = gather(around, boxes[rows], hidden[rows], self.classes, len(weights.hidden))
-            probability[rows] = _forward(weights, batch).probability
+            probability[rows] = _forward(weights, batch, _exact_product).probability
         return probability
 
     def trained(self, around: Surroundings, boxes: Ints, most_examples: int) -> Guesser:
@@ -142,14 +143,19 @@ def _present(batch: Batch, classes: int) -> Floats:
     return np.minimum(batch.alone[:, SHAPE_TERMS : SHAPE_TERMS + classes], 1)
 
 
-def _forward(weights: Weights, batch: Batch) -> _Pass:
-    messages = batch.pairs @ weights.of_pair
+def _exact_product(first: Floats, second: Floats) -> Floats:
+    """In single precision, a row's last digits would depend on its place in the batch, and so on sharding."""
+    return np.matmul(first, second, dtype=np.float64).astype(np.float32)
+
+
+def _forward(weights: Weights, batch: Batch, product: Callable[[Floats, Floats], Floats]) -> _Pass:
+    messages = product(batch.pairs, weights.of_pair)
     odds = _present(batch, len(weights.bias)) * weights.company
     shares = _pool(batch, messages, weights.of_neighbour, weights.vote, odds)
-    hidden = batch.alone @ weights.hidden
+    hidden = product(batch.alone, weights.hidden)
     hidden += weights.hidden_bias
     np.maximum(hidden, 0, out=hidden)
-    odds += hidden @ weights.output
+    odds += product(hidden, weights.output)
     odds += weights.bias
     odds -= odds.max(axis=1, keepdims=True)
     # The floor keeps clear of subnormal numbers, which are slow.
@@ -160,7 +166,7 @@ def _forward(weights: Weights, batch: Batch) -> _Pass:
 
 def _backward(weights: Weights, batch: Batch, label: Ints, frequency: Floats, slopes: Weights) -> None:
     """Fill `slopes` with the gradient of the mean negative log likelihood, allowing for wrong labels."""
-    messages, shares, hidden, error = _forward(weights, batch)
+    messages, shares, hidden, error = _forward(weights, batch, np.matmul)
     rows = np.arange(len(label))
     right = (1 - ERROR_RATE) * error[rows, label]
     error[rows, label] -= 1

@@ -24,8 +24,6 @@ Guess = Callable[[Ints], Floats]
 def fit(scenes: Scenes, sightings: Sightings, guess: Guess) -> Floats:
     """Weights that tell which detections have an annotation, from all but that annotation."""
     rows, evidence, _ = _describe(sightings, guess)
-    if not len(rows):
-        return WEIGHTS
     return fit_weights(evidence, _annotated(scenes)[rows].astype(np.int64), WEIGHTS, np.full(len(rows), 0.01))
 
 

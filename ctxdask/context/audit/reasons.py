@@ -6,7 +6,7 @@ from ctxdask.arrays import Floats, Ints
 from ctxdask.context.audit.auditor import Case
 from ctxdask.context.audit.evidence import SAME_OBJECT
 from ctxdask.context.audit.surroundings import EVERYTHING, NOTHING, TRAITS, traits
-from ctxdask.context.learned.wording import relation, with_article
+from ctxdask.context.learned.wording import relation
 from ctxdask.tables import Ragged
 
 TELLING = 0.7
@@ -72,7 +72,7 @@ def _of_neighbours(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
         placing = relation(around.shape, boxes[row], near[0]) if near else "in a scene with"
         if cause == other:
             return f"{placing} another {names[cause]}"
-        return f"{placing} {with_article(names[cause])}, which suits {names[other]} better"
+        return f"{placing} {names[cause]}, which suits {names[other]} better"
 
     return list(map(words, range(len(boxes))))
 
