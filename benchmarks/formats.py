@@ -1,12 +1,13 @@
 """Reading datasets beside supervision's loaders, and querying a store beside plain xarray."""
 
 import os
-import statistics
 import tempfile
 import time
 import warnings
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import supervision as sv
@@ -81,36 +82,41 @@ def querying(scratch: Path) -> None:
     ctxdask.ingest(real_data("coco-train"), store := scratch / "train.zarr")
     names = ctxdask.open_store(store).images()["image"].sample(25, random_state=0).tolist()
 
-    def median_ms(fetch) -> float:
-        return 1000 * statistics.median(best_seconds(partial(fetch, name), 1) for name in names)
+    def milliseconds(fetch: Callable[[Any], object], keys: Sequence[Any]) -> tuple[float, float]:
+        """The median, by the clock and of CPU time."""
+        times = []
+        for key in keys:
+            wall, cpu = time.perf_counter(), time.process_time()
+            fetch(key)
+            times.append((time.perf_counter() - wall, time.process_time() - cpu))
+        return tuple(1000 * np.median(times, axis=0))
 
-    def image(name: str) -> object:
+    def image(name: str) -> Any:
         return ctxdask.open_store(store).image(name)
 
-    plain = median_ms(partial(image_by_xarray, store))
+    def pairs(classes: tuple[str, str]) -> Any:
+        return ctxdask.open_store(store).pairs(*classes)
+
+    plain = milliseconds(partial(image_by_xarray, store), names[:5])
     rows = [
-        ["One image by name", 1, median_ms(image), plain],
-        ["The same, as a DataFrame", 1, median_ms(lambda name: image(name).annotations), plain],
+        ["One image by name", *milliseconds(image, names), *plain],
+        ["The same, as a DataFrame", *milliseconds(lambda name: image(name).annotations, names), *plain],
     ]
     for pair in [("tv", "keyboard"), ("person", "chair"), ("person", "person")]:
-
-        def ours(pair: tuple[str, str] = pair) -> object:
-            return ctxdask.open_store(store).pairs(*pair)
-
-        theirs = partial(pairs_by_xarray, store, *pair)
+        plain = milliseconds(lambda classes: pairs_by_xarray(store, *classes), [pair])
         rows.append(
             [
-                " against ".join(pair),
-                f"{len(ours()):,}",
-                1000 * best_seconds(ours),
-                1000 * best_seconds(theirs, 1),
+                f"{pair[0]} against {pair[1]}: {len(pairs(pair)):,} pairs",
+                *milliseconds(pairs, [pair] * 3),
+                *plain,
             ]
         )
-    print_table("The coco-train store, milliseconds", ["Query", "Rows", "View", "Plain xarray"], rows)
+    header = ["Query", "View", "View, CPU", "Plain xarray", "Plain xarray, CPU"]
+    print_table("The coco-train store, milliseconds", header, rows)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+    warnings.filterwarnings("ignore", "Loading COCO polygon")
     with tempfile.TemporaryDirectory() as folder:
         reading(Path(folder))
         querying(Path(folder))
