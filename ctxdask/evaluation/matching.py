@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ctxdask.arrays import TEXT, Bools, Floats, Ints, Strings, kernel
+from ctxdask.arrays import Bools, Floats, Ints, Strings, kernel
 from ctxdask.masks import areas, shared_pixels
 from ctxdask.scenes import Scenes
 from ctxdask.tables import Ragged, Table
@@ -106,10 +107,10 @@ def match(
     )
     outcomes = Ragged(Outcomes(candidates.rows.label, score, correct, ignored), candidates.offsets)
     images = scenes.images
-    padded = np.strings.zfill(images.id, np.where(images.numeric_id, 40, 0))
+    padded: Any = np.strings.zfill(images.id, np.where(images.numeric_id, 40, 0))
     return Matches(
         scenes.classes,
-        padded.astype(TEXT),
+        padded,
         images.name,
         Ragged(truth.rows.label, truth.offsets).where(~spared),
         outcomes if len(rows) == len(score) else outcomes.where(ranked),

@@ -11,17 +11,20 @@ from ctxdask.scenes import Candidates
 
 _EDGE = 1e-9
 _LEAST_SLOPE = 0.02
-_PULL = 10.0
+_CHANCE_DEVIANCE = 12.0
+"""A group leaves the pooled line only as far as its fit improves by more than this: 1 in 400 by chance."""
 
 
 def sigmoid(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-np.maximum(log_odds, -80)))
+    probability: Floats = 1 / (1 + np.exp(-np.maximum(log_odds, -80)))
+    return probability
 
 
 def logit(probability: Floats) -> Floats:
     """Extended beyond [0, 1] so as to keep the order of any scores."""
     inside = np.minimum(np.maximum(probability, 0), 1)
-    return np.log((inside + _EDGE) / (1 - inside + _EDGE)) + np.arcsinh(probability - inside)
+    log_odds: Floats = np.log((inside + _EDGE) / (1 - inside + _EDGE)) + np.arcsinh(probability - inside)
+    return log_odds
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class Calibration:
 
     margins: bool
     line: Floats
-    """Slope and intercept. A class has a second row for its candidates in a family, which score differently."""
+    """Slope and intercept. A class's second row is for its candidates in a family, which score apart."""
 
     @staticmethod
     def identity(classes: int) -> Calibration:
@@ -56,11 +59,22 @@ def _group(label: Ints, family: Ints) -> Ints:
 
 def fit_lines(evidence: Floats, group: Ints, correct: Bools, groups: int) -> Floats:
     """A logistic regression for each group, drawn toward the pooled one."""
-    centre, spread = evidence.mean(), max(evidence.std(), 1e-6)
+    # A few equal scores must not pass for a narrow scale.
+    centre, spread = evidence.mean(), np.sqrt(evidence.var() + 1 / len(evidence))
     standard = (evidence - centre) / spread
     pooled = _newton(standard, np.zeros_like(group), correct, np.array([[1.0, 0.0]]), 0.5)
-    line = _newton(standard, group, correct, np.repeat(pooled, groups, axis=0), _PULL)
+    line = _newton(standard, group, correct, np.repeat(pooled, groups, axis=0), 3.0)
+    before, after = (
+        _deviance(standard, group, correct, one) for one in (pooled.repeat(groups, axis=0), line)
+    )
+    earned = 1 - _CHANCE_DEVIANCE / np.maximum(before - after, _CHANCE_DEVIANCE)
+    line = pooled + earned[:, None] * (line - pooled)
     return np.stack([line[:, 0] / spread, line[:, 1] - line[:, 0] * centre / spread], axis=1)
+
+
+def _deviance(evidence: Floats, group: Ints, correct: Bools, line: Floats) -> Floats:
+    log_odds = evidence * line[group, 0] + line[group, 1]
+    return 2.0 * np.bincount(group, np.logaddexp(0, np.where(correct, -log_odds, log_odds)), len(line))
 
 
 def _newton(evidence: Floats, label: Ints, correct: Bools, prior: Floats, pull: float) -> Floats:

@@ -20,7 +20,7 @@ SAME_BOX = 0.999
 
 # The others fall in four groups: the same class scored higher and lower, then rivals scored higher and lower.
 # Each group has its confidence spread over five levels of IoU, then these.
-_CLOSEST, STRONGEST, HOLDING, _HELD, _PARTS = 5, 6, 7, 8, 9
+CLOSEST, _STRONGEST, HOLDING, _HELD, _PARTS = 5, 6, 7, 8, 9
 _TWINS = 4 * _PARTS
 _CONSENSUS = _TWINS + 4
 DUPLICATE_WIDTH = _CONSENSUS + 10
@@ -66,8 +66,8 @@ def duplicate_features(objects: Objects, confidence: Floats) -> Floats:
                 level = min(int(iou * 4), 3)
                 groups[group, level] += weight * abs(level + 1 - iou * 4)
                 groups[group, level + 1] += weight * (iou * 4 - level)
-                groups[group, _CLOSEST] = max(groups[group, _CLOSEST], iou)
-                groups[group, STRONGEST] = max(groups[group, STRONGEST], weight * iou)
+                groups[group, CLOSEST] = max(groups[group, CLOSEST], iou)
+                groups[group, _STRONGEST] = max(groups[group, _STRONGEST], weight * iou)
                 groups[group, HOLDING] = max(groups[group, HOLDING], weight * inside * inside)
                 groups[group, _HELD] += weight * covered * covered * covered
                 if box_iou > 0.3:

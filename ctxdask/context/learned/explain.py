@@ -101,6 +101,7 @@ def _verdict(model: LearnedModel, objects: Objects, labelling: Labelling, one: i
     if labelling.score[one] <= model.operating_point or not labelling.kept.any():
         return "dropped"
     winner = max(
-        np.flatnonzero(labelling.kept), key=lambda kept: iou_of(*box_shares(objects.shape, one, kept))
+        np.flatnonzero(labelling.kept).tolist(),
+        key=lambda kept: iou_of(*box_shares(objects.shape, one, kept)),
     )
     return f"dropped for {with_article(model.classes[objects.label[winner]])}"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.context.learned.calibration import Calibration, logit, sigmoid
-from ctxdask.context.learned.choice import labelling_problems
+from ctxdask.context.learned.choice import choose, labelling_problems
 from ctxdask.context.learned.features import Batch, describe
 from ctxdask.context.learned.geometry import Objects
 from ctxdask.context.learned.priors import Habits
@@ -17,7 +18,6 @@ from ctxdask.context.learned.scorer import Scorer
 from ctxdask.context.learned.tables import ContextTables
 from ctxdask.evaluation.measures import Interval
 from ctxdask.scenes import Labelling, Scenes
-from ctxdask.solver.exact import solve_batch
 from ctxdask.solver.problems import Problems
 
 
@@ -87,13 +87,16 @@ class LearnedModel:
         start, features = describe(batch, self.calibration, self.habits, self.tables)
         if self.scorer:
             return sigmoid(self.scorer.log_odds(features, label, start))
-        return sigmoid(start + cautious_shift(features, batch.score))
+        return sigmoid(start + cautious_shift(features))
 
     def _problems(self, batch: Batch, score: Floats) -> Problems:
-        unary = logit(score) - logit(np.array(self.operating_point))
-        return labelling_problems(batch.objects, unary, self.tables)
+        return labelling_problems(batch.objects, logit(score) - self._least_log_odds, self.tables)
+
+    @cached_property
+    def _least_log_odds(self) -> Floats:
+        return logit(np.array(self.operating_point))
 
     def _label(self, batch: Batch) -> Labelling:
         score = self.scores(batch)
-        solved = solve_batch(self._problems(batch, score))
+        solved = choose(self._problems(batch, score))
         return Labelling(score, solved.chosen, solved.optimal, solved.gap)

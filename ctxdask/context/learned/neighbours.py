@@ -7,6 +7,10 @@ from ctxdask.context.learned.geometry import LOG_HEIGHT, LOG_WIDTH, Objects, box
 from ctxdask.context.learned.tables import LIFT, PAIR_STEP, REGRESSION
 
 COMPANY_WIDTH, SPATIAL_WIDTH = 15, 17
+MEAN_LIFT, CLASS_SHARE = 0, 7
+PAIR_FITS = [0, 1, 2, 3, 7, 8, 9, 10]
+"""The spatial columns that hold mean log ratios."""
+
 _MOST_NEIGHBOURS, _MOST_OF_A_CLASS, _LEAST_CONFIDENCE = 16, 4, 0.03
 _SAME_PLACE = 0.5
 
@@ -112,14 +116,14 @@ def neighbour_features(
                     min(sums[same, _WORST], fit),
                 )
 
-            company[one, 0] = lift / (classes + 0.5)
+            company[one, MEAN_LIFT] = lift / (classes + 0.5)
             company[one, 1] = friend
             company[one, 2] = foe
             company[one, 3] = np.log(max(1 + presence / frequency[label], 0.0) + 0.1)
             company[one, 4] = np.sqrt(classes)
             company[one, 5] = np.sqrt(kin)
             company[one, 6] = np.log(mass + 1e-4)
-            company[one, 7] = mass / (total + 1e-9)
+            company[one, CLASS_SHARE] = mass / (total + 1e-9)
             company[one, 8] = np.log(total + 1e-2)
             company[one, 9] = np.log(last - first)
             company[one, 10] = together[LIFT, label, label]

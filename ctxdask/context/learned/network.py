@@ -35,7 +35,7 @@ class Networks(Table):
 def train(
     features: Floats, label: Ints, classes: int, start: Floats, target: Floats, weight: Floats, seed: int
 ) -> Networks:
-    """Fit one network's corrections to the log-odds `start`. That, `target` and `weight` have a column an output."""
+    """Fit corrections to the log-odds `start`, which like `target` and `weight` has a column an output."""
     rng = np.random.default_rng(seed)
     centre, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
     scale = np.where(spread > 1e-4, 1 / np.maximum(spread, 0.05), 0).astype(np.float32)
@@ -131,17 +131,18 @@ def adam_step(state: Floats, rate: float, step: int) -> None:
 
 @kernel(fastmath={"contract"})
 def _layer(inputs: Floats, weights: Floats, outputs: Floats) -> None:
-    """Add the product to `outputs`, four inputs at a time. Unlike BLAS, a row's sum ignores its batch."""
+    """Add the product to `outputs`, eight inputs at a time. Unlike BLAS, it gives any batch the same sums."""
+    blocks = inputs.shape[1] // 8
     for row in range(len(inputs)):
-        sums = outputs[row]
-        for at in range(0, inputs.shape[1] - 3, 4):
-            a, b, c, d = inputs[row, at], inputs[row, at + 1], inputs[row, at + 2], inputs[row, at + 3]
-            by_a, by_b, by_c, by_d = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
-            for unit in range(len(sums)):
-                sums[unit] = sums[unit] + a * by_a[unit] + b * by_b[unit] + c * by_c[unit] + d * by_d[unit]
-        for at in range(inputs.shape[1] // 4 * 4, inputs.shape[1]):
-            for unit in range(len(sums)):
-                sums[unit] += inputs[row, at] * weights[at, unit]
+        for block in range(blocks):
+            for unit in range(outputs.shape[1]):
+                total = outputs[row, unit]
+                for at in range(8):
+                    total += inputs[row, block * 8 + at] * weights[block * 8 + at, unit]
+                outputs[row, unit] = total
+        for at in range(blocks * 8, inputs.shape[1]):
+            for unit in range(outputs.shape[1]):
+                outputs[row, unit] += inputs[row, at] * weights[at, unit]
 
 
 @kernel()

@@ -21,6 +21,8 @@ from ctxdask.context.learned.geometry import (
 )
 
 PRIOR_WIDTH = 28
+LOG_SIDES = [7, 8]
+"""The columns of the log width and height."""
 _PLACES, _SIZES = 256, 84
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +21,7 @@ TIGHTNESS = 0.35
 # and given that, of one at an overlap drawn at random.
 _ANY, _LOOSE, _TIGHT = range(3)
 _USUAL = np.array([0.0, 3.0, 0.3], np.float32)
-_TREE_SHARE = 0.4
+_TREE_SHARE = 0.45
 _MOST_ROWS = 60_000
 _KNOTS, _LEAST_RISE = 24, 0.1
 
@@ -43,7 +43,7 @@ class Scorer:
         columns = np.ascontiguousarray(features.T)
         for output, trees in (_ANY, self.any_trees), (_TIGHT, self.tight_trees):
             outputs[:, output] += _TREE_SHARE * (
-                trees.apply(columns) / len(self.networks) - outputs[:, output]
+                trees.apply(columns) / len(self.networks.first) - outputs[:, output]
             )
         outputs[:, _ANY] += start
         matched, loose, tight = sigmoid(outputs + _USUAL).T
@@ -78,11 +78,11 @@ def fit_scorer(
     for held in range(FOLDS):
         seen = np.flatnonzero(fold[rows] != held)
         hits = seen[matched[rows][seen]]
-        trees = int(np.clip(len(hits) // 20, 20, 110))
+        trees = int(np.clip(len(hits) // 20, 20, 160))
         member = Scorer(
             train(sample[seen], label[rows][seen], classes, shifted[seen], target[seen], weight[seen], held),
             boost(binned, seen, shifted[:, _ANY], target[:, _ANY], trees, held),
-            boost(binned, hits, shifted[:, _TIGHT], target[:, _TIGHT], trees // 2, held),
+            boost(binned, hits, shifted[:, _TIGHT], target[:, _TIGHT], trees // 3, held),
             np.empty((2, 0)),
         )
         unseen = fold == held

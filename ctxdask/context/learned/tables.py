@@ -41,7 +41,7 @@ LIFT = 0
 REGRESSION = 1
 """The weight of v in a regression for the presence of u. On the diagonal, the intercept less u's share."""
 COINCIDING = 2
-"""The share of the rarer class's objects whose box is also one of the other's, such as a bed and its cover."""
+"""How often u and v have one box, as a bed and its cover may, for each image of the rarer class."""
 
 
 def count_context(scenes: Scenes) -> Counts:
