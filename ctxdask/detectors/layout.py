@@ -97,7 +97,7 @@ class Layout:
         for view, truth in examples:
             wanted = truth.targets()
             known = np.flatnonzero(np.isfinite(wanted).any(axis=0))
-            cells = rng.permutation(known)[: MOST_CELLS // len(examples)]
+            cells = rng.permutation(known if len(known) else 1)[: MOST_CELLS // len(examples)]
             features.append(cell_features(view).T[cells].astype(np.float16))
             targets.append(wanted.T[cells].astype(np.float16))
         steps = int(np.clip(8 * sum(map(len, targets)) // BATCH, 300, min(MOST_STEPS, 300 + 12 * len(views))))

@@ -14,6 +14,7 @@ from ctxdask.detectors.hub import HubModel
 from ctxdask.detectors.network import sigmoid
 from ctxdask.detectors.pyramid import MOST_ENLARGEMENT
 from ctxdask.detectors.view import View
+from ctxdask.errors import InputError
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.tables import Ragged
 
@@ -42,7 +43,10 @@ class HubDetector:
     def named(name: str = DEFAULT_DETECTOR, find: Callable[[str], str | None] = str) -> HubDetector:
         """`find` gives the class that one of the network's own names stands for, if any."""
         model = HubModel.pinned(name)
-        own = model.config().id2label
+        config = model.config()
+        if not any(kind.endswith("ForObjectDetection") for kind in config.architectures or ()):
+            raise InputError(f"cannot load the network {name}: it is not an object detector")
+        own = config.id2label
         unused = UNUSED_IN_COCO if len(own) == 91 and own[1] == "person" else ()
         found = [None if label in unused else find(own[label]) for label in range(len(own))]
         classes = tuple(dict.fromkeys(name for name in found if name is not None))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -114,10 +114,16 @@ class DetectorSuite:
         )
 
 
-def detect_scenes(detector: Detector, scenes: Scenes, pictures: Sequence[Pixels]) -> Scenes:
+def detect_scenes(
+    detector: Detector,
+    scenes: Scenes,
+    pictures: Sequence[Pixels],
+    renamed: Mapping[str, str | None] | None = None,
+) -> Scenes:
     """The scenes with the detector's objects, and with horizontality if it has a surface layout.
 
-    Classes are joined by name. A suite that only has a layout keeps the detections that the scenes came with.
+    Classes are joined by name, after the detector's are `renamed`. A suite that only has a layout keeps
+    the detections that the scenes came with.
     """
     if len(pictures) != len(scenes):
         raise InputError(f"{len(scenes)} images came with {len(pictures)} pictures")
@@ -149,7 +155,7 @@ def detect_scenes(detector: Detector, scenes: Scenes, pictures: Sequence[Pixels]
         detections=Ragged.from_counts(concat(found), [len(one) for one in found]),
     )
     return replace(
-        detected.with_classes(scenes.classes),
+        detected.with_classes(scenes.classes, None if keeps_detections else renamed),
         annotations=scenes.annotations.with_columns(horizontality=concat(of_annotations)),
     )
 

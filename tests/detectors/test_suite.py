@@ -141,6 +141,8 @@ def test_a_users_detector_is_joined_by_class_name(drawn):
     found = detect_scenes(own, drawn.scenes[:2], drawn.pictures[:2])
     assert found.detections.rows.xyxy.tolist() == [[5, 6, 8, 8]] * 2
     assert [found.classes[label] for label in found.candidates.rows.label] == ["car", "car"]
+    renamed = detect_scenes(own, drawn.scenes[:1], drawn.pictures[:1], {"unicorn": "person"})
+    assert [found.classes[label] for label in renamed.candidates.rows.label] == ["person", "car"]
 
 
 @pytest.mark.parametrize(
