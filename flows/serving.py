@@ -63,7 +63,8 @@ def serve(
         settings = get_current_settings()
         log.info("Dashboard: %s", settings.ui_url)
         log.info("To see other commands there: export PREFECT_API_URL=%s", settings.api.url)
-        prefect.serve(*deployments, print_starting_message=False)
+        # A restart must find the schedule still on.
+        prefect.serve(*deployments, pause_on_shutdown=False, print_starting_message=False)
 
 
 def _deployment(name: str, parameters: dict[str, Any] | None = None, cron: str | None = None) -> Any:

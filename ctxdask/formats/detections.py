@@ -11,7 +11,7 @@ import numpy as np
 
 from ctxdask import files, masks
 from ctxdask.arrays import Ints
-from ctxdask.errors import InputError
+from ctxdask.errors import InputError, some
 from ctxdask.formats import coco, limits, polygons
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import choose_classes, read_reported
@@ -144,11 +144,6 @@ def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
     return Detections.of(xyxy, Candidates.of(0, file.score), masks=runs)
 
 
-def _some(values: Iterable[object]) -> str:
-    listed = [str(value) for value in values]
-    return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")
-
-
 AMBIGUOUS = -2
 
 
@@ -212,12 +207,12 @@ def _image_places(file: DetectionFile, images: Images, warnings: list[str]) -> I
     # Results for more images than the dataset has are ordinary. They then cover most of it.
     if strangers and len(np.unique(best[best >= 0])) <= len(images) * 0.6:
         raise InputError(
-            f"it names images that the dataset lacks ({_some(strangers)}), and misses many that it has "
-            f"(the dataset's are {_some(images.id.tolist())}); are these detections of this dataset?"
+            f"it names images that the dataset lacks ({some(strangers)}), and misses many that it has "
+            f"(the dataset's are {some(images.id.tolist())}); are these detections of this dataset?"
         )
     if strangers:
         count = int((best[file.image] < 0).sum())
-        warnings.append(f"{count:,} detections are of images that the dataset lacks: {_some(strangers)}")
+        warnings.append(f"{count:,} detections are of images that the dataset lacks: {some(strangers)}")
     return best
 
 
@@ -252,9 +247,9 @@ def _category_names(keys: Keys, vocabulary: Vocabulary, classes: ClassFile) -> S
 
     names = list(map(meaning, keys.ids, keys.names))
     if misfits := sorted((id for id, name in zip(keys.ids, names, strict=True) if not name), key=id_order):
-        meanings = _some(f"{id} {known[id]}" for id in sorted(known, key=id_order)) or "it has none"
+        meanings = some(f"{id} {known[id]}" for id in sorted(known, key=id_order)) or "it has none"
         raise InputError(
-            f"its class ids {_some(misfits)} are not the dataset's ({meanings}). The others may be "
+            f"its class ids {some(misfits)} are not the dataset's ({meanings}). The others may be "
             "shifted too: renumber them, or write class names in their place"
         )
     return list(filter(None, names))
@@ -268,7 +263,7 @@ def _labels(
     counts = np.bincount(file.category, minlength=len(names))
     unmatched = [name for name, lost in zip(names, (labels < 0) & (counts > 0), strict=True) if lost]
     if unmatched and not (labels >= 0).any() and not any(map(vocabulary.class_file().find, unmatched)):
-        raise InputError(f"none of its classes ({_some(unmatched)}) is one of {_some(classes.names)}")
+        raise InputError(f"none of its classes ({some(unmatched)}) is one of {some(classes.names)}")
     if unmatched:
-        warnings.append(f"{counts[labels < 0].sum():,} detections are of other classes: {_some(unmatched)}")
+        warnings.append(f"{counts[labels < 0].sum():,} detections are of other classes: {some(unmatched)}")
     return labels

@@ -59,6 +59,10 @@ def connect(workers: int | None, scheduler: str | None, dashboard: bool) -> Iter
         address: Any = scheduler
         if scheduler is None:
             stack.enter_context(_main_not_reimported())
+            # `silence_logs` quiets only Dask's own handler, and Prefect or the user may have another.
+            dask_log = logging.getLogger("distributed")
+            stack.callback(dask_log.setLevel, dask_log.level)
+            dask_log.setLevel(logging.CRITICAL)
             stack.enter_context(dask.config.set(LOCAL_SETTINGS))
             local = LocalCluster(
                 n_workers=workers or dask.system.CPU_COUNT,

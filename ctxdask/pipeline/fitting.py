@@ -10,13 +10,13 @@ from ctxdask.arrays import Bools, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.labeller import Labeller
 from ctxdask.context.scene_type import restrict
-from ctxdask.errors import InputError
+from ctxdask.errors import InputError, some
 from ctxdask.evaluation.folds import fold_of, stable_hash
 from ctxdask.files import Location
 from ctxdask.model import is_model, load_model
 from ctxdask.pipeline.counting import count
 from ctxdask.pipeline.datasets import Dataset, Shard, among, sorted_union, unseen
-from ctxdask.pipeline.reading import Reader, some
+from ctxdask.pipeline.reading import Reader
 from ctxdask.pipeline.run import Run
 from ctxdask.scenes import Images, Scenes
 from ctxdask.store.parts import Part, Parts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
@@ -12,7 +12,7 @@ from operator import add
 from typing import Literal
 
 from ctxdask import files
-from ctxdask.errors import InputError
+from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile, load_classes
 from ctxdask.formats.datasets import Source, open_dataset
@@ -198,11 +198,6 @@ def check_annotated(data: Dataset) -> None:
             f"{data.location} has no annotations"
             + (f" of these classes: {some(data.classes)}" if data.classes else "")
         )
-
-
-def some(names: Iterable[str], most: int = 8) -> str:
-    listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
 def _report(location: Location, read: Sequence[_Read], raw: Summary, class_file: ClassFile) -> None:
