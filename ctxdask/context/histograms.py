@@ -1,11 +1,12 @@
 """The thesis's smoothed histograms (3.14), and the pair terms looked up in them (3.15)."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, kron
 
-from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.arrays import Bools, Floats, Ints, kernel
 from ctxdask.context.pairs import BINS, FEATURES, cells_of, pair_cells, pair_offsets, shapes_of
 from ctxdask.scenes import Annotations, Scenes
 from ctxdask.tables import Ragged
@@ -22,8 +23,9 @@ _BLOCK = 10
 def count_cells(objects: Ragged[Annotations], classes: int) -> dict[str, csr_array]:
     """For each feature, the pairs in each cell, in row `object's class * classes + reference's class`."""
     label, widths = objects.rows.label.astype(np.uint32), np.array(list(CELLS.values()))
-    by_class = csr_array(
-        (np.ones(len(label), np.bool_), (label, np.arange(len(label)))), (classes, len(label))
+    # NumPy sorts narrow integers by radix.
+    by_class = Ragged.from_owners(
+        np.arange(len(label), dtype=np.uintp), label.astype(np.min_scalar_type(classes)), classes
     )
     room = min(pair_offsets(objects)[-1], classes**2 * widths.max()) + 1
     counts, columns = np.empty((2, len(CELLS), room), np.int32)
@@ -33,8 +35,8 @@ def count_cells(objects: Ragged[Annotations], classes: int) -> dict[str, csr_arr
         objects.offsets,
         objects.owner,
         label,
-        by_class.indptr.astype(np.int64),
-        by_class.indices.astype(np.uintp),
+        by_class.offsets,
+        by_class.rows,
         widths,
         np.zeros((classes, len(CELLS), widths.max() + 1), np.int32),
         counts,
@@ -88,15 +90,16 @@ def _tally(
         for other in range(classes):
             row = own * classes + other
             for feature in range(4):
-                histogram, used = dense[other, feature], row_ends[feature, row]
+                histogram, used = dense[other, feature], np.uintp(row_ends[feature, row])
                 for block in range(widths[feature] // _BLOCK * dense[other, 0, met]):
                     filled = 0
-                    for cell in range(_BLOCK):
-                        filled |= histogram[np.uintp(block * _BLOCK + cell)]
+                    for step in range(_BLOCK):
+                        filled |= histogram[np.uintp(block * _BLOCK + step)]
                     if filled:
-                        for cell in range(block * _BLOCK, (block + 1) * _BLOCK):
+                        for step in range(_BLOCK):
+                            cell = np.uintp(block * _BLOCK + step)
                             counts[feature, used], columns[feature, used] = histogram[cell], cell
-                            used += histogram[cell] > 0
+                            used += np.uintp(histogram[cell] > 0)
                             histogram[cell] = 0
                 row_ends[feature, row + 1] = used
             dense[other, 0, met] = 0
@@ -127,14 +130,38 @@ def log_ratios(counts: csr_array) -> Floats:
     return table
 
 
-def feature_terms(scenes: Scenes, row_of_pair: Ints, tables: dict[str, Floats]) -> dict[str, Floats]:
-    """For each table, every image's matrix of terms between candidates, flattened, end to end.
+class Lookup(NamedTuple):
+    """One feature's `log_ratios`. Those of class pair (u, v) are `table[row_of_pair[u, v]]`."""
 
-    Class pair (u, v) has its `log_ratios` in row `row_of_pair[u, v]`.
+    row_of_pair: Ints
+    table: Floats
+
+
+def lookup_of(counts: csr_array, wanted: Bools) -> Lookup:
+    """For the class pairs `wanted`; the others get zeros.
+
+    With a thousand classes most pairs are rare and have the same few histograms, which share a row.
     """
+    pairs = np.flatnonzero(wanted.ravel() & (np.diff(counts.indptr) > 0))
+    seen = counts[pairs]
+    hashes = seen.astype(np.uint64) @ np.random.default_rng(0).integers(
+        2**64, size=seen.shape[1], dtype=np.uint64
+    )
+    _, first, row = np.unique(hashes, return_index=True, return_inverse=True)
+    distinct = seen[first]
+    distinct.resize(len(first) + 1, seen.shape[1])
+    row_of_pair = np.full(wanted.shape, len(first), np.uint32)
+    row_of_pair.flat[pairs] = row
+    return Lookup(row_of_pair, log_ratios(distinct))
+
+
+def feature_terms(scenes: Scenes, tables: dict[str, Lookup]) -> dict[str, Floats]:
+    """For each table, every image's matrix of terms between candidates, flattened, end to end."""
     detections, candidates = scenes.detections, scenes.candidates
     place = detections.rows.candidates.owner - detections.offsets[candidates.owner]
-    terms = {feature: np.empty((candidates.counts**2).sum(), np.float32) for feature in tables}
+    terms: dict[str, Floats] = {
+        feature: np.empty((candidates.counts**2).sum(), np.float32) for feature in tables
+    }
     for feature, feature_cells in zip(FEATURES, pair_cells(detections), strict=True):
         if feature in tables:
             _look_up(
@@ -143,11 +170,10 @@ def feature_terms(scenes: Scenes, row_of_pair: Ints, tables: dict[str, Floats]) 
                 candidates.offsets,
                 place,
                 candidates.rows.label,
-                row_of_pair,
-                tables[feature],
+                *tables[feature],
                 terms[feature],
             )
-    return dict(terms)
+    return terms
 
 
 @kernel()

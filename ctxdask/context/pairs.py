@@ -135,14 +135,20 @@ def shapes_of(objects: Objects) -> Shapes:
         first, last = (np.repeat(at, edges) for at in (offsets[:-1], offsets[1:] - 1))
         profile = (before - before[first]) / (before[last] - before[first])
     span = np.empty((len(xyxy), 2, 3))
-    for axis in range(2):
-        low, high = xyxy[:, axis], xyxy[:, axis + 2]
-        if (high <= low).any():
-            # A box with no width counts as a sliver, so that nothing divides by zero.
-            sliver = np.where(high > low, 0, 1e-9 * np.maximum(np.abs(low), 1))
-            low, high = low - sliver, np.maximum(high, low) + sliver
-        span[:, axis, 0], span[:, axis, 1], span[:, axis, 2] = low, high, 1 / (high - low)
+    _fill_spans(np.require(xyxy, np.float64, "CW"), span)
     return Shapes(span, objects.rows.horizontality.astype(np.float64), profile, start)
+
+
+@kernel()
+def _fill_spans(xyxy: Floats, span: Floats) -> None:
+    for row in range(len(xyxy)):
+        for axis in range(2):
+            low, high = xyxy[row, axis], xyxy[row, axis + 2]
+            if high <= low:
+                # A box with no width counts as a sliver, so that nothing divides by zero.
+                sliver = 1e-9 * max(abs(low), 1.0)
+                low, high = low - sliver, low + sliver
+            span[row, axis, 0], span[row, axis, 1], span[row, axis, 2] = low, high, 1 / (high - low)
 
 
 @inlined

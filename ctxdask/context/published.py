@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.context.counts import Counts
-from ctxdask.context.histograms import count_cells, feature_terms, log_ratios
+from ctxdask.context.histograms import count_cells, feature_terms, lookup_of
 from ctxdask.context.pairs import FEATURES, runs_of_images
 from ctxdask.errors import InputError
 from ctxdask.scenes import Labelling, Scenes
@@ -136,21 +136,15 @@ class PublishedModel:
         if not settings:
             return
         counts = self.counts.with_classes(scenes.classes)
-        needed = class_pairs_in(scenes).ravel() & (np.diff(counts.by_pair["O"].indptr) > 0)
-        rows = np.flatnonzero(needed)
-        # The last row, all zeros, serves every class pair that training never saw.
-        row_of_pair = np.where(needed, np.cumsum(needed) - 1, len(rows)).reshape(2 * [len(scenes.classes)])
-        tables = {}
-        for feature in {feature for setting in settings for feature in SPATIAL.get(setting, ())}:
-            histograms = counts.by_pair[feature][rows]
-            histograms.resize(len(rows) + 1, histograms.shape[1])
-            tables[feature] = log_ratios(histograms)
+        features = {feature for setting in settings for feature in SPATIAL.get(setting, ())}
+        wanted = class_pairs_in(scenes)
+        tables = {feature: lookup_of(counts.by_pair[feature], wanted) for feature in features}
         co_occurrence = _co_occurrence_terms(counts) if "co" in settings else np.empty(0)
 
         for run in runs_of_images(scenes.candidates.counts, _PAIRS_SOLVED_AT_ONCE):
             part = scenes[run]
             unary = Ragged(unary_terms(part), part.candidates.offsets)
-            terms = feature_terms(part, row_of_pair, tables) if tables else {}
+            terms = feature_terms(part, tables) if tables else {}
             for setting in settings:
                 if setting == "co":
                     labels = np.split(part.candidates.rows.label, unary.offsets[1:-1])
