@@ -194,10 +194,12 @@ def test_many_classes_and_a_detector_that_is_never_right(with_masks):
 
 def test_an_explanation_measures_each_neighbour_by_taking_it_away(model):
     image = TEST[:1]
-    keyboard, mouse, car, _ = explain(model, image, most=5)
-    assert mouse.text.startswith("mouse kept: beside a keyboard, +")
+    keyboard, mouse, car, stray = explain(model, image, most=5)
+    assert mouse.text.startswith("mouse kept: beside the keyboard, +")
     assert car.text.startswith("car dropped")
     assert keyboard.detector_score == image.candidates.rows.score[0]
+    parts = [stray.detector_log_odds, stray.shape_effect, stray.other_effects]
+    assert sum(parts) + sum(one.effect for one in stray.neighbours) == pytest.approx(stray.log_odds)
     for influence in mouse.neighbours:
         stays = np.arange(4) != influence.detection
         without = logit(model.label(image.keep_candidates(stays)).score)[stays[:1].sum()]
@@ -205,7 +207,9 @@ def test_an_explanation_measures_each_neighbour_by_taking_it_away(model):
     assert explain(model, image, np.array([1]), most=5) == [mouse]
     assert explain(model, without_detections(image)) == []
     assert explain(model, image.keep_candidates(np.arange(4) == 0))[0].neighbours == ()
-    assert explain(replace(model, operating_point=1e-9), image)[2].text.startswith("car dropped for a mouse")
+    assert explain(replace(model, operating_point=1e-9), image)[2].text.startswith(
+        "car dropped for the mouse"
+    )
 
 
 def test_the_model_needs_no_learning_library():

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.context.learned.calibration import logit
+from ctxdask.context.learned.calibration import logit, sigmoid
 from ctxdask.context.learned.features import Batch
 from ctxdask.context.learned.geometry import Objects, box_shares, iou_of
 from ctxdask.context.learned.model import LearnedModel
-from ctxdask.context.learned.wording import relation, with_article
+from ctxdask.context.learned.wording import relation
 from ctxdask.scenes import Labelling, Scenes
 from ctxdask.tables import Ragged
 
 MOST_REMOVED = 48
 """In a crowded image, only this many of the best-scored detections are tried as neighbours."""
-LEAST_EFFECT = 0.05
+LEAST_EFFECT = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,21 @@ class Influence:
 
 @dataclass(frozen=True)
 class Explanation:
+    """`detector_log_odds`, `shape_effect`, the neighbours' effects and `other_effects` sum to `log_odds`."""
+
     candidate: int
     kept: bool
     score: float
     detector_score: float
-    detector_log_odds: float
-    """The detector's share: its score, calibrated. The rest of `log_odds` is shape and context."""
     log_odds: float
+    detector_log_odds: float
+    """The detector's share: its score, calibrated."""
+    shape_effect: float
+    """The change when the box's size and place are swapped for those of a typical object."""
     neighbours: tuple[Influence, ...]
     """The strongest first."""
+    other_effects: float
+    """The weaker neighbours, and what several do only together."""
     text: str
 
 
@@ -50,35 +56,40 @@ def explain(
     """Explain some candidates of one image, by default all, naming up to `most` neighbours for each."""
     if len(image) != 1:
         raise ValueError(f"explanations are for one image at a time, not {len(image)}")
-    rows, objects = image.candidates.rows, Objects.of_candidates(image)
-    labelling = model.label(image)
+    rows, batch = image.candidates.rows, Batch.of(image)
+    objects, labelling = batch.objects, model.label(image)
     log_odds = logit(labelling.score)
-    shares = model.calibration.log_odds(rows.score, rows.label, rows.family)
+    calibrated = sigmoid(model.calibration.log_odds(rows.score, rows.label, rows.family))
+    shares, shape_effects = logit(calibrated), log_odds - logit(model.scores(batch, typical_shapes=True))
     # A detection goes by the name of its best reading.
     best_first = np.argsort(-labelling.score, kind="stable")
     readings = best_first[np.sort(np.unique(objects.owner[best_first], return_index=True)[1])][:MOST_REMOVED]
     effects = log_odds - _without_each(model, image, objects.owner[readings])
 
     def explained(one: int) -> Explanation:
-        influences, phrases = [], []
+        influences, reasons = [], [(shape_effects[one], "its size and place")]
         for place in np.argsort(-np.abs(effects[:, one]), kind="stable")[:most]:
             other, effect = readings[place], float(effects[place, one])
             if abs(effect) >= LEAST_EFFECT:
                 name, where = model.classes[rows.label[other]], relation(objects.shape, one, other)
                 influences.append(Influence(int(objects.owner[other]), name, where, effect))
-                subject = f"another {name}" if rows.label[other] == rows.label[one] else with_article(name)
-                phrases.append(f"{where} {subject}, {effect:+.1f}")
-        verdict = _verdict(model, objects, labelling, one)
-        reasons = "; ".join([*phrases, f"detector {shares[one]:+.1f} of {log_odds[one]:+.1f} in all"])
+                reasons.append((effect, f"{where} {_named(model, objects, one, other)}"))
+        rest = float(log_odds[one] - shares[one] - sum(effect for effect, _ in reasons))
+        told = [*sorted(reasons, key=lambda reason: -abs(reason[0])), (rest, "all else")]
+        why = "; ".join(f"{words}, {effect:+.1f}" for effect, words in told if abs(effect) >= LEAST_EFFECT)
+        scores = f"detector {rows.score[one]:.2f}, calibrated {calibrated[one]:.2f}"
+        verdict = f"{model.classes[rows.label[one]]} {_verdict(model, objects, labelling, one)}"
         return Explanation(
             one,
             bool(labelling.kept[one]),
             float(labelling.score[one]),
             float(rows.score[one]),
-            float(shares[one]),
             float(log_odds[one]),
+            float(shares[one]),
+            float(shape_effects[one]),
             tuple(influences),
-            f"{model.classes[rows.label[one]]} {verdict}: {reasons}",
+            rest,
+            f"{verdict}: {why or 'by its score alone'} ({scores}, final {labelling.score[one]:.2f})",
         )
 
     return [explained(int(one)) for one in (range(len(rows)) if candidates is None else candidates)]
@@ -104,4 +115,9 @@ def _verdict(model: LearnedModel, objects: Objects, labelling: Labelling, one: i
         np.flatnonzero(labelling.kept).tolist(),
         key=lambda kept: iou_of(*box_shares(objects.shape, one, kept)),
     )
-    return f"dropped for {with_article(model.classes[objects.label[winner]])}"
+    return f"dropped for {_named(model, objects, one, winner)}"
+
+
+def _named(model: LearnedModel, objects: Objects, one: int, other: int) -> str:
+    article = "another" if objects.label[other] == objects.label[one] else "the"
+    return f"{article} {model.classes[objects.label[other]]}"

@@ -14,6 +14,7 @@ from ctxdask.context.learned.calibration import Calibration, sigmoid
 from ctxdask.context.learned.features import EVIDENCE, WIDTH, Batch, describe
 from ctxdask.context.learned.model import LearnedModel, SelfCheck
 from ctxdask.context.learned.priors import Habits
+from ctxdask.context.learned.rule import TYPICAL_SHAPE
 from ctxdask.context.learned.scorer import FOLDS, fit_scorer
 from ctxdask.context.learned.tables import ContextTables, count_context, only_context
 from ctxdask.context.threshold import best_cut
@@ -48,7 +49,14 @@ def _fit(
     counts = context + count_context(scenes)
     tables = ContextTables.fit(counts, use_scene_type)
     model = LearnedModel(
-        scenes.classes, tables, Calibration.identity(size), Habits.none(), None, 1 / (1 + beta), None
+        scenes.classes,
+        tables,
+        Calibration.identity(size),
+        Habits.none(),
+        TYPICAL_SHAPE,
+        None,
+        1 / (1 + beta),
+        None,
     )
     overlaps = Overlaps.of(scenes)
     plain = match(scenes, None, None, overlaps)
@@ -81,10 +89,11 @@ def _fit(
     gain, coco_gain = gains["ap"], gains["coco_ap"]
     passed = min(gain.value, coco_gain.value) >= 0 and gain.low + coco_gain.low > 0
     model = replace(model, check=replace(check, gain=gain, coco_gain=coco_gain, fell_back=not passed))
-    return (
-        replace(model, habits=habits, scorer=scorer, operating_point=_cut(rescored, beta))
-        if passed
-        else model
+    if not passed:
+        return model
+    typical = features[correct, EVIDENCE["priors"]].mean(axis=0)
+    return replace(
+        model, habits=habits, typical_shape=typical, scorer=scorer, operating_point=_cut(rescored, beta)
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ctxdask.arrays import Floats, Ints
 from ctxdask.context.learned.calibration import Calibration, logit, sigmoid
 from ctxdask.context.learned.choice import choose, labelling_problems
-from ctxdask.context.learned.features import Batch, describe
+from ctxdask.context.learned.features import EVIDENCE, Batch, describe
 from ctxdask.context.learned.geometry import Objects
 from ctxdask.context.learned.priors import Habits
 from ctxdask.context.learned.rule import cautious_shift
@@ -57,6 +57,8 @@ class LearnedModel:
     tables: ContextTables
     calibration: Calibration
     habits: Habits
+    typical_shape: Floats
+    """The mean prior features of correct detections, against which explanations measure a box's own."""
     scorer: Scorer | None
     """None after a failed check, or without detections to learn from."""
     operating_point: float
@@ -80,11 +82,14 @@ class LearnedModel:
         batch = Batch.of(scenes)
         return self._problems(batch, self.scores(batch))
 
-    def scores(self, batch: Batch) -> Floats:
+    def scores(self, batch: Batch, typical_shapes: bool = False) -> Floats:
+        """With `typical_shapes`, a box's own size and place are hidden from the model."""
         label = batch.objects.label
         if self.check and not self.scorer:
             return sigmoid(self.calibration.log_odds(batch.score, label, batch.family))
         start, features = describe(batch, self.calibration, self.habits, self.tables)
+        if typical_shapes:
+            features[:, EVIDENCE["priors"]] = self.typical_shape
         if self.scorer:
             return sigmoid(self.scorer.log_odds(features, label, start))
         return sigmoid(start + cautious_shift(features))

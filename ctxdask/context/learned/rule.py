@@ -6,6 +6,10 @@ from ctxdask.arrays import Floats
 from ctxdask.context.learned import duplicates, neighbours, priors
 from ctxdask.context.learned.features import EVIDENCE
 
+TYPICAL_SHAPE = np.zeros(priors.PRIOR_WIDTH, np.float32)
+"""A box a quarter of the frame each way, whose score the rule leaves as it is."""
+TYPICAL_SHAPE[priors.LOG_SIDES] = np.log(0.25)
+
 
 def cautious_shift(features: Floats) -> Floats:
     """What to add to each candidate's log-odds. The weights are smaller than fitted ones would be."""
@@ -17,7 +21,7 @@ def cautious_shift(features: Floats) -> Floats:
         # The overlap features are square roots. The first group holds the better-scored boxes of the class.
         -1.5 * overlap[:, duplicates.CLOSEST] ** 4
         - 0.4 * overlap[:, duplicates.HOLDING]
-        + 0.1 * own[:, priors.LOG_SIDES].sum(axis=1)
+        + 0.1 * (own - TYPICAL_SHAPE)[:, priors.LOG_SIDES].sum(axis=1)
         + 0.4 * company[:, neighbours.CLASS_SHARE]
         + 0.1 * company[:, neighbours.MEAN_LIFT].clip(-2, 2)
         + 0.05 * layout.clip(-4, 4)

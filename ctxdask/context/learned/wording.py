@@ -22,7 +22,3 @@ def relation(shape: Floats, one: int, other: int) -> str:
     if max(abs(across), abs(down)) > 3:
         return "in a scene with"
     return "beside" if abs(across) >= abs(down) else "below" if down > 0 else "above"
-
-
-def with_article(name: str) -> str:
-    return f"{'an' if name[:1].lower() in 'aeiou' else 'a'} {name}"
