@@ -33,10 +33,10 @@ def maps(**arguments: Any) -> None:
 
     Writes metrics.json, efficacy.png and maps.png. To use maps rather than measure them, train a model.
     """
-    import ctxdask
     from ctxdask.cli.terminal import print_table
+    from ctxdask.pipeline.maps import maps
 
-    result = ctxdask.maps(**arguments)
+    result = maps(**arguments)
     print_table(
         ["map", "error (px^2)", "90% region", "coverage"],
         [

@@ -7,24 +7,22 @@ from typing import cast
 
 import numpy as np
 
-from ctxdask.arrays import Floats
+from ctxdask.arrays import Floats, Ints
 from ctxdask.maps.frame import TARGET_TERMS, source_terms
-from ctxdask.maps.probability import BoxGaussian, draw_mixture
 from ctxdask.tables import Table
 
 TARGET, SOURCE = slice(0, TARGET_TERMS), slice(TARGET_TERMS, None)
 
 # How many images' worth each prior belief weighs.
-UNRELATED_IMAGES = 4
+UNRELATED_IMAGES = 3
 """That the source says nothing about the target."""
-SAME_SLOPE_IMAGES = 150
-"""That near and far pairs share their slopes; then the spread of their sources; then their noise."""
-SAME_SOURCES_IMAGES = 300
-SAME_NOISE_IMAGES = 3
-MIRROR_IMAGES = 1000
-"""That slopes are the same in a mirror. Means are not held to it: a fixed camera has a left and a right."""
+SAME_SLOPE_IMAGES, SAME_SOURCES_IMAGES, SAME_NOISE_IMAGES = 100, 150, 3
+"""That near and far pairs share their slopes, the spread of their sources, and their noise."""
 
-_CHANGES_SIGN = np.array([1, 0, 0, 0, 1, 0, 0, 0, 1, 0], np.bool_)
+TREND_PULL = 0.75
+"""How far the two regressions' joint mean is moved to the `trend`."""
+
+_CHANGES_SIGN = np.array([0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 0], np.bool_)
 _MIRROR_KEEPS = _CHANGES_SIGN[:, None] == _CHANGES_SIGN
 _FLOOR = np.diag(np.array([0.025, 0.025, 0.05, 0.05, 0.01, 0.01, 0.01, 0.01, 0.005, 0.005]) ** 2)
 """About a cell's worth of doubt in each term."""
@@ -51,6 +49,15 @@ def box_gaussians(moments: Floats) -> Floats:
     return np.concatenate([mean[..., None, TARGET], (covariance + _FLOOR)[..., TARGET, TARGET]], axis=-2)
 
 
+def _with_mirror_images(moments: Floats) -> Floats:
+    """Add a pair's flipped examples, unless BIC finds a left and a right, as at a fixed camera."""
+    whole = moments.sum(axis=1)
+    own, even = (np.linalg.slogdet(gaussian_of(one)[1] + _FLOOR)[1] for one in (whole, whole * _MIRROR_KEEPS))
+    images, freed = whole[:, 0, 0], np.count_nonzero(~_MIRROR_KEEPS) / 2
+    handed = images * (even - own) > freed * np.log(images)
+    return np.where(handed[:, None, None, None], moments, moments * _MIRROR_KEEPS)
+
+
 @dataclass(frozen=True, eq=False)
 class PairMaps(Table):
     """One row a class pair. The second axis is near, then far."""
@@ -59,6 +66,8 @@ class PairMaps(Table):
     """Quadratic forms in (1, source terms): the log odds of each regression."""
     slope: Floats
     """From (1, source terms) to the target terms."""
+    trend: Floats
+    """The slope of one regression over both sides. Its mean is steadier than theirs."""
     noise: Floats
     information: Floats
     """What the source tells of the target's centre, in nats."""
@@ -76,12 +85,11 @@ class PairMaps(Table):
         # The prior goes to each side by its share, so a side that was never seen stays out of the map.
         seen = moments[..., :1, :1] + 0.01
         total = seen.sum(axis=1, keepdims=True)
-        moments = moments + UNRELATED_IMAGES * seen / total * unrelated[:, None]
+        moments = _with_mirror_images(moments + UNRELATED_IMAGES * seen / total * unrelated[:, None])
         images = moments[..., :1, :1]
-        trust = np.where(_MIRROR_KEEPS, 1, total / (total + MIRROR_IMAGES))
         mean, own = gaussian_of(moments)
-        own = own * trust + _FLOOR
-        overall = gaussian_of(moments.sum(axis=1, keepdims=True))[1] * trust + _FLOOR
+        own += _FLOOR
+        overall = gaussian_of(moments.sum(axis=1, keepdims=True))[1] + _FLOOR
         within = (own * images).sum(axis=1, keepdims=True) / images.sum(axis=1, keepdims=True)
 
         def toward(prior: Floats, weight: float) -> Floats:
@@ -103,22 +111,27 @@ class PairMaps(Table):
         gate = -0.5 * centring.mT @ np.linalg.solve(spread, centring)
         gate[..., 0, 0] += np.log(images[..., 0, 0]) - 0.5 * np.linalg.slogdet(spread)[1]
 
+        centre = gaussian_of(moments.sum(axis=1))[0]
+        trend = np.linalg.solve(overall[:, 0, SOURCE, SOURCE], overall[:, 0, SOURCE, TARGET]).mT
+        level = centre[:, TARGET, None] - trend @ centre[:, SOURCE, None]
+
         left = (residual @ overall @ residual.mT * optimism)[..., :2, :2].mean(axis=1)
         before = (target_covariance + _FLOOR)[:, :2, :2]
         return PairMaps(
             gate.astype(np.float32),
             np.concatenate([residual @ mean[..., None], slope], axis=-1).astype(np.float32),
+            np.concatenate([level, trend], axis=-1).astype(np.float32),
             noise.astype(np.float32),
             (0.5 * (np.linalg.slogdet(before)[1] - np.linalg.slogdet(left)[1])).astype(np.float32),
         )
 
-    def given(self, pair: int, boxes: Floats, belief: Floats) -> tuple[Floats, BoxGaussian]:
-        """The map from unit boxes of one source class. The target may go with any of them, so theirs add."""
-        terms = np.hstack([np.ones((len(boxes), 1)), source_terms(boxes)])
-        odds = ((terms @ self.gate[pair]) * terms).sum(axis=-1)
-        weight = np.exp(odds - odds.max(axis=0))
-        weight = (weight / weight.sum(axis=0) * belief / belief.sum()).ravel()
-        means = (terms @ self.slope[pair].mT).reshape(-1, TARGET_TERMS)
-        noise = np.repeat(self.noise[pair].astype(np.float64), len(boxes), axis=0)
-        components = np.column_stack([weight, means[:, :2], noise[:, [0, 0, 1], [0, 1, 1]]])
-        return draw_mixture(components, stretched=True), BoxGaussian.of_mixture(weight, means, noise)
+    def given(self, pair: Ints, boxes: Floats) -> tuple[Floats, Floats, Floats]:
+        """For sources as unit boxes, each with its pair's row: by side, the weight, mean and covariance."""
+        terms = np.ones((len(boxes), 1, self.gate.shape[-1]))
+        terms[:, 0, 1:] = source_terms(boxes)
+        odds = np.vecdot(np.matvec(self.gate[pair], terms), terms)
+        weight = np.exp(odds - odds.max(axis=1, keepdims=True))
+        weight /= weight.sum(axis=1, keepdims=True)
+        means = np.matvec(self.slope[pair], terms)
+        means += TREND_PULL * (terms @ self.trend[pair].mT - weight[:, None] @ means)
+        return weight, means, self.noise[pair]

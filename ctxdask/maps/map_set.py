@@ -16,10 +16,10 @@ from ctxdask.arrays import Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.errors import InputError
 from ctxdask.maps import statistics
-from ctxdask.maps.conditional import PairMaps, box_gaussians, moments_of
+from ctxdask.maps.conditional import PairMaps, box_gaussians, gaussian_of, moments_of
 from ctxdask.maps.frame import cell_centres, source_terms, target_terms, unit_boxes
 from ctxdask.maps.mixture import MOST_COMPONENTS, VARIANCE_FLOOR, fit_mixture
-from ctxdask.maps.probability import BoxGaussian, ProbabilityMap, draw_mixture
+from ctxdask.maps.probability import BoxGaussian, ProbabilityMap, draw_boxes, draw_mixture
 from ctxdask.tables import concat
 
 FEWEST_PAIR_IMAGES = 5
@@ -128,12 +128,12 @@ class MapSet:
         information[pair >= 0] = self.pairs.information[pair[pair >= 0]].clip(1e-3)
         best = np.argsort(-information * certainty, kind="stable")[:MOST_SOURCE_CLASSES]
         best = best[pair[best] >= 0]
-        opinions = []
-        for one in best:
-            rows = np.flatnonzero(label == seen[one])[: statistics.MOST_OF_A_CLASS]
-            opinions.append(self._opinion(wanted, pair[one], boxes[rows], belief[rows]))
-        if opinions:
-            grid, box = _pool(opinions, (information * certainty)[best])
+        if len(best):
+            member = label == seen[best, None]
+            member &= member.cumsum(axis=1) <= statistics.MOST_OF_A_CLASS
+            group, rows = np.nonzero(member)
+            opinions = self._opinions(wanted, pair[best][group], boxes[rows], member[:, rows] * belief[rows])
+            grid, box = _pool(*opinions, (information * certainty)[best])
         else:
             grid, box = self._object_map(wanted), self._box(wanted, kind)
         if kind:
@@ -202,31 +202,35 @@ class MapSet:
         components = self.mixtures[target]
         return draw_mixture(components[components[:, 0] > 0])
 
-    def _opinion(self, target: int, pair: int, boxes: Floats, belief: Floats) -> tuple[Floats, BoxGaussian]:
-        """What one class of source says. As far as it may not be there at all, that is the object map."""
-        grid, box = self.pairs.given(pair, boxes, belief)
-        sure = float(belief.max())
-        if sure == 1:
-            return grid, box
-        usual = self._box(target)
-        return sure * grid + (1 - sure) * self._object_map(target), BoxGaussian.of_mixture(
-            np.array([sure, 1 - sure]),
-            np.stack([box.mean, usual.mean]),
-            np.stack([box.covariance, usual.covariance]),
-        )
+    def _opinions(
+        self, target: int, pair: Ints, boxes: Floats, belief: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """For each class of source, a row of `belief`: its map, and its box's mean and covariance.
+
+        The target may go with any source of a class, so their maps add. As far as none of them may be there
+        at all, the object map stands in.
+        """
+        side, means, noise = self.pairs.given(pair, boxes)
+        weight = ((belief / belief.sum(axis=1, keepdims=True))[..., None] * side).reshape(len(belief), -1)
+        means, noise = means.reshape(side.size, -1), noise.reshape(side.size, *noise.shape[2:])
+        grids = draw_boxes(weight, means, noise)
+        moments = np.einsum("gk,kij->gij", weight, moments_of(means, noise))
+        if (sure := belief.max(axis=1)[:, None, None]).min() < 1:
+            usual = self._box(target)
+            grids += (1 - sure) * (self._object_map(target) - grids)
+            moments += (1 - sure) * (moments_of(usual.mean, usual.covariance) - moments)
+        return grids, *gaussian_of(moments)
 
 
-def _pool(opinions: list[tuple[Floats, BoxGaussian]], weight: Floats) -> tuple[Floats, BoxGaussian]:
+def _pool(grids: Floats, means: Floats, covariances: Floats, weight: Floats) -> tuple[Floats, BoxGaussian]:
     """The weighted geometric mean of several maps. A plain product would count what they share twice."""
-    if len(opinions) == 1:
-        return opinions[0]
-    grids, boxes = zip(*opinions, strict=True)
+    if len(grids) == 1:
+        return grids[0], BoxGaussian(means[0], covariances[0])
     power = weight / weight.sum()
-    exponent = np.einsum("k,kij->ij", power.astype(np.float32), np.log(grids))
-    precision = np.linalg.inv([box.covariance for box in boxes]) * power[:, None, None]
+    grid = np.exp(np.einsum("k,kij->ij", power.astype(np.float32), np.log(grids)))
+    precision = np.linalg.inv(covariances) * power[:, None, None]
     covariance = np.linalg.inv(precision.sum(axis=0))
-    mean = covariance @ np.einsum("kij,kj->i", precision, [box.mean for box in boxes])
-    return np.exp(exponent - exponent.max()), BoxGaussian(mean, covariance)
+    return grid, BoxGaussian(covariance @ np.matvec(precision, means).sum(axis=0), covariance)
 
 
 def unknown_class(name: str, classes: Iterable[str]) -> InputError:

@@ -26,9 +26,18 @@ _PLAIN = _monomials(_CENTRES - 0.5)
 _STRETCHED = _monomials(probit(_CENTRES))
 
 
-def draw_mixture(components: Floats, *, stretched: bool = False) -> Floats:
-    """Each cell's mass under `Mixture.components`, which lie in the frame or in its `probit` stretching."""
-    weight, x, y, xx, xy, yy = components.T
+def draw_mixture(components: Floats) -> Floats:
+    """Each cell's mass under `Mixture.components`."""
+    return _draw(components[:, 0], *components[:, 1:].T, stretched=False)
+
+
+def draw_boxes(weight: Floats, means: Floats, covariances: Floats) -> Floats:
+    """Each cell's mass under a mixture of Gaussians over `target_terms`; or a map for each row of weights."""
+    return _draw(weight, *means.T[:2], *covariances[:, [0, 0, 1], [0, 1, 1]].T, stretched=True)
+
+
+def _draw(weight: Floats, *shapes: Floats, stretched: bool) -> Floats:
+    x, y, xx, xy, yy = shapes
     if not stretched:
         x, y = x - 0.5, y - 0.5
     terms = np.stack([-yy / 2, xy, -xx / 2, yy * x - xy * y, xx * y - xy * x]) / (xx * yy - xy * xy)
@@ -39,8 +48,9 @@ def draw_mixture(components: Floats, *, stretched: bool = False) -> Floats:
     exponent -= exponent.max(axis=1, keepdims=True)
     # Subnormal numbers would slow everything that follows.
     cells = np.exp(np.maximum(exponent, -50, out=exponent), out=exponent)
-    share = (1 - STRAY_MASS) * weight / weight.sum() / cells.sum(axis=1)
-    return cast(Floats, (share.astype(np.float32) @ cells + STRAY_MASS / CELLS**2).reshape(CELLS, CELLS))
+    share = (1 - STRAY_MASS) * weight / weight.sum(axis=-1, keepdims=True) / cells.sum(axis=1)
+    mass = share.astype(np.float32) @ cells + STRAY_MASS / CELLS**2
+    return cast(Floats, mass.reshape(*weight.shape[:-1], CELLS, CELLS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +60,8 @@ class BoxGaussian:
     mean: Floats
     covariance: Floats
 
-    @staticmethod
-    def of_mixture(weight: Floats, means: Floats, covariances: Floats) -> BoxGaussian:
-        """The Gaussian with a mixture's mean and covariance."""
-        mean = weight @ means
-        between = ((means - mean).T * weight) @ (means - mean)
-        return BoxGaussian(mean, np.einsum("k,kij->ij", weight, covariances) + between)
-
     def draw(self) -> Floats:
-        spread = self.covariance[[0, 0, 1], [0, 1, 1]]
-        return draw_mixture(np.concatenate([[1], self.mean[:2], spread])[None], stretched=True)
+        return draw_boxes(np.ones(1), self.mean[None], self.covariance[None])
 
     def scale_density(self, terms: Floats) -> Floats:
         """For boxes as columns of `target_terms`, the relative density of the log area, given the centre."""

@@ -16,13 +16,13 @@ from ctxdask.context.audit.findings import Issues, Missed, Ranked, examine
 from ctxdask.context.audit.guesser import Guesser
 from ctxdask.context.audit.surroundings import Sketches, sample
 from ctxdask.context.learned.tables import ContextTables
-from ctxdask.errors import InputError
+from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.spreadsheets import write_csv
 from ctxdask.model import is_model
 from ctxdask.pipeline.datasets import Dataset, Shard, sorted_union
 from ctxdask.pipeline.fitting import read_context
-from ctxdask.pipeline.reading import Reader, some
+from ctxdask.pipeline.reading import Reader
 from ctxdask.pipeline.run import Run, open_run
 from ctxdask.report.audit_page import MOST_ISSUES, MOST_MISSED, audit_page
 from ctxdask.scenes import Scenes
@@ -35,7 +35,7 @@ MOST_LEARNED = 1_000_000
 """Annotations to learn from, of the dataset and of the context each. Larger sets are sampled by image."""
 MOST_WEIGHED_CANDIDATES = 200_000
 MOST_SCENE_TYPES = 400
-FEW_ANNOTATIONS = 500
+FEW_ANNOTATIONS, MANY_ANNOTATIONS = 500, 30_000
 ISSUES, MISSED, PAGE = "issues.csv", "missed.csv", "audit.html"
 
 
@@ -111,6 +111,8 @@ def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) ->
             theirs = run.stage("sketch", _sketch, run, others, scene_types)
             [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
     sketches = run.stage("sketch", _sketch, run, data, scene_types)
+    if summary.annotations.total() >= MANY_ANNOTATIONS:
+        run.use_cluster()
     guessers = run.stage("learn", run.map, "learn", learn_fold, range(FOLDS), sketches, start)
 
     labels = np.array([summary.annotations[name] for name in data.classes])
@@ -119,8 +121,12 @@ def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) ->
         CELLS_AT_ONCE / len(data.classes) / summary.annotations.total(),
         MOST_WEIGHED_CANDIDATES / max(summary.candidates.total(), 1),
     )
-    sampled = concat(run.stage("weigh", data.each_image, run, "sample", sample, share))
-    return run.stage("weigh", Auditor.fit, sampled, scene_types, guessers, labels, tables, sight)
+    sampled = concat(run.stage("sample", data.each_image, run, "sample", sample, share))
+    [auditor] = run.stage(
+        "weigh",
+        lambda: run.map("weigh", Auditor.fit, [sampled], scene_types, guessers, labels, tables, sight),
+    )
+    return auditor
 
 
 def _other_images(reader: Reader, location: Location, data: Dataset, ours: Ints) -> Dataset:
@@ -128,6 +134,8 @@ def _other_images(reader: Reader, location: Location, data: Dataset, ours: Ints)
     whole = run.stage("ingest", reader.read, location, data.class_file)
     if not whole.summary.annotations:
         raise InputError(f"{location} has no objects of these classes: {some(data.classes)}")
+    if lacking := data.summary.annotations.keys() - whole.summary.annotations.keys():
+        log.info("%s has no objects of these classes: %s", location, some(sorted(lacking)))
     others = run.stage("identify images", whole.without, run, ours)
     if repeated := len(whole) - len(others):
         log.info("%s: %s images are being audited, so they are left out", location, f"{repeated:,}")

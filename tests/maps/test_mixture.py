@@ -5,7 +5,7 @@ from sklearn.mixture import GaussianMixture
 
 from ctxdask.maps.frame import cell_centres, probit
 from ctxdask.maps.mixture import VARIANCE_FLOOR, fit_components, fit_mixture
-from ctxdask.maps.probability import STRAY_MASS, ProbabilityMap, draw_mixture
+from ctxdask.maps.probability import STRAY_MASS, BoxGaussian, ProbabilityMap, draw_mixture
 from ctxdask.maps.windowed import WindowedMaps
 
 
@@ -60,7 +60,9 @@ def test_a_drawn_map_is_its_density_on_the_grid(stretched):
     if stretched:
         expected *= (probit(cells + 1e-6) - probit(cells - 1e-6)).prod(axis=1)
     expected = (1 - STRAY_MASS) * expected / expected.sum() + STRAY_MASS / 1e4
-    np.testing.assert_allclose(draw_mixture(components, stretched=stretched).ravel(), expected, rtol=1e-3)
+    box = BoxGaussian(np.array([0.3, 0.6]), np.array([[0.04, 0.01], [0.01, 0.02]]))
+    drawn = box.draw() if stretched else draw_mixture(components)
+    np.testing.assert_allclose(drawn.ravel(), expected, rtol=1e-3)
 
 
 def test_regions_and_effort_match_a_plain_sort():

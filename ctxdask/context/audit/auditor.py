@@ -140,7 +140,7 @@ class Case:
     @cached_property
     def sightings(self) -> Sightings | None:
         sight = self.auditor.sight
-        return sight and Sightings.of(self.scenes, Surroundings.of(self.sketches), sight.margins)
+        return Sightings.of(self.scenes, Surroundings.of(self.sketches), sight.margins) if sight else None
 
     @cached_property
     def around(self) -> Surroundings:

@@ -132,7 +132,7 @@ def _look_up(
 
 
 def weigh(evidence: Floats, weights: Floats) -> Floats:
-    """The probability of each class, from (box, class, kind of evidence) and weights for all boxes or each."""
+    """Each class's probability, from (box, class, kind of evidence) and weights for all boxes or each."""
     odds = np.matvec(evidence, weights.astype(np.float32))
     chance = np.exp(np.maximum(odds - odds.max(axis=1, keepdims=True), -60), dtype=np.float64)
     probability: Floats = chance / chance.sum(axis=1, keepdims=True)

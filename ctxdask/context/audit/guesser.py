@@ -145,7 +145,7 @@ def _present(batch: Batch, classes: int) -> Floats:
 
 def _exact_product(first: Floats, second: Floats) -> Floats:
     """In single precision, a row's last digits would depend on its place in the batch, and so on sharding."""
-    return np.matmul(first, second, dtype=np.float64).astype(np.float32)
+    return (first.astype(np.float64) @ second).astype(np.float32)
 
 
 def _forward(weights: Weights, batch: Batch, product: Callable[[Floats, Floats], Floats]) -> _Pass:
@@ -205,7 +205,7 @@ def _pool(batch: Batch, messages: Floats, of_neighbour: Floats, vote: Floats, od
                 messages[pair, unit] = message
                 pooled[unit] += heed * message
                 strength += vote[unit] * message
-            shares[pair] = np.exp(min(max(strength, -20.0), 20.0))
+            shares[pair] = np.exp(min(max(float(strength), -20.0), 20.0))
             votes[label] += shares[pair]
         for pair in range(first, last):
             shares[pair] /= 1 + votes[batch.neighbour[pair]]

@@ -23,7 +23,7 @@ from ctxdask.context.learned.geometry import (
 )
 from ctxdask.evaluation.folds import stable_hash
 from ctxdask.scenes import Scenes
-from ctxdask.tables import Ragged, Table
+from ctxdask.tables import Ragged, Table, concat
 
 NEIGHBOURS = 10
 SHAPE_TERMS = 30
@@ -90,7 +90,7 @@ class Surroundings(NamedTuple):
         return Surroundings(labels.offsets, labels.rows, sketches.scene, shape, labels.owner, rows, nearest)
 
     def with_boxes(self, shape: Floats, image: Ints, own: Ints) -> Surroundings:
-        shape, image, own = map(np.concatenate, [(self.shape, shape), (self.image, image), (self.own, own)])
+        shape, image, own = concat([self.shape, shape]), concat([self.image, image]), concat([self.own, own])
         nearest = np.concatenate([self.nearest, _nearest(self.offsets, shape, image, own, len(self.own))])
         return self._replace(shape=shape, image=image, own=own, nearest=nearest)
 
