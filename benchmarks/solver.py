@@ -149,9 +149,10 @@ def made_up_races() -> None:
 
 def large() -> None:
     rows = []
-    for name in "tiny-yolo", "detr":
+    for name in "tiny-yolo", "detr", "labelme":
         real = source(name)
-        for setting, problems in real.problems(tiled(real.scenes, 5000), real.settings):
+        settings = ["O", "H", "OE0E90H", "co", "learned"] if name == "labelme" else real.settings
+        for setting, problems in real.problems(tiled(real.scenes, 5000), settings):
             [problem] = each(problems)
             start = clock()
             solution = solve(*problem)

@@ -51,7 +51,7 @@ def search(
     for own in range(objects):
         best[own], failures[own] = candidates, 0
     best_score, depth, hard, descending = 0.0, 0, False, False
-    work = 12 * pairs if pairs > _CACHED_EDGES else pairs
+    work = 2 * pairs
     next_descent, next_tabu = 0, _HARD * candidates**2
 
     while True:

@@ -17,6 +17,8 @@ SETTLED, CEILING = -1, -2
 EDGES, BRANCH, SPINS_HELP = -1, -2, -3
 """A row of sizes ends with the edges left, the object branched on, and whether the spins' bound helps."""
 
+_MOST_IN_ONE_BAND, _BAND = 256, 8
+
 
 @inner
 def plant(
@@ -56,19 +58,27 @@ def refute(labels: Ints, start: Ints, size: Ints) -> None:
 
 @inner
 def list_edges(terms: Floats, first: Ints, ends: Ints, values: Floats, message: Floats) -> int:
-    """List the pairs of objects that have a term, by diagonals: neighbouring edges then share no end."""
+    """List the pairs of objects that have a term.
+
+    They go by diagonals, so that neighbouring edges share no end, within bands of rows that fit the cache.
+    """
     objects, edges = len(first) - 1, 0
-    for apart in range(1, objects):
-        for one in range(objects - apart):
-            other, linked = one + apart, False
-            for a in range(first[one], first[one + 1]):
-                for b in range(first[other], first[other + 1]):
-                    linked |= terms[a, b] != 0
-            if linked:
-                ends[edges, 0], ends[edges, 1] = one, other
-                if len(values):
-                    values[edges, 0], values[edges, 1] = terms[one, other], max(terms[one, other], 0.0) / 2
-                edges += 1
+    rows = objects if objects <= _MOST_IN_ONE_BAND else _BAND
+    for band in range(0, objects, rows):
+        for apart in range(1, objects - band):
+            for one in range(band, min(band + rows, objects - apart)):
+                other, linked = one + apart, False
+                for a in range(first[one], first[one + 1]):
+                    for b in range(first[other], first[other + 1]):
+                        linked |= terms[a, b] != 0
+                if linked:
+                    ends[edges, 0], ends[edges, 1] = one, other
+                    if len(values):
+                        values[edges, 0], values[edges, 1] = (
+                            terms[one, other],
+                            max(terms[one, other], 0.0) / 2,
+                        )
+                    edges += 1
     for own in range(len(message)):
         for label in range(message.shape[1]):
             message[own, label] = 0.0
