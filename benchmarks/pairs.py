@@ -64,7 +64,7 @@ def counting() -> None:
             ["NumPy loop over images: features and counts", plain, 1.0],
             ["`count_published`: features and counts, shards added up", seconds[0], plain / seconds[0]],
             ["`pair_features`: features kept as arrays", seconds[1], plain / seconds[1]],
-            ["Both, as `ingest` runs them", sum(seconds), plain / sum(seconds)],
+            ["Both together", sum(seconds), plain / sum(seconds)],
         ],
     )
 
