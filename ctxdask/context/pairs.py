@@ -135,7 +135,7 @@ def shapes_of(objects: Objects) -> Shapes:
         first, last = (np.repeat(at, edges) for at in (offsets[:-1], offsets[1:] - 1))
         profile = (before - before[first]) / (before[last] - before[first])
     span = np.empty((len(xyxy), 2, 3))
-    _fill_spans(np.require(xyxy, np.float64, "CW"), span)
+    _fill_spans(np.require(xyxy, np.float64, ["C", "W"]), span)
     return Shapes(span, objects.rows.horizontality.astype(np.float64), profile, start)
 
 
