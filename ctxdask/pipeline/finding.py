@@ -15,9 +15,10 @@ import numpy as np
 from ctxdask.arrays import Bools, Ints, Pixels
 from ctxdask.detectors.protocol import Detector
 from ctxdask.detectors.suite import DetectorSuite, detect_scenes
-from ctxdask.errors import InputError
+from ctxdask.errors import InputError, some
 from ctxdask.formats.photographs import load_photograph, photograph_bytes
 from ctxdask.pipeline.datasets import Dataset, Shard, Summary, among
+from ctxdask.pipeline.detect import FEW_IMAGES
 from ctxdask.pipeline.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.store import bundles
@@ -28,9 +29,6 @@ log = logging.getLogger(__name__)
 
 BATCH = 8
 """Pictures that a detector sees at once."""
-
-FEW_IMAGES = 16
-"""So few are not worth a cluster, when the detectors are ours and known not to crash."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +95,14 @@ def find(
     photographs are among `fitted_on` are marked as set aside.
     """
     dataset = surveyed.dataset
-    prefix = "found-" + bundles.digest(code_digest(), _identity(detector), dataset.classes)[:16]
+    renaming = dataset.class_file.renaming(detector.classes)
+    if unmatched := [name for name, meant in renaming.items() if meant is None]:
+        if len(unmatched) == len(renaming):
+            raise InputError(
+                f"none of the detector's classes ({some(unmatched)}) is one of {some(dataset.classes)}"
+            )
+        log.warning("The detector's classes that match none here are left out: %s", some(unmatched))
+    prefix = "found-" + bundles.digest(code_digest(), _identity(detector), renaming)[:16]
     index = _Index.of(run, run.parts.named(prefix, _Found))
     batches = []
     for shard, keys in zip(dataset.shards, surveyed.keys, strict=True):
@@ -156,8 +161,8 @@ def _detect_all(
 ) -> list[str]:
     """Each failure, as `image: cause`. A batch that kills its workers is halved until the image is found."""
 
-    def attempt(some: Sequence[Batch]) -> list[list[str] | None]:
-        return run.map("detect", _detect, some, detector, run.parts, prefix, on_crash=lambda _: None)
+    def attempt(these: Sequence[Batch]) -> list[list[str] | None]:
+        return run.map("detect", _detect, these, detector, run.parts, prefix, on_crash=lambda _: None)
 
     failures: list[str] = []
     while batches:
@@ -182,14 +187,14 @@ def _detect_all(
 
 def _detect(batch: Batch, detector: DetectorSuite | Detector, parts: Parts, prefix: str) -> list[str]:
     shard, content = batch
-    scenes = shard.load()
+    scenes, renaming = shard.load(), shard.class_file.renaming(detector.classes)
     done: list[tuple[Ints, Scenes]] = []
     failures: list[str] = []
 
     def attempt(images: Ints) -> None:
         try:
             pictures = [_picture(scenes, image) for image in images]
-            done.append((content[images], detect_scenes(detector, scenes[images], pictures)))
+            done.append((content[images], detect_scenes(detector, scenes[images], pictures, renaming)))
         except Exception as error:
             if len(images) > 1:
                 for image in images:

@@ -8,6 +8,8 @@ import supervision as sv
 import ctxdask
 from ctxdask.formats.detections import read_scenes
 from ctxdask.pipeline.demo import draw_dataset
+from ctxdask.scenes import Candidates, Detections
+from ctxdask.store.reader import Store
 from ctxdask.synthetic import HEIGHT, WIDTH
 
 from support.runs import cli
@@ -135,3 +137,16 @@ def test_relabel_never_overwrites_its_input(trained):
     assert "also an input" in cli(
         "relabel", trained / "new", *given, "--out", trained / "detections.json", code=1
     )
+
+
+def test_a_users_detector_is_joined_by_synonym_and_its_other_classes_are_named(drawn, tmp_path, caplog):
+    class Mine:
+        classes = ("unicorn", "Monitor")
+
+        def __call__(self, picture):
+            return Detections.of([[0, 0, 9, 9]] * 2, Candidates.of([0, 1], [0.3, 0.6]))
+
+    ctxdask.detect(drawn / "data", tmp_path / "store", detectors=Mine(), classes="thesis", workers=1)
+    scenes = Store(tmp_path / "store").scenes()
+    assert [scenes.classes[label] for label in scenes.candidates.rows.label] == ["screen"] * 40
+    assert "unicorn" in caplog.text

@@ -16,9 +16,9 @@ from support.runs import cli
 def looked_at(monkeypatch):
     names = []
 
-    def counting(detector, scenes, pictures):
+    def counting(detector, scenes, *rest):
         names.extend(scenes.images.name.tolist())
-        return suite.detect_scenes(detector, scenes, pictures)
+        return suite.detect_scenes(detector, scenes, *rest)
 
     monkeypatch.setattr(finding, "detect_scenes", counting)
     return names
