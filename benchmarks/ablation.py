@@ -62,6 +62,8 @@ def ablate(detector: str) -> None:
         before = matches
     rule = fit_learned(scenes[:0], context)
     rows.append(row("annotations only", cross_validate(scenes, lambda _: rule), baseline))
+    same_cut = match(scenes, keep=scenes.candidates.rows.score > rule.operating_point)
+    rows.append(["the detector at that model's cut", "", "", "", "", f"{measure(same_cut).overall.f2:.3f}"])
     print_table(detector, ["Evidence", "AP50 gain", "This step", "COCO AP gain", "This step", "F2"], rows)
 
 

@@ -232,3 +232,31 @@ def test_a_real_detector_gains_and_its_scores_are_calibrated(real_data):
     band = (outcomes.score * 5).astype(int)
     error = np.bincount(band, outcomes.score - has_bit(outcomes.correct, 0)) / np.bincount(band)
     assert np.abs(error).max() < 0.06
+
+
+def test_the_fit_does_not_find_its_own_answers_in_the_tables():
+    """Classes are random, so only tables that held an image's own pairs could tell true from false."""
+    rng = np.random.default_rng(0)
+    boxes = np.tile([[0.0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]], (150, 1))
+    true, false = rng.integers(0, 30, (2, 450))
+    scenes = Scenes.of(
+        [f"class{index}" for index in range(30)],
+        Images.of(np.arange(150), 50, 10),
+        Ragged.from_counts(Annotations.of(true, boxes), [3] * 150),
+        Ragged.from_counts(
+            Detections.of(
+                boxes, Candidates.of(np.where(rng.random(450) < 0.5, true, false), rng.random(450))
+            ),
+            [3] * 150,
+        ),
+    )
+    assert fit_learned(scenes, NOTHING).check.gain.value < 0.03
+
+
+def test_masks_decide_whether_two_objects_in_one_box_are_rivals():
+    lower, model = np.tri(20, dtype=bool), fit_learned(TRAINING[:0], NOTHING)
+    for second, kept in (lower, [True, False]), (~lower, [True, True]):
+        shapes = masks.stack([masks.encode(lower), masks.encode(second)])
+        found = Detections.of([[0, 0, 20, 20]] * 2, Candidates.of([1, 3], [0.9, 0.8]), masks=shapes)
+        image = Scenes.of(TEST.classes, TEST.images[:1], None, Ragged.from_counts(found, [2]))
+        assert model.label(image).kept.tolist() == kept

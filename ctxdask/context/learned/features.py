@@ -1,4 +1,7 @@
-"""All that the model knows about each candidate, as one row of numbers."""
+"""All that the model knows about each candidate, as one row of numbers.
+
+Saved models depend on these columns: a change to them needs a new version of the model format.
+"""
 
 from __future__ import annotations
 
