@@ -260,3 +260,13 @@ def test_masks_decide_whether_two_objects_in_one_box_are_rivals():
         found = Detections.of([[0, 0, 20, 20]] * 2, Candidates.of([1, 3], [0.9, 0.8]), masks=shapes)
         image = Scenes.of(TEST.classes, TEST.images[:1], None, Ragged.from_counts(found, [2]))
         assert model.label(image).kept.tolist() == kept
+
+
+@pytest.mark.parametrize("score", [0.0, 1.0, 1e300])
+def test_a_detector_that_is_always_right_and_gives_one_score(score):
+    truth = TRAINING.annotations
+    found = Detections.of(truth.rows.xyxy, Candidates.of(truth.rows.label, np.full(len(truth.rows), score)))
+    scenes = replace(TRAINING, detections=Ragged(found, truth.offsets))[:40]
+    model = fit_learned(scenes, NOTHING)
+    assert model.check.fell_back
+    assert model.label(scenes).kept.all()

@@ -70,7 +70,8 @@ def _fit(
     calibrated = match(scenes, sigmoid(start), None, overlaps)
     check = SelfCheck(len(scenes), measure(plain).overall.ap or 0.0, None, None, True)
     model = replace(model, calibration=calibration, operating_point=_cut(calibrated, beta), check=check)
-    useful = np.bincount(scenes.candidates.owner[correct], minlength=len(scenes)) > 0
+    hits = has_bit(calibrated.outcomes.rows.correct, 0)
+    useful = np.bincount(scenes.candidates.owner[hits], minlength=len(scenes)) > 0
     if useful.sum() < LEAST_IMAGES or not evidence:
         return model
 
@@ -113,4 +114,6 @@ def _held_out_features(
 def _cut(matches: Matches, beta: float) -> float:
     rows = matches.outcomes.rows
     rows = rows[~has_bit(rows.ignored, KEPT_BIT)]
-    return best_cut(rows.score, has_bit(rows.correct, KEPT_BIT), len(matches.truth.rows), beta)
+    cut = best_cut(rows.score, has_bit(rows.correct, KEPT_BIT), len(matches.truth.rows), beta)
+    # Where keeping everything is best, the lowest score must clear the operating point too.
+    return cut if cut > rows.score.min() else cut / 2
