@@ -10,11 +10,9 @@ from matplotlib.patches import Rectangle
 
 from ctxdask.arrays import Floats, Pixels
 from ctxdask.maps.holdout import LINEAR, Example
-from ctxdask.maps.map_set import MapSet
 from ctxdask.maps.probability import ProbabilityMap
 
 CONTOUR_MASSES = (0.9, 0.75, 0.5, 0.25)
-MOST_CLASSES = 12
 _COLOURS = {
     LINEAR: "#667284",
     "object": "#a86a00",
@@ -47,33 +45,13 @@ def _plain(name: str) -> str:
     return (name if len(name) <= 32 else f"...{name[-29:]}").replace("$", r"\$")
 
 
-def _panels(rows: int, columns: int, side: float) -> tuple[Figure, Sequence[Sequence[Axes]]]:
-    figure = Figure(figsize=(max(columns * side, 5.5), rows * (side + 0.2) + 0.5), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False).tolist()
-
-
-def object_maps_figure(maps: MapSet, classes: Sequence[str] | None = None) -> Figure:
-    """The object maps of `classes`, or of the commonest."""
-    if classes is None:
-        commonest = np.argsort(-maps.images_with[0], kind="stable")[:MOST_CLASSES]
-        classes = [maps.classes[label] for label in commonest if maps.images_with[0, label]]
-    columns = min(max(len(classes), 1), 4)
-    figure, grid = _panels(max(-(-len(classes) // columns), 1), columns, 2.1)
-    panels = [axes for row in grid for axes in row]
-    for axes, name in zip(panels, classes, strict=False):
-        draw_map(axes, maps.where(name))
-        axes.set_title(_plain(name), fontsize=10)
-    for axes in panels[len(classes) :]:
-        axes.set_axis_off()
-    figure.supxlabel(_CONTOURS, fontsize=9)
-    return figure
-
-
 def examples_figure(
     examples: Sequence[Example], pictures: Sequence[Pixels | None], target: str, source: str | None
 ) -> Figure:
     """A row for each held-out image, and a column for each kind of map."""
-    figure, grid = _panels(len(examples), len(examples[0].maps), 2.4)
+    rows, columns = len(examples), len(examples[0].maps)
+    figure = Figure(figsize=(max(2.4 * columns, 5.5), 2.6 * rows + 0.5), layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False).tolist()
     for row, example, picture in zip(grid, examples, pictures, strict=True):
         for axes, (name, found) in zip(row, example.maps.items(), strict=True):
             draw_map(axes, found, picture)

@@ -6,9 +6,6 @@ from PIL import Image
 
 import ctxdask
 from ctxdask.maps.holdout import eligible, score_split
-from ctxdask.maps.map_set import MapSet
-from ctxdask.maps.statistics import count_maps
-from ctxdask.report.map_figures import figure_png, object_maps_figure
 
 from support.desks import desks, relabelled, write_coco
 from support.runs import cli, results_of
@@ -66,7 +63,8 @@ def test_impossible_requests_say_why(data, tmp_path, arguments, message):
     assert message in cli("maps", data, *arguments, "--out", tmp_path, code=1)
 
 
-def test_a_name_that_looks_like_a_formula_is_drawn_as_text():
+def test_a_name_that_looks_like_a_formula_is_drawn_as_text(tmp_path):
     name = r"$\broken{$"
-    maps = MapSet.fit(count_maps(desks(20).with_classes([name], {"car": name})))
-    assert figure_png(object_maps_figure(maps)).startswith(b"\x89PNG")
+    data = write_coco(desks(40).with_classes([name], {"car": name}), tmp_path / "data.json")
+    ctxdask.maps(data, name, tmp_path / "out", splits=1, restarts=5)
+    assert (tmp_path / "out/maps.png").read_bytes().startswith(b"\x89PNG")
