@@ -21,7 +21,10 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     """`numba.njit` with its cache on, on one thread and without the GIL, keeping the function's type."""
     import numba
 
+    # Nothing calls a kernel through a C pointer, and that wrapper takes time to compile.
+    usual: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
     def compiled(function: Function) -> Function:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+        return cast(Function, numba.njit(**(usual | options))(function))
 
     return compiled

@@ -78,7 +78,7 @@ detectors = together(
     click.option(
         "--detectors",
         metavar="classic|pretrained",
-        help="Fit and run these on the photographs. Also: published (the thesis's alone), pretrained:HUB_NAME.",
+        help="Fit and run these on the photographs. Also: published (the thesis's alone), pretrained:NAME.",
     ),
     click.option(
         "--fit-on",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import posixpath
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, islice
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,7 +37,11 @@ def scan(root: str) -> dict[str, Folders]:
 
 
 def paths(folders: Folders) -> list[str]:
-    return [folder + name for folder, names in folders.items() for name in names]
+    return list(_each_path(folders))
+
+
+def _each_path(folders: Folders) -> Iterator[str]:
+    return (folder + name for folder, names in folders.items() for name in names)
 
 
 def under(folders: Folders, name: str) -> Folders:
@@ -47,18 +51,16 @@ def under(folders: Folders, name: str) -> Folders:
     } or folders
 
 
-def _image_names(folders: Folders) -> list[str]:
+def _image_names(folders: Folders) -> Iterator[str]:
     """`Annotations/a/b.xml` and `Images/a/b.jpg` are both `a/b`."""
-    names = []
     for folder, file_names in folders.items():
         prefix = "".join(f"{part}/" for part in folder.split("/")[:-1] if part.lower() not in _LAYOUT_FOLDERS)
-        names += [unicodedata.normalize("NFC", prefix + name.rpartition(".")[0]) for name in file_names]
-    return names
+        yield from (unicodedata.normalize("NFC", prefix + name.rpartition(".")[0]) for name in file_names)
 
 
 def image_name(path: str) -> str:
     folder, slash, name = path.rpartition("/")
-    return _image_names({folder + slash: [name]})[0]
+    return next(_image_names({folder + slash: [name]}))
 
 
 def mirrors(folder: str, siblings: Iterable[str]) -> list[str]:
@@ -111,34 +113,39 @@ class Listing:
     @staticmethod
     def of(
         root: str,
-        names: Sequence[str],
-        annotations: Sequence[str],
-        photographs: Sequence[str],
+        names: Iterable[str],
+        annotations: Iterable[str],
+        photographs: Iterable[str],
         any_photographs: bool,
     ) -> Listing:
-        order = sorted(range(len(names)), key=names.__getitem__)
+        """The columns go straight into arrays: as lists, a million names would take five times the memory."""
         with files.naming(f"a file name in {root}"):
-            columns: list[Any] = [
-                np.array(column, TEXT)[order] for column in (names, annotations, photographs)
-            ]
-        return Listing(root, any_photographs, *columns)
+            columns: list[Any] = [_strings(column) for column in (names, annotations, photographs)]
+        listing = Listing(root, any_photographs, *columns)._in_order()
+        repeated = np.flatnonzero(listing.names[1:] == listing.names[:-1])
+        # Files that would share a name are known by their whole paths.
+        for place in np.union1d(repeated, repeated + 1):
+            listing.names[place] = listing.annotations[place] or listing.photographs[place][len(root) + 1 :]
+        return listing._in_order() if len(repeated) else listing
+
+    def _in_order(self) -> Listing:
+        return (
+            self if (self.names[1:] >= self.names[:-1]).all() else self[np.argsort(self.names, kind="stable")]
+        )
 
     @staticmethod
     def of_annotations(
         root: str, folders: Folders, photographs: dict[str, str], keep_unannotated: bool = False
     ) -> Listing:
-        names, annotations = _image_names(folders), paths(folders)
-        if keep_unannotated:
-            names += sorted(photographs.keys() - set(names))
-            annotations += [""] * (len(names) - len(annotations))
-        found = [photographs.get(name, "") for name in names]
-        return Listing.of(root, _distinct(names, annotations), annotations, found, bool(photographs))
+        bare = sorted(photographs.keys() - _image_names(folders)) if keep_unannotated and photographs else []
+        names, annotations = chain(_image_names(folders), bare), chain(_each_path(folders), [""] * len(bare))
+        found = (photographs.get(name, "") for name in chain(_image_names(folders), bare))
+        return Listing.of(root, names, annotations, found, bool(photographs))
 
     @staticmethod
     def of_photographs(root: str, folders: Folders) -> Listing:
-        relative = paths(folders)
-        names = _distinct(_image_names(folders), relative)
-        return Listing.of(root, names, [""] * len(names), [f"{root}/{path}" for path in relative], True)
+        found = [f"{root}/{path}" for path in _each_path(folders)]
+        return Listing.of(root, _image_names(folders), [""] * len(found), found, True)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -153,9 +160,8 @@ class Listing:
             yield Entry(name, annotation and f"{self.root}/{annotation}", photograph, self.any_photographs)
 
 
-def _distinct(names: list[str], relative: list[str]) -> list[str]:
-    """Files that would share a name are known by their whole paths."""
-    if len(set(names)) == len(names):
-        return names
-    uses = Counter(names)
-    return [name if uses[name] == 1 else path for name, path in zip(names, relative, strict=True)]
+def _strings(values: Iterable[str]) -> Strings:
+    """In batches, since `np.fromiter` corrupts long strings of this type."""
+    remaining = iter(values)
+    batches = iter(lambda: list(islice(remaining, 50_000)), [])
+    return cast(Strings, np.concatenate([np.empty(0, TEXT), *(np.array(batch, TEXT) for batch in batches)]))

@@ -22,7 +22,7 @@ def count_scenes(scenes: Scenes) -> Counts:
 
 
 def count(run: Run, shards: Sequence[Shard]) -> Counts:
-    return run.reduce("count", _count_shard, shards, add)
+    return run.reduce("count", _count_shard, shards, Counts.__add__)
 
 
 def count_by_fold(run: Run, shards: Sequence[Shard], folds: int) -> dict[int, Counts]:

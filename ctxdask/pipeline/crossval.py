@@ -24,6 +24,7 @@ from ctxdask.pipeline.run import Run, open_run
 from ctxdask.pipeline.scoring import score_folds
 from ctxdask.pipeline.solving import FoldModel, Plan, column_names, solve_folds
 from ctxdask.pipeline.storing import write_store
+from ctxdask.pipeline.warming import warm_up
 from ctxdask.report.crossval_page import Findings, crossval_page
 from ctxdask.store import locks
 
@@ -32,6 +33,9 @@ log = logging.getLogger(__name__)
 STORE, METRICS, REPORT = "store.zarr", "metrics.json", "report.html"
 
 MOST_FOLDS = 100
+
+MANY_CANDIDATES = 20_000
+"""From here on, the fits alone pay for a cluster."""
 
 
 def crossval(
@@ -94,6 +98,9 @@ def crossval(
         elif len(scored) - scored.summary.set_aside < 2:
             raise InputError(f"{scored.location} has too few images to cross-validate")
 
+        if "learned" in chosen and scored.summary.candidates.total() > MANY_CANDIDATES:
+            run.use_cluster()
+        run.stage("count", warm_up, run, scored)
         counts, held_out = _count(reader, training, tested, folds, context_from)
         scene_types = (False, True) if scored.summary.scene_types else (False,)
         models = run.stage(

@@ -57,6 +57,10 @@ class Run:
         """Spare these when a store's stale parts are removed at the end."""
         self.used_parts.update(part.name for part in parts)
 
+    @property
+    def on_cluster(self) -> bool:
+        return self._client is not None
+
     def use_cluster(self) -> None:
         """Say that heavy work is coming, so that none of it is tried on the driver first."""
         if self._client is not None or (self._workers == 1 and self._scheduler is None):

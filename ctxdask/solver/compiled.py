@@ -4,7 +4,7 @@ from ctxdask.arrays import kernel
 
 # They allocate nothing and Python never calls them. Leaving out reference counts and wrappers makes calls
 # cheaper, and compiling quicker.
-_BARE = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_BARE = {"_nrt": False, "no_cpython_wrapper": True}
 
 inner = kernel(**_BARE)
 

@@ -24,7 +24,7 @@ _CACHED_EDGES = 500_000
 """More edges than this wait for memory, and count for more work."""
 
 
-@kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@kernel(no_cpython_wrapper=True)
 def search(
     terms: Floats, unary: Floats, first: Ints, may_abstain: Ints, tolerance: float, budget: int, best: Ints
 ) -> tuple[float, int]:

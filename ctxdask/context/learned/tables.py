@@ -81,9 +81,7 @@ def count_context(scenes: Scenes) -> Counts:
 
 def only_context(counts: Counts, classes: tuple[str, ...]) -> Counts:
     """The tables of `count_context` among `counts`, numbered by `classes`."""
-    kinds = counts.by_pair, counts.by_class, counts.overall
-    ours = ({name: table for name, table in kind.items() if name.startswith("learned/")} for kind in kinds)
-    return Counts(counts.classes, *ours).with_classes(classes)
+    return counts.named("learned/").with_classes(classes)
 
 
 @kernel()
