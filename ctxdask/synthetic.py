@@ -99,7 +99,7 @@ PERSON = HALF_PERSON + [(1 - x, y) for x, y in reversed(HALF_PERSON)]
 SIZES = {
     "screen": (38, 29),
     "keyboard": (42, 14),
-    "mouse": (11, 13),
+    "mouse": (14, 17),
     "mug": (13, 16),
     "car": (50, 22),
     "person": (16, 42),

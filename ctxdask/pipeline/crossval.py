@@ -100,7 +100,8 @@ def crossval(
 
         if "learned" in chosen and scored.summary.candidates.total() > MANY_CANDIDATES:
             run.use_cluster()
-        run.stage("count", warm_up, run, scored)
+        if run.on_cluster:
+            run.stage("warm up", warm_up, run, scored)
         counts, held_out = _count(reader, training, tested, folds, context_from)
         scene_types = (False, True) if scored.summary.scene_types else (False,)
         models = run.stage(

@@ -14,8 +14,7 @@ IMAGES = 48
 
 
 def warm_up(run: Run, dataset: Dataset) -> None:
-    if run.on_cluster:
-        run.map("load kernels", _rehearse, [_learned, _published], dataset.shards[:3])
+    run.map("load kernels", _rehearse, [_learned, _published], dataset.shards[:3])
 
 
 def _rehearse(job: Callable[[Scenes], object], shards: Sequence[Shard]) -> None:

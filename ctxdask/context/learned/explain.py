@@ -73,7 +73,7 @@ def explain(
             if abs(effect) >= LEAST_EFFECT:
                 name, where = model.classes[rows.label[other]], relation(objects.shape, one, other)
                 influences.append(Influence(int(objects.owner[other]), name, where, effect))
-                reasons.append((effect, f"{where} {_named(model, objects, one, other)}"))
+                reasons.append((effect, f"{where} {_named(model, objects, labelling, one, other)}"))
         rest = float(log_odds[one] - shares[one] - sum(effect for effect, _ in reasons))
         told = [*sorted(reasons, key=lambda reason: -abs(reason[0])), (rest, "all else")]
         why = "; ".join(f"{words}, {effect:+.1f}" for effect, words in told if abs(effect) >= LEAST_EFFECT)
@@ -115,9 +115,10 @@ def _verdict(model: LearnedModel, objects: Objects, labelling: Labelling, one: i
         np.flatnonzero(labelling.kept).tolist(),
         key=lambda kept: iou_of(*box_shares(objects.shape, one, kept)),
     )
-    return f"dropped for {_named(model, objects, one, winner)}"
+    return f"dropped for {_named(model, objects, labelling, one, winner)}"
 
 
-def _named(model: LearnedModel, objects: Objects, one: int, other: int) -> str:
-    article = "another" if objects.label[other] == objects.label[one] else "the"
+def _named(model: LearnedModel, objects: Objects, labelling: Labelling, one: int, other: int) -> str:
+    alike = objects.label[other] == objects.label[one]
+    article = "a dropped" if not labelling.kept[other] else "another" if alike else "the"
     return f"{article} {model.classes[objects.label[other]]}"

@@ -1,0 +1,74 @@
+"""Freeze a new format version from the demo: `python tests/frozen/freeze.py`. Released files never change."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import fsspec
+import msgspec
+from scipy.sparse import csr_array
+
+import ctxdask
+from ctxdask import model
+from ctxdask.store.reader import Store
+from ctxdask.store.schema import STORE_VERSION
+
+HERE = Path(__file__).parent
+
+
+def model_schema():
+    def stored(kind):
+        if kind is csr_array:
+            return {
+                "type": "object",
+                "required": ["shape", "data", "indices", "indptr"],
+                "description": "A CSR matrix.",
+            }
+        return {
+            "type": "object",
+            "description": 'An array: {"array": its name}, or {"shape", "dtype"} if empty.',
+        }
+
+    return msgspec.json.schema(model.Model, schema_hook=stored)
+
+
+def answers(store, model_file):
+    """What later versions must still get from the two files."""
+    scenes, loaded = Store(store).scenes(), ctxdask.load_model(model_file)
+    return {
+        "boxes": scenes.annotations.rows.xyxy.sum(axis=0).tolist(),
+        "runs": scenes.detections.rows.masks.rows.sum(axis=0).tolist(),
+        "kept": Store(store).read("label_kept").sum(axis=0).tolist(),
+        "scores": loaded.label(scenes[:2]).score.tolist(),
+        "published": [int(loaded.label(scenes, "OE0E90H").kept.sum())],
+        "map": list(
+            map(
+                float, loaded.maps.where("keyboard", [("screen", (70, 60, 110, 90))], frame=(192, 144)).centre
+            )
+        ),
+    }
+
+
+def freeze():
+    # In memory, so that the files name no folder of anyone's machine.
+    ctxdask.demo("memory://demo", images=60, workers=1)
+    trained = ctxdask.train(
+        "memory://demo/data", "memory://model.ctx", detectors="classic", classes="thesis", workers=1
+    )
+    trained.save(model_file := HERE / f"model-v{model.VERSION}.ctx")
+    memory = fsspec.filesystem("memory")
+    with zipfile.ZipFile(HERE / f"store-v{STORE_VERSION}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in memory.find("/demo/store.zarr"):
+            if ".ctxdask" not in path:
+                archive.writestr(path.removeprefix("/demo/store.zarr/"), memory.cat_file(path))
+    (HERE / f"photograph-v{model.VERSION}.jpg").write_bytes(
+        memory.cat_file("/demo/data/Images/scene0000.jpg")
+    )
+    found = answers("memory://demo/store.zarr", model_file)
+    (HERE / f"answers-v{model.VERSION}.json").write_text(json.dumps(found) + "\n")
+    declared = HERE.parents[1] / f"storage_schemas/model-v{model.VERSION}.json"
+    declared.write_text(json.dumps(model_schema(), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    freeze()
