@@ -25,6 +25,9 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     usual: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
     def compiled(function: Function) -> Function:
-        return cast(Function, numba.njit(**(usual | options))(function))
+        try:
+            return cast(Function, numba.njit(**(usual | options))(function))
+        except RuntimeError:  # Neither the install nor the user's cache folder can be written.
+            return cast(Function, numba.njit(**(usual | options | {"cache": False}))(function))
 
     return compiled

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ctxdask.arrays import Bools, Floats, Ints, Pixels
 from ctxdask.detectors import grid
@@ -149,7 +150,9 @@ class InMemory:
         return Census.of(self.scenes)
 
     def gather(self, stage: str, keys: Ints, look: Look[Result]) -> list[Result]:
-        return by_key(look_at(self.scenes, self.pictures.__getitem__, keys, look))
+        with threadpool_limits(1):  # As on a worker, so that sums round the same way.
+            return by_key(look_at(self.scenes, self.pictures.__getitem__, keys, look))
 
     def run(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-        return [job() for job in jobs]
+        with threadpool_limits(1):
+            return [job() for job in jobs]

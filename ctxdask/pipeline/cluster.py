@@ -34,7 +34,7 @@ LOCAL_SETTINGS = {
 def _main_not_reimported() -> Iterator[None]:
     """A spawned worker would run the user's script again, unless it takes the script for a package's main."""
     main = sys.modules["__main__"]
-    before = main.__spec__
+    before = getattr(main, "__spec__", None)
     main.__spec__ = ModuleSpec("__main__", None)
     try:
         yield

@@ -73,6 +73,8 @@ def retrain(
         if detectors is not None or detectors_from is not None or not data.detected:
             pinned = load_model(detectors_from) if detectors_from else None if refit_detectors else current
             choice = (pinned and pinned.detectors) or detectors or "classic"
+            if not isinstance(choice, str) and detectors_from is None:
+                log.info("Keeping the current model's detectors; --refit-detectors fits new ones")
             found = run_detectors(reader, training, choice, fit_on, held_out)
             training, scored, fitted = found.dataset, found.test or held_out, found.detectors
         model = fit_model(reader, training, fitted, detections, context_from, "learned", beta)

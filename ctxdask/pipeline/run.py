@@ -199,12 +199,16 @@ def open_run(
         run.check_claim = check_claim
         if workers is not None or scheduler is not None:
             run.use_cluster()
-        yield run
-        check_claim()
-        if keep_parts:
-            run.parts.keep_only(run.used_parts)
-        else:
-            files.remove(folder if temporary and files.is_local(folder) else run.parts.folder)
+        try:
+            yield run
+            check_claim()
+            if keep_parts:
+                run.parts.keep_only(run.used_parts)
+            else:
+                files.remove(run.parts.folder)
+        finally:
+            if temporary and files.is_local(folder) and not files.names_in(run.parts.folder):
+                files.remove(folder)
 
 
 def open_run_for(file: Location, workers: int | None, scheduler: str | None) -> AbstractContextManager[Run]:
