@@ -1,4 +1,4 @@
-"""More workers, and more images: `python -m benchmarks.scaling [workers] [images]`."""
+"""More workers, and more images: `python -m benchmarks.scaling [workers] [tasks] [images]`."""
 
 import logging
 import subprocess
@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 
 import ctxdask
-from benchmarks.common import print_table, real_data
+from benchmarks.common import best_seconds, print_table, real_data
+from ctxdask.pipeline.run import open_run
 from ctxdask.pipeline.watching import Watcher, watched_by
 
 
@@ -48,6 +49,12 @@ def more_workers(folder: Path) -> None:
             seconds.append(stopwatch.seconds[task])
         rows.append([task, *seconds, seconds[0] / seconds[1]])
     print_table("Workers", ["Stage", "One (s)", "Two (s)", "Speed-up"], rows)
+
+
+def more_tasks(folder: Path) -> None:
+    with open_run(folder / "tasks", workers=2) as run:
+        seconds = best_seconds(lambda: run.map("nothing", abs, range(1000)), 2)
+    print_table("Tasks", ["Tasks", "Seconds"], [[1000, seconds]])
 
 
 def watch(command: list) -> list[float]:
@@ -90,5 +97,5 @@ def more_images(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or ["workers", "images"]:
-            {"workers": more_workers, "images": more_images}[name](Path(scratch))
+        for name in sys.argv[1:] or ["workers", "tasks", "images"]:
+            {"workers": more_workers, "tasks": more_tasks, "images": more_images}[name](Path(scratch))

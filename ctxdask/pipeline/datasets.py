@@ -130,14 +130,19 @@ class Dataset:
         shards = (shard.where(own) for shard, own in zip(self.shards, keep, strict=True))
         return replace(self, shards=tuple(shard for shard in shards if len(shard)))
 
-    def or_classes_of(self, class_file: ClassFile, class_ids: dict[str, Id]) -> Dataset:
-        """Bare photographs have no ids, and may have no classes, so they take these."""
-        if self.vocabulary.names:
-            return self
-        class_file = self.class_file if self.classes else class_file
-        shards = tuple(replace(shard, class_file=class_file) for shard in self.shards)
-        return replace(
-            self, shards=shards, class_file=class_file, vocabulary=Vocabulary(tuple(class_ids), class_ids)
+    def under(self, class_file: ClassFile) -> Dataset:
+        """With a detector's classes, then any of its own that match none, so that nothing is lost."""
+        own = [spec for spec in self.class_file.specs if class_file.find(spec.name) is None]
+        joined = ClassFile((*class_file.specs, *own))
+        shards = tuple(replace(shard, class_file=joined) for shard in self.shards)
+        return replace(self, shards=shards, class_file=joined, summary=self.summary.renamed(joined))
+
+    def or_ids(self, class_ids: dict[str, Id]) -> Dataset:
+        """Bare photographs have no category ids, so they take these."""
+        return (
+            self
+            if self.vocabulary.names
+            else replace(self, vocabulary=Vocabulary(tuple(class_ids), class_ids))
         )
 
     def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from ctxdask.detectors.protocol import Detector
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.vocabulary import Id
 from ctxdask.model import load_model
 from ctxdask.pipeline.counting import count
 from ctxdask.pipeline.detector_choice import Choice, check_choice, detectors_of, run_detectors
@@ -68,23 +69,22 @@ def detect(
     """
     check_choice(None, detectors, fit_on)
     choice: Choice = detectors or "classic"
-    class_file: ClassFile | Location | None = classes
-    loaded = None
+    theirs: ClassFile | None = None
+    class_ids: dict[str, Id] = {}
     if model is not None:
         if detectors is not None or fit_on:
             raise InputError("a model's detectors are fitted already; drop --detectors and --fit-on")
         loaded = load_model(model)
-        choice, class_file = detectors_of(loaded, model), classes or loaded.class_file
+        choice, theirs, class_ids = detectors_of(loaded, model), loaded.class_file, loaded.class_ids
     elif isinstance(detectors, Detector):
-        class_file = classes or ClassFile.of(detectors.classes)
+        theirs = ClassFile.of(detectors.classes)
     with open_run(store, keep_parts=True, workers=workers, scheduler=scheduler) as run:
         reader = Reader(run, skip_bad, shard_size)
-        source = run.stage("ingest", reader.read, dataset, class_file, format=format, work="photographs")
-        if loaded is not None:
-            source = source.or_classes_of(loaded.class_file, loaded.class_ids)
-        elif fit_on and not source.classes:
+        source = run.stage("ingest", reader.read, dataset, classes, format=format, work="photographs")
+        if fit_on and not source.classes:
             first = run.stage("ingest", reader.read, fit_on[0])
-            source = source.or_classes_of(first.class_file, first.class_ids)
+            theirs, class_ids = first.class_file, first.class_ids
+        source = (source if classes or theirs is None else source.under(theirs)).or_ids(class_ids)
         data = run_detectors(reader, source, choice, fit_on, must_score=False).dataset
         counts = run.stage("count", count, run, data.shards)
         made_by = {"command": "detect", "dataset": data.location}

@@ -73,7 +73,7 @@ def relabel(
         data = run.stage(
             "ingest", reader.read, dataset, classes or loaded.class_file, format=format, work=work
         )
-        data, file = data.or_classes_of(loaded.class_file, loaded.class_ids), None
+        data, file = data.or_ids(loaded.class_ids), None
         if detections is not None:
             if loaded.detectors is not None:
                 log.warning("The model was tuned for its own detectors, not for the scores in %s", detections)

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from ctxdask.errors import InputError
 
-DEFAULT_BUDGET = 400_000_000
+DEFAULT_BUDGET = 340_000_000
 """Pair terms that the search may visit for one problem: about a second."""
 
 MOST_CANDIDATES = 20_000

@@ -150,3 +150,8 @@ def test_a_users_detector_is_joined_by_synonym_and_its_other_classes_are_named(d
     scenes = Store(tmp_path / "store").scenes()
     assert [scenes.classes[label] for label in scenes.candidates.rows.label] == ["screen"] * 40
     assert "unicorn" in caplog.text
+
+    ctxdask.detect(tmp_path / "store", tmp_path / "store", detectors=Mine(), workers=1)
+    again = Store(tmp_path / "store").scenes()
+    assert len(again.annotations.rows) == len(scenes.annotations.rows)
+    assert len(again.candidates.rows) == 80
