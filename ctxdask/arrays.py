@@ -28,6 +28,7 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
         try:
             return cast(Function, numba.njit(**(usual | options))(function))
         except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-            return cast(Function, numba.njit(**(usual | options | {"cache": False}))(function))
+            usual["cache"] = False
+            return cast(Function, numba.njit(**(usual | options))(function))
 
     return compiled
