@@ -85,9 +85,6 @@ class Source:
         return Reading.join([chunk.read(skip_bad) for chunk in self.chunks(2000)])
 
 
-Chunk = Source
-
-
 def open_dataset(location: files.Location, *, format: str | None = None) -> Source:
     """List a dataset's files and recognise their format, which `format` settles when in doubt."""
     if format is not None and format not in FORMATS:

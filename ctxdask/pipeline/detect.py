@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -16,6 +16,7 @@ from ctxdask.classes import ClassSpec
 from ctxdask.detectors.fitting import fit_suite
 from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.detectors.training import Census, Look, Result, by_key, look_at
+from ctxdask.errors import InputError
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.photographs import load_photograph
 from ctxdask.pipeline.datasets import Shard
@@ -71,9 +72,11 @@ def _census(shard: Shard, classes: tuple[str, ...]) -> Census:
 
 def _look(shard: Shard, classes: tuple[str, ...], keys: Ints, look: Look[Result]) -> list[tuple[int, Result]]:
     scenes = _photographed(shard, classes)
+    return look_at(scenes, partial(picture_of, scenes), keys, look)
+
+
+def picture_of(scenes: Scenes, image: int) -> Pixels:
     images = scenes.images
-
-    def picture(place: int) -> Pixels:
-        return load_photograph(images.photograph[place], (images.width[place], images.height[place]))
-
-    return look_at(scenes, picture, keys, look)
+    if not images.photograph[image]:
+        raise InputError("its photograph was not found")
+    return load_photograph(images.photograph[image], (images.width[image], images.height[image]))

@@ -12,13 +12,13 @@ from operator import add
 
 import numpy as np
 
-from ctxdask.arrays import Bools, Ints, Pixels
+from ctxdask.arrays import Bools, Ints
 from ctxdask.detectors.protocol import Detector
 from ctxdask.detectors.suite import DetectorSuite, detect_scenes
 from ctxdask.errors import InputError, some
-from ctxdask.formats.photographs import load_photograph, photograph_bytes
+from ctxdask.formats.photographs import photograph_bytes
 from ctxdask.pipeline.datasets import Dataset, Shard, Summary, among
-from ctxdask.pipeline.detect import FEW_IMAGES
+from ctxdask.pipeline.detect import FEW_IMAGES, picture_of
 from ctxdask.pipeline.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.store import bundles
@@ -64,7 +64,7 @@ def _keys(scenes: Scenes, decode: bool, with_detections: bool) -> Keys:
         try:
             hashed = hashlib.sha256(photograph_bytes(images.photograph[image]))
             if decode:
-                _picture(scenes, image)
+                picture_of(scenes, image)
         except (OSError, ValueError):
             continue  # The detect stage tries again, and names the cause.
         keys[0, image] = int.from_bytes(hashed.digest()[:8])
@@ -77,13 +77,6 @@ def _keys(scenes: Scenes, decode: bool, with_detections: bool) -> Keys:
             )
         keys[1, image] = int.from_bytes(hashed.digest()[:8])
     return Keys(*keys)
-
-
-def _picture(scenes: Scenes, image: int) -> Pixels:
-    images = scenes.images
-    if not images.photograph[image]:
-        raise InputError("its photograph was not found")
-    return load_photograph(images.photograph[image], (images.width[image], images.height[image]))
 
 
 def find(
@@ -193,7 +186,7 @@ def _detect(batch: Batch, detector: DetectorSuite | Detector, parts: Parts, pref
 
     def attempt(images: Ints) -> None:
         try:
-            pictures = [_picture(scenes, image) for image in images]
+            pictures = [picture_of(scenes, image) for image in images]
             done.append((content[images], detect_scenes(detector, scenes[images], pictures, renaming)))
         except Exception as error:
             if len(images) > 1:

@@ -9,9 +9,10 @@ from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.vocabulary import Id
 from ctxdask.model import load_model
 from ctxdask.pipeline.counting import count
+from ctxdask.pipeline.datasets import Dataset
 from ctxdask.pipeline.detector_choice import Choice, check_choice, detectors_of, run_detectors
 from ctxdask.pipeline.reading import Reader
-from ctxdask.pipeline.run import open_run
+from ctxdask.pipeline.run import Run, open_run
 from ctxdask.pipeline.storing import write_store
 
 
@@ -33,19 +34,7 @@ def ingest(
         data = run.stage(
             "ingest", Reader(run, skip_bad, shard_size).read, dataset, classes, detections, format=format
         )
-        counts = run.stage("count", count, run, data.shards)
-        made_by = {"command": "ingest", "dataset": data.location}
-        run.stage(
-            "store",
-            write_store,
-            run,
-            store,
-            data,
-            counts,
-            made_by,
-            detection_pairs=detection_pairs,
-            source=data,
-        )
+        _count_and_store(run, "ingest", store, data, data, detection_pairs)
 
 
 def detect(
@@ -86,16 +75,12 @@ def detect(
             theirs, class_ids = first.class_file, first.class_ids
         source = (source if classes or theirs is None else source.under(theirs)).or_ids(class_ids)
         data = run_detectors(reader, source, choice, fit_on, must_score=False).dataset
-        counts = run.stage("count", count, run, data.shards)
-        made_by = {"command": "detect", "dataset": data.location}
-        run.stage(
-            "store",
-            write_store,
-            run,
-            store,
-            data,
-            counts,
-            made_by,
-            detection_pairs=detection_pairs,
-            source=source,
-        )
+        _count_and_store(run, "detect", store, data, source, detection_pairs)
+
+
+def _count_and_store(
+    run: Run, command: str, store: Location, data: Dataset, source: Dataset, pairs: bool
+) -> None:
+    counts = run.stage("count", count, run, data.shards)
+    made_by = {"command": command, "dataset": data.location}
+    run.stage("store", write_store, run, store, data, counts, made_by, detection_pairs=pairs, source=source)
