@@ -9,13 +9,13 @@ from functools import partial
 
 from benchmarks.common import print_table
 from benchmarks.real_detectors import DETECTORS, load
-from ctxdask.context.learned import LearnedModel, fit_learned
-from ctxdask.context.learned.features import EVIDENCE
-from ctxdask.context.threshold import ThresholdModel
-from ctxdask.evaluation.folds import fold_of
+from ctxdask.correction import LearnedModel, fit_learned
+from ctxdask.correction.features.registry import EVIDENCE
+from ctxdask.correction.threshold import ThresholdModel
 from ctxdask.evaluation.matching import Matches, match
 from ctxdask.evaluation.measures import Interval, bootstrap, measure
 from ctxdask.scenes import Scenes
+from ctxdask.splits import fold_of
 from ctxdask.tables import concat
 
 FOLDS = 5

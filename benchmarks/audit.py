@@ -10,11 +10,11 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks.common import print_table, real_data
 from ctxdask.arrays import Bools, Floats, Ints
-from ctxdask.context.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, Sight, learn_context, learn_fold
-from ctxdask.context.audit.findings import examine
-from ctxdask.context.audit.guesser import Guesser
-from ctxdask.context.audit.surroundings import Sketches, sample
-from ctxdask.context.learned.tables import ContextTables, count_context
+from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, Sight, learn_context, learn_fold
+from ctxdask.audit.classifier import Guesser
+from ctxdask.audit.findings import examine
+from ctxdask.audit.surroundings import Sketches, sample
+from ctxdask.correction.tables import ContextTables, count_context
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.detections import read_scenes
 from ctxdask.scenes import Scenes

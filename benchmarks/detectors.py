@@ -21,11 +21,11 @@ from ctxdask.detectors.pyramid import STEP
 from ctxdask.detectors.region_fitting import Lessons
 from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.detectors.training import Census, Example, InMemory
-from ctxdask.evaluation.folds import fold_of
 from ctxdask.formats.class_file import load_classes
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.photographs import load_photograph
 from ctxdask.scenes import Scenes
+from ctxdask.splits import fold_of
 
 SPECS = load_classes("thesis").specs
 

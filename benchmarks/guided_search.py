@@ -13,7 +13,6 @@ from ctxdask.detectors.fitting import fit_suite
 from ctxdask.detectors.protocol import Detector
 from ctxdask.detectors.suite import DetectorSuite, detect_scenes
 from ctxdask.detectors.training import InMemory
-from ctxdask.evaluation.folds import fold_of
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import measure
 from ctxdask.formats.class_file import load_classes
@@ -23,6 +22,7 @@ from ctxdask.maps.map_set import MapSet
 from ctxdask.maps.search import GuidedDetector
 from ctxdask.maps.statistics import count_maps
 from ctxdask.scenes import Candidates, Detections
+from ctxdask.splits import fold_of
 from ctxdask.tables import concat
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from benchmarks.common import best_seconds, print_table
 from benchmarks.real_detectors import load
-from ctxdask.context.learned import fit_learned
-from ctxdask.context.learned.explain import explain
-from ctxdask.context.threshold import ThresholdModel
-from ctxdask.evaluation.folds import fold_of
+from ctxdask.correction import fit_learned
+from ctxdask.correction.explain import explain
+from ctxdask.correction.threshold import ThresholdModel
+from ctxdask.splits import fold_of
 
 
 def costs(detector: str) -> list[object]:

@@ -2,7 +2,7 @@
 
 from benchmarks.common import real_data
 from ctxdask.context.counts import Counts
-from ctxdask.context.learned import count_context
+from ctxdask.correction import count_context
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.detections import read_scenes
 from ctxdask.scenes import Scenes

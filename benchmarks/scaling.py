@@ -11,8 +11,8 @@ import psutil
 
 import ctxdask
 from benchmarks.common import best_seconds, print_table, real_data
-from ctxdask.pipeline.run import open_run
-from ctxdask.pipeline.watching import Watcher, watched_by
+from ctxdask.runtime.run import open_run
+from ctxdask.runtime.watching import Watcher, watched_by
 
 
 class Stopwatch(Watcher):

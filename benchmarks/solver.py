@@ -18,8 +18,8 @@ import ctxdask
 from benchmarks.common import best_seconds, print_table, real_data
 from benchmarks.detectors import SPECS, with_pictures
 from benchmarks.solver_problems import Problem, each, made_up, tiled, toulbar2
-from ctxdask.context.learned import LearnedModel, count_context, fit_learned
 from ctxdask.context.published import SPATIAL, PublishedModel, count_published
+from ctxdask.correction import LearnedModel, count_context, fit_learned
 from ctxdask.detectors.fitting import fit_suite
 from ctxdask.detectors.suite import detect_scenes
 from ctxdask.formats.datasets import read_dataset

@@ -5,7 +5,7 @@ from typing import Any
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
 from ctxdask.evaluation.measures import MEASURES
-from ctxdask.model import Model
+from ctxdask.model.trained import Model
 
 
 def _table(key: str, description: str, rows: list[dict[str, Any]]) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 
 from prefect import Flow, flow
 
+from ctxdask.commands.crossval import crossval
+from ctxdask.commands.ingest import detect, ingest
+from ctxdask.commands.relabel import relabel
+from ctxdask.commands.retrain import retrain
+from ctxdask.commands.train import train
 from ctxdask.files import Location
-from ctxdask.pipeline.crossval import crossval
-from ctxdask.pipeline.ingest import detect, ingest
-from ctxdask.pipeline.relabel import relabel
-from ctxdask.pipeline.retrain import retrain
-from ctxdask.pipeline.train import train
 
 from . import artifacts
 from .watcher import on_dashboard

@@ -11,7 +11,7 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_link_artifact, create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
-from ctxdask.pipeline.watching import Watcher, watched_by
+from ctxdask.runtime.watching import Watcher, watched_by
 
 Result = TypeVar("Result")
 

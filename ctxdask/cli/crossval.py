@@ -44,7 +44,7 @@ def crossval(settings: str | None, **arguments: Any) -> None:
 @options.sharding
 def demo(out: str, images: int, **sharding: Any) -> None:
     """Draw synthetic scenes, and run crossval on them."""
-    from ctxdask.pipeline.demo import draw_dataset
+    from ctxdask.commands.demo import draw_dataset
 
     _print(run_command("crossval", draw_dataset(out, images) | sharding), out)
     click.echo("The scenes are synthetic: these figures show that it runs, not how well it does on yours.")

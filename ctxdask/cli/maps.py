@@ -34,7 +34,7 @@ def maps(**arguments: Any) -> None:
     Writes metrics.json, efficacy.png and maps.png. To use maps rather than measure them, train a model.
     """
     from ctxdask.cli.terminal import print_table
-    from ctxdask.pipeline.maps import maps
+    from ctxdask.commands.maps import maps
 
     result = maps(**arguments)
     print_table(

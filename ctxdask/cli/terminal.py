@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Table
 from rich.text import Text
 
-from ctxdask.pipeline.watching import Watcher, watched_by
+from ctxdask.runtime.watching import Watcher, watched_by
 
 Result = TypeVar("Result")
 

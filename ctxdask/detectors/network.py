@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from ctxdask.arrays import Floats
-from ctxdask.context.learned.network import adam_step
+from ctxdask.learning.network import adam_step
 
 BATCH = 256
 PEAK_RATE = 0.004

@@ -15,8 +15,8 @@ from ctxdask.detectors import grid
 from ctxdask.detectors.hub import GPU_BATCH
 from ctxdask.detectors.pyramid import top_scale
 from ctxdask.errors import InputError
-from ctxdask.evaluation.folds import stable_hash
 from ctxdask.scenes import Annotations, Images, Scenes
+from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged, Table
 
 Result = TypeVar("Result")

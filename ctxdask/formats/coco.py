@@ -13,12 +13,12 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Bools, Floats, Ints, Strings
 from ctxdask.errors import InputError
-from ctxdask.evaluation.folds import stable_hash
 from ctxdask.formats import limits, rle
 from ctxdask.formats.class_file import class_name
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Picture, Reading, Shape, assemble
 from ctxdask.formats.vocabulary import Id, Vocabulary, declare
+from ctxdask.splits import stable_hash
 
 
 class RunLengths(msgspec.Struct, gc=False):

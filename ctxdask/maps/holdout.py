@@ -7,14 +7,14 @@ import numpy as np
 
 from ctxdask import masks
 from ctxdask.arrays import Bools, Floats, Ints
-from ctxdask.evaluation.folds import stable_hash
+from ctxdask.learning.mixture import RESTARTS, fit_mixture
 from ctxdask.maps.frame import CELLS, annotated_boxes, cell_of, frames
 from ctxdask.maps.map_set import MapSet, Source
-from ctxdask.maps.mixture import RESTARTS, fit_mixture
 from ctxdask.maps.probability import ProbabilityMap, draw_mixture
 from ctxdask.maps.statistics import count_maps
 from ctxdask.maps.windowed import WindowedMaps
 from ctxdask.scenes import Scenes
+from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged, Table, concat
 
 MAPS = ("object", "scene", "scene+area", "conditional")

@@ -15,10 +15,10 @@ from scipy.special import expit, logit
 from ctxdask.arrays import Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.errors import InputError
+from ctxdask.learning.mixture import MOST_COMPONENTS, VARIANCE_FLOOR, fit_mixture
 from ctxdask.maps import statistics
 from ctxdask.maps.conditional import PairMaps, box_gaussians, gaussian_of, moments_of
 from ctxdask.maps.frame import cell_centres, source_terms, target_terms, unit_boxes
-from ctxdask.maps.mixture import MOST_COMPONENTS, VARIANCE_FLOOR, fit_mixture
 from ctxdask.maps.probability import BoxGaussian, ProbabilityMap, draw_boxes, draw_mixture
 from ctxdask.tables import concat
 

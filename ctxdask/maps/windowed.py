@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Floats
-from ctxdask.maps.mixture import fit_mixture
+from ctxdask.learning.mixture import fit_mixture
 from ctxdask.maps.probability import ProbabilityMap, draw_mixture
 
 WINDOW = 0.1

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from ctxdask.context.audit.findings import Issues, Missed, Ranked
+from ctxdask.audit.findings import Issues, Missed, Ranked
 from ctxdask.report.backdrop import backdrop
 from ctxdask.report.drawing import Canvas, Mark, Tone
 from ctxdask.report.page import render

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import ctxdask
-from ctxdask.context.audit.auditor import FOLDS, Auditor, Sight, learn_fold
-from ctxdask.context.audit.findings import NO_DOUBT, examine
-from ctxdask.context.audit.guesser import Guesser
-from ctxdask.context.audit.surroundings import Sketches
+from ctxdask.audit.auditor import FOLDS, Auditor, Sight, learn_fold
+from ctxdask.audit.classifier import Guesser
+from ctxdask.audit.findings import NO_DOUBT, examine
+from ctxdask.audit.surroundings import Sketches
 from ctxdask.tables import concat
 
 from support.browser import opened

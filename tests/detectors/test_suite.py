@@ -17,10 +17,10 @@ from ctxdask.detectors.training import InMemory
 from ctxdask.errors import InputError
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import measure
-from ctxdask.pipeline.detect import fit_detectors
-from ctxdask.pipeline.reading import Reader
-from ctxdask.pipeline.run import open_run
+from ctxdask.runtime.run import open_run
 from ctxdask.scenes import Candidates, Detections
+from ctxdask.stages.fit_detectors import fit_detectors
+from ctxdask.stages.ingest import Reader
 from ctxdask.store import bundles
 
 from support.scenes import assert_same

@@ -9,10 +9,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ctxdask import masks
-from ctxdask.evaluation.folds import fold_of, stable_hash
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import MEASURES, bootstrap, measure
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
+from ctxdask.splits import fold_of, stable_hash
 from ctxdask.tables import Ragged, concat
 
 SIZE = 24

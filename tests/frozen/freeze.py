@@ -9,7 +9,7 @@ import msgspec
 from scipy.sparse import csr_array
 
 import ctxdask
-from ctxdask import model
+from ctxdask.model import trained as model
 from ctxdask.store.reader import Store
 from ctxdask.store.schema import STORE_VERSION
 

@@ -9,7 +9,7 @@ import xarray as xr
 from frozen.freeze import HERE, answers, model_schema
 
 import ctxdask
-from ctxdask import model
+from ctxdask.model import trained as model
 from ctxdask.store.reader import Store
 
 

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import ctxdask
-from ctxdask.pipeline.watching import Watcher
+from ctxdask.runtime.watching import Watcher
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.store.reader import Store
 

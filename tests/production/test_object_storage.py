@@ -16,7 +16,7 @@ import xarray as xr
 
 import ctxdask
 from ctxdask import files
-from ctxdask.store import locks
+from ctxdask.runtime import locks
 
 from support.runs import COMMAND, answers, assert_same_run, cli, free_port, running, wait_until
 

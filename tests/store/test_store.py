@@ -13,12 +13,12 @@ from ctxdask.context.published import count_published
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detections import read_scenes
 from ctxdask.formats.vocabulary import Vocabulary
-from ctxdask.pipeline.datasets import Dataset, Shard, Summary
-from ctxdask.pipeline.run import open_run
-from ctxdask.pipeline.storing import write_store
+from ctxdask.runtime.parts import Parts, _recent
+from ctxdask.runtime.run import open_run
 from ctxdask.scenes import Scenes
+from ctxdask.stages.shards import Dataset, Shard, Summary
+from ctxdask.stages.store import write_store
 from ctxdask.store import bundles, writer
-from ctxdask.store.parts import Parts, _recent
 from ctxdask.store.reader import Store
 from ctxdask.store.schema import store_schema
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from ctxdask import files
 from ctxdask.cli.main import main
-from ctxdask.pipeline.watching import watched_by
+from ctxdask.runtime.watching import watched_by
 from ctxdask.store.reader import Store
 from ctxdask.store.schema import store_schema
 

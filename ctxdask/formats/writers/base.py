@@ -14,11 +14,11 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Bools, Floats
 from ctxdask.errors import InputError
-from ctxdask.evaluation.folds import stable_hash
 from ctxdask.formats.photographs import photograph_bytes
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import Id
 from ctxdask.scenes import Annotations, Images, Scenes
+from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged
 
 

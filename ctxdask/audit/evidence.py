@@ -1,0 +1,159 @@
+"""Evidence on each class of a box from beyond the annotations, and the weighing of all evidence together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.audit.surroundings import Surroundings
+from ctxdask.correction.shapes import Objects, box_shares, iou_of, pair_bins, prior_bins
+from ctxdask.correction.tables import PAIR_STEP, ContextTables
+from ctxdask.learning.calibration import sigmoid
+from ctxdask.scenes import Scenes
+
+IOU_LEVELS = (0.3, 0.5, 0.7, 0.85)
+SAME_OBJECT = 1
+"""The level at which a detection is taken to be of the annotated object."""
+_ELSEWHERE = len(IOU_LEVELS)
+
+DETECTOR_WEIGHTS = (*[1.0] * len(IOU_LEVELS), 0.5, *[0.5] * len(IOU_LEVELS), 0.0, 1.0, 4.0)
+TABLE_WEIGHTS = (0.15, 0.8, 0.7, 0.2)
+"""What each kind of evidence weighs before any fitting, and so on a small dataset."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sightings:
+    """A detector's candidates, set among the annotations of the same images."""
+
+    around: Surroundings
+    """The annotations, then a box for each candidate."""
+    offsets: Ints
+    label: Ints
+    score: Floats
+    """From 0 to 1."""
+    closest: Ints
+    """The annotation, of any class, that each candidate overlaps most; -1 for none."""
+    iou: Floats
+
+    @staticmethod
+    def of(scenes: Scenes, around: Surroundings, margins: bool) -> Sightings:
+        candidates, found = scenes.candidates, scenes.detections.rows
+        label, score = candidates.rows.label, candidates.rows.score
+        shape = Objects.of(scenes.images, candidates.offsets, label, found.candidates.owner, found).shape
+        closest, iou = _closest(around.offsets, np.concatenate([around.shape, shape]), candidates.owner)
+        own = np.where(iou >= IOU_LEVELS[SAME_OBJECT], closest, -1)
+        return Sightings(
+            around.with_boxes(shape, candidates.owner, own),
+            candidates.offsets,
+            label,
+            sigmoid(score) if margins else score,
+            closest,
+            iou,
+        )
+
+    def best_scores(self, boxes: Ints, classes: int) -> Floats:
+        """By annotation and class: the best score on it at each of `IOU_LEVELS`, then in all its image."""
+        best = np.zeros((len(boxes), classes, _ELSEWHERE + 1), np.float32)
+        image = self.around.image[boxes]
+        _best_scores(boxes, image, self.offsets, self.label, self.score, self.closest, self.iou, best)
+        return best
+
+    def evidence(self, boxes: Ints, blind: Floats) -> Floats:
+        """`blind` is 1 for classes that the detector never reports: its silence says nothing of those."""
+        best = self.best_scores(boxes, len(blind))
+        faint = np.log1p(best / 0.02) / 4
+        strongest = faint[:, :, SAME_OBJECT].max(axis=1)
+        unreported = [np.broadcast_to(blind, best.shape[:2]), np.outer(strongest, blind)]
+        return np.concatenate([faint, best, np.stack(unreported, axis=-1)], axis=-1, dtype=np.float32)
+
+
+@kernel()
+def _closest(offsets: Ints, shape: Floats, image: Ints) -> tuple[Ints, Floats]:
+    closest, iou = np.full(len(image), -1), np.zeros(len(image))
+    for candidate in range(len(image)):
+        for other in range(offsets[image[candidate]], offsets[image[candidate] + 1]):
+            overlap = iou_of(*box_shares(shape, offsets[-1] + candidate, other))
+            if overlap > iou[candidate]:
+                closest[candidate], iou[candidate] = other, overlap
+    return closest, iou
+
+
+@kernel()
+def _best_scores(
+    boxes: Ints,
+    image: Ints,
+    offsets: Ints,
+    label: Ints,
+    score: Floats,
+    closest: Ints,
+    iou: Floats,
+    best: Floats,
+) -> None:
+    for row in range(len(boxes)):
+        for candidate in range(offsets[image[row]], offsets[image[row] + 1]):
+            for level in range(_ELSEWHERE + 1):
+                if level == _ELSEWHERE or (
+                    closest[candidate] == boxes[row] and iou[candidate] >= IOU_LEVELS[level]
+                ):
+                    best[row, label[candidate], level] = max(
+                        best[row, label[candidate], level], score[candidate]
+                    )
+
+
+def table_evidence(tables: ContextTables, around: Surroundings, boxes: Ints) -> Floats:
+    """By annotation and class, a trained model's log ratios: of shape, company, mean and best pair layout."""
+    return _look_up(around, boxes, tables.priors, tables.together[0], tables.pair_row, tables.pairs)
+
+
+@kernel()
+def _look_up(
+    around: Surroundings, boxes: Ints, priors: Floats, lift: Floats, pair_row: Ints, pairs: Ints
+) -> Floats:
+    evidence = np.zeros((len(boxes), len(priors), len(TABLE_WEIGHTS)), np.float32)
+    for row in range(len(boxes)):
+        box, count = boxes[row], 0
+        for cell in prior_bins(around.shape, box):
+            for label in range(len(priors) if cell >= 0 else 0):
+                evidence[row, label, 0] += priors[label, cell]
+        for other in around.nearest[box]:
+            count += other >= 0
+        for other in around.nearest[box, :count]:
+            cells, reference = pair_bins(around.shape, box, other), around.label[other]
+            for label in range(len(priors)):
+                fit = 0.0
+                for cell in cells:
+                    fit += pairs[pair_row[label, reference], cell] * PAIR_STEP
+                evidence[row, label, 1] += lift[label, reference] / count
+                evidence[row, label, 2] += fit / count
+                evidence[row, label, 3] = max(evidence[row, label, 3], fit + lift[label, reference])
+    return evidence
+
+
+def weigh(evidence: Floats, weights: Floats) -> Floats:
+    """Each class's probability, from (box, class, kind of evidence) and weights for all boxes or each."""
+    odds = np.matvec(evidence, weights.astype(np.float32))
+    chance = np.exp(np.maximum(odds - odds.max(axis=1, keepdims=True), -60), dtype=np.float64)
+    probability: Floats = chance / chance.sum(axis=1, keepdims=True)
+    return probability
+
+
+def fit_weights(evidence: Floats, label: Ints, prior: Floats, stray: Floats) -> Floats:
+    """The weights that best predict labels, drawn toward `prior`. Each label has a `stray` chance anyway."""
+    from scipy.optimize import minimize
+
+    rows, flat = np.arange(len(label)), evidence.reshape(-1, len(prior))
+
+    def cost(weights: Floats) -> tuple[float, Floats]:
+        error = weigh(evidence, weights)
+        right = error[rows, label]
+        error[rows, label] -= 1
+        error *= (right / (right + stray))[:, None]
+        away = weights - prior
+        return away @ away - np.log(right + stray).sum(), 2 * away + error.astype(np.float32).ravel() @ flat
+
+    fitted: Floats = minimize(
+        cost, prior, jac=True, method="L-BFGS-B", options={"maxiter": 60, "ftol": 1e-6}
+    ).x
+    return fitted

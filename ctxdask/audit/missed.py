@@ -1,0 +1,81 @@
+"""Objects that the annotators probably missed: bare detections of the kind that usually are annotated."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats, Ints, kernel
+from ctxdask.audit.evidence import Sightings, fit_weights, weigh
+from ctxdask.audit.surroundings import Surroundings
+from ctxdask.correction.shapes import LOG_HEIGHT, LOG_WIDTH, box_shares, iou_of
+from ctxdask.evaluation.matching import Overlaps
+from ctxdask.scenes import Scenes
+
+LEAST_SCORE = 0.1
+LEAST_PROBABILITY = 0.5
+PART_OF_ANOTHER = 0.5
+"""A detection with this share in common with an annotation of its class is a part of it, or a group."""
+WEIGHTS = np.array([0.0, 1.0, 0.0, 0.2, 0.0, -1.0])
+"""Before fitting: a constant, the score's log odds, the score, the fit to the scene, log area, overlap."""
+
+Guess = Callable[[Ints], Floats]
+
+
+def fit(scenes: Scenes, sightings: Sightings, guess: Guess) -> Floats:
+    """Weights that tell which detections have an annotation, from all but that annotation."""
+    rows, evidence, _ = _describe(sightings, guess)
+    return fit_weights(evidence, _annotated(scenes)[rows].astype(np.int64), WEIGHTS, np.full(len(rows), 0.01))
+
+
+def find(scenes: Scenes, sightings: Sightings, guess: Guess, weights: Floats) -> tuple[Ints, Floats]:
+    """Candidates, and the probability that one like each has an annotation. These have none."""
+    rows, evidence, shared = _describe(sightings, guess)
+    probability = weigh(evidence, weights)[:, 1]
+    bare = ~_annotated(scenes)[rows] & (sightings.around.own[len(sightings.around.label) + rows] < 0)
+    listed = bare & (shared < PART_OF_ANOTHER) & (probability >= LEAST_PROBABILITY)
+    return rows[listed], probability[listed]
+
+
+def _annotated(scenes: Scenes) -> Bools:
+    """A crowd of its class counts too."""
+    return np.diff(Overlaps.of(scenes).offsets) > 0
+
+
+def _describe(sightings: Sightings, guess: Guess) -> tuple[Ints, Floats, Floats]:
+    around = sightings.around
+    rows = np.flatnonzero(sightings.score >= LEAST_SCORE)
+    rows = rows[np.lexsort((-sightings.score[rows], around.image[len(around.label) + rows]))]
+    shared = _survey(around, len(around.label) + rows, sightings.label[rows])
+    rows, shared = rows[shared >= 0], shared[shared >= 0]
+    boxes, score = len(around.label) + rows, sightings.score[rows].clip(max=0.9999)
+    fits = np.empty(len(rows))
+    for piece in np.array_split(np.arange(len(rows)), len(rows) // 4096 + 1):
+        fits[piece] = guess(boxes[piece])[np.arange(len(piece)), sightings.label[rows[piece]]]
+    log_area = around.shape[boxes, LOG_WIDTH] + around.shape[boxes, LOG_HEIGHT]
+    terms = [np.ones(len(rows)), np.log(score / (1 - score)), score, np.log(fits), log_area + 4, shared]
+    evidence = np.zeros((len(rows), 2, len(WEIGHTS)), np.float32)
+    evidence[:, 1] = np.stack(terms, axis=1)
+    return rows, evidence, shared
+
+
+@kernel()
+def _survey(around: Surroundings, boxes: Ints, label: Ints) -> Floats:
+    """For boxes listed by image, best first: the most shared with another annotation of the same class.
+
+    A box that repeats a better one gets -1.
+    """
+    shared = np.zeros(len(boxes))
+    first = 0
+    for row in range(len(boxes)):
+        box, image = boxes[row], around.image[boxes[row]]
+        if image != around.image[boxes[first]]:
+            first = row
+        for other in range(around.offsets[image], around.offsets[image + 1]):
+            if around.label[other] == label[row] and other != around.own[box]:
+                inside, covered = box_shares(around.shape, box, other)
+                shared[row] = max(shared[row], inside, covered)
+        for better in range(first, row):
+            if shared[better] >= 0 and iou_of(*box_shares(around.shape, box, boxes[better])) > 0.5:
+                shared[row] = -1
+                break
+    return shared

@@ -1,0 +1,93 @@
+"""Why a label is doubted, in words. A neighbour's part is measured by taking its class out of the image."""
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints
+from ctxdask.audit.auditor import Case
+from ctxdask.audit.evidence import SAME_OBJECT
+from ctxdask.audit.surroundings import EVERYTHING, NOTHING, TRAITS, traits
+from ctxdask.correction.wording import relation
+from ctxdask.tables import Ragged
+
+TELLING = 0.7
+"""A cue is named if it moves the log odds of the suggestion against the label by this much."""
+UNUSUAL = 1.5
+"""In standard deviations."""
+SEEN = 0.3
+
+
+def reasons(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
+    told = []
+    for piece in case.in_pieces(len(boxes)):
+        cues = [
+            cue(case, boxes[piece], suggested[piece]) for cue in (_of_detector, _of_neighbours, _of_shape)
+        ]
+        for other, *parts in zip(suggested[piece], *cues, strict=True):
+            told.append(
+                "; ".join(filter(None, parts)) or f"shape and place suit {case.scenes.classes[other]}"
+            )
+    return told
+
+
+def _of_detector(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
+    if case.sightings is None or case.auditor.sight is None:
+        return [""] * len(boxes)
+    names, blind = case.scenes.classes, case.auditor.sight.blind
+    best = case.sightings.best_scores(boxes, len(names))[:, :, SAME_OBJECT]
+
+    def words(score: Floats, label: int, other: int) -> str:
+        if score[other] >= max(SEEN, score[label]):
+            return f"the detector sees {names[other]} here ({score[other]:.2f})"
+        return "" if blind[label] or score[label] >= SEEN else f"the detector sees no {names[label]} here"
+
+    return list(map(words, best, case.around.label[boxes], suggested))
+
+
+def _of_neighbours(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
+    around, names = case.around, case.scenes.classes
+    label = around.label[boxes]
+
+    def log_odds(rows: Ints, hidden: Ints) -> Floats:
+        odds = np.empty(len(rows))
+        for piece in case.in_pieces(len(rows)):
+            own = rows[piece]
+            guessed, place = case.guess(boxes[own], hidden[piece]), np.arange(len(own))
+            odds[piece] = np.log(guessed[place, suggested[own]] / guessed[place, label[own]])
+        return odds
+
+    every = np.arange(len(boxes))
+    whole = log_odds(every, np.full(len(boxes), NOTHING))
+    together = whole - log_odds(every, np.full(len(boxes), EVERYTHING))
+    present = [
+        np.unique(around.label[slice(*around.offsets[image : image + 2])]) for image in around.image[boxes]
+    ]
+    company = Ragged.from_counts(np.concatenate(present), list(map(len, present)))
+    effects = Ragged(whole[company.owner] - log_odds(company.owner, company.rows), company.offsets)
+
+    def words(row: int) -> str:
+        cause, other = company.at(row)[effects.at(row).argmax()], suggested[row]
+        if effects.at(row).max() < TELLING:
+            return f"the scene suits {names[other]} better" if together[row] >= TELLING else ""
+        near = [one for one in around.nearest[boxes[row]] if one >= 0 and around.label[one] == cause]
+        placing = relation(around.shape, boxes[row], near[0]) if near else "in a scene with"
+        if cause == other:
+            return f"{placing} another {names[cause]}"
+        return f"{placing} {names[cause]}, which suits {names[other]} better"
+
+    return list(map(words, range(len(boxes))))
+
+
+def _of_shape(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
+    guessers, label = case.auditor.guessers, case.around.label[boxes]
+    seen = np.sum([one.seen for one in guessers], axis=0).clip(1)[:, None]
+    mean, square = np.sum([one.traits for one in guessers], axis=0).swapaxes(0, 1) / seen
+    spread = np.sqrt(square - mean**2 + 0.01 + 10 / seen)
+    own = traits(case.around.shape[boxes])
+    away, other = ((own - mean[one]) / spread[one] for one in (label, suggested))
+    oddity = np.where(np.abs(away) >= UNUSUAL, np.abs(away) - np.abs(other), 0)
+    return [
+        f"{TRAITS[trait][int(away[row, trait] > 0)]} for {case.scenes.classes[label[row]]}"
+        if oddity[row, trait] > 0
+        else ""
+        for row, trait in enumerate(oddity.argmax(axis=1))
+    ]

@@ -1,0 +1,1 @@
+"""A file a command. Each only orders stages."""

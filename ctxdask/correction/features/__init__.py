@@ -1,0 +1,1 @@
+"""The evidence on each candidate, with a module a kind."""

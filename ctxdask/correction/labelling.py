@@ -1,0 +1,62 @@
+"""The labelling problem: which of an image's scored candidates can stand together."""
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.correction.features.duplicates import SAME_BOX
+from ctxdask.correction.shapes import PIXELS, Objects, box_shares, iou_of, mask_shares
+from ctxdask.correction.tables import COINCIDING, ContextTables
+from ctxdask.solver.exact import solve, solve_batch
+from ctxdask.solver.problems import Links, Problems, Solutions
+from ctxdask.tables import Ragged
+
+_CLASH_FROM, _CLASH = 0.8, 3.0
+"""Two readings pay a price that grows from this IoU, to this many log-odds where they coincide."""
+_OFTEN = 0.05
+"""Classes that share a box this often in the annotations are no rivals."""
+_MOST_DENSE = 200
+
+
+def labelling_problems(objects: Objects, unary: Floats, tables: ContextTables) -> Problems:
+    links = Links(*_clashes(objects, unary, tables.together[COINCIDING]))
+    return Problems(Ragged(unary, objects.offsets), links, objects.owner)
+
+
+def choose(problems: Problems) -> Solutions:
+    """Solve `labelling_problems`. For one image, a dense matrix is quicker than a split into parts."""
+    unary, links = problems.unary.rows, problems.pairwise
+    hopeful = np.flatnonzero(unary > 0)
+    if len(problems.unary) != 1 or len(hopeful) > _MOST_DENSE or not isinstance(links, Links):
+        return solve_batch(problems)
+    pairwise = np.zeros((len(hopeful), len(hopeful)))
+    pairwise[hopeful.searchsorted(links.first), hopeful.searchsorted(links.second)] = links.term
+    best = solve(unary[hopeful], pairwise + pairwise.T, problems.owner[hopeful])
+    chosen = np.zeros(len(unary), np.bool_)
+    chosen[hopeful] = best.chosen
+    return Solutions(chosen, np.array([best.score]), np.array([best.bound]), np.array([best.optimal]))
+
+
+@kernel()
+def _clashes(objects: Objects, unary: Floats, coinciding: Floats) -> tuple[Ints, Ints, Floats]:
+    """No term is positive, so only candidates that would be kept alone need any."""
+    shape, label = objects.shape, objects.label
+    ones, others, terms = [0][:0], [0][:0], [0.0][:0]
+    for image in range(len(objects.offsets) - 1):
+        for one in range(objects.offsets[image], objects.offsets[image + 1]):
+            if unary[one] <= 0:
+                continue
+            for other in range(one + 1, objects.offsets[image + 1]):
+                if unary[other] <= 0 or objects.owner[other] == objects.owner[one]:
+                    continue
+                inside, covered = box_shares(shape, one, other)
+                if inside and shape[one, PIXELS] and shape[other, PIXELS]:
+                    inside, covered = mask_shares(objects, one, other)
+                iou = iou_of(inside, covered)
+                if iou <= _CLASH_FROM or (
+                    label[one] != label[other] and coinciding[label[one], label[other]] > _OFTEN
+                ):
+                    continue
+                ones.append(one)
+                others.append(other)
+                terms.append(-np.inf if iou > SAME_BOX else -_CLASH * (iou - _CLASH_FROM) / (1 - _CLASH_FROM))
+    return np.array(ones), np.array(others), np.array(terms)

@@ -1,0 +1,111 @@
+"""From features to calibrated scores, by networks and trees that each leave out one fold of the images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.evaluation.matching import COCO_IOUS, KEPT_BIT, Outcomes, has_bit
+from ctxdask.learning.calibration import fit_lines, logit, sigmoid
+from ctxdask.learning.network import Networks, train
+from ctxdask.learning.trees import Binned, Trees, boost
+from ctxdask.tables import concat
+
+FOLDS = 4
+TIGHTNESS = 0.35
+"""The share of the ranking that goes by COCO's stricter overlaps, and not by IoU 0.5 alone."""
+
+# The three outputs: the log-odds of a match at any of COCO's overlaps; given that, of one at 0.5;
+# and given that, of one at an overlap drawn at random.
+_ANY, _LOOSE, _TIGHT = range(3)
+_USUAL = np.array([0.0, 3.0, 0.3], np.float32)
+_TREE_SHARE = 0.45
+_MOST_ROWS = 60_000
+_KNOTS, _LEAST_RISE = 24, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    networks: Networks
+    any_trees: Trees
+    tight_trees: Trees
+    curve: Floats
+    """Knots from the ranking's log-odds to those of being correct, less a constant rise."""
+
+    def log_odds(self, features: Floats, label: Ints, start: Floats) -> Floats:
+        return self._calibrated(self._predict(features, label, start)[0])
+
+    def _predict(self, features: Floats, label: Ints, start: Floats) -> tuple[Floats, Floats]:
+        """The log-odds that rank, and those of being correct at IoU 0.5."""
+        outputs = self.networks.apply(features, label).astype(np.float64)
+        columns = np.ascontiguousarray(features.T)
+        for output, trees in (_ANY, self.any_trees), (_TIGHT, self.tight_trees):
+            outputs[:, output] += _TREE_SHARE * (
+                trees.apply(columns) / len(self.networks.first) - outputs[:, output]
+            )
+        outputs[:, _ANY] += start
+        matched, loose, tight = sigmoid(outputs + _USUAL).T
+        return logit(matched * (loose + TIGHTNESS * (tight - loose))), matched * loose
+
+    def _calibrated(self, ranking: Floats) -> Floats:
+        log_odds: Floats = np.interp(ranking, self.curve[0], self.curve[1]) + _LEAST_RISE * ranking
+        return log_odds
+
+
+def fit_scorer(
+    features: Floats, start: Floats, outcomes: Outcomes, fold: Ints, classes: int
+) -> tuple[Scorer, Floats]:
+    """The scorer, and each candidate's log-odds from the member that never saw its fold."""
+    label, counted = outcomes.label, ~has_bit(outcomes.ignored, KEPT_BIT) & ~has_bit(outcomes.ignored, 0)
+    levels = np.bitwise_count(outcomes.correct & (2 ** len(COCO_IOUS) - 1))
+    matched, correct = levels > 0, has_bit(outcomes.correct, 0)
+    target = np.stack([matched, correct, levels / len(COCO_IOUS)], axis=1).astype(np.float32)
+    weight = np.stack([np.ones(len(label)), matched, 2 * matched], axis=1).astype(np.float32)
+
+    # Most candidates are plain misses. A sample of them, with the odds shifted to match, teaches as much.
+    chance = np.clip(10 * sigmoid(start), 0.05, 1)
+    share = min(_MOST_ROWS / np.where(matched, 1, chance).sum(), 1)
+    draw = np.random.default_rng(0).random(len(label))
+    rows = np.flatnonzero(counted & (draw < share * np.where(matched, 1, chance)))
+    shifted = np.tile(_USUAL, (len(rows), 1))
+    shifted[:, _ANY] = (start - np.log(chance))[rows]
+    sample, target, weight = features[rows], target[rows], weight[rows]
+    binned = Binned.of(sample)
+
+    members, ranking, probability = [], np.empty(len(label)), np.empty(len(label))
+    for held in range(FOLDS):
+        seen = np.flatnonzero(fold[rows] != held)
+        hits = seen[matched[rows][seen]]
+        trees = int(np.clip(len(hits) // 20, 20, 160))
+        member = Scorer(
+            train(sample[seen], label[rows][seen], classes, shifted[seen], target[seen], weight[seen], held),
+            boost(binned, seen, shifted[:, _ANY], target[:, _ANY], trees, held),
+            boost(binned, hits, shifted[:, _TIGHT], target[:, _TIGHT], trees // 3, held),
+            np.empty((2, 0)),
+        )
+        unseen = fold == held
+        ranking[unseen], probability[unseen] = member._predict(features[unseen], label[unseen], start[unseen])
+        members.append(member)
+    scorer = Scorer(
+        concat([member.networks for member in members]),
+        concat([member.any_trees for member in members]),
+        concat([member.tight_trees for member in members]),
+        _fit_curve(ranking[counted], probability[counted], correct[counted]),
+    )
+    return scorer, scorer._calibrated(ranking)
+
+
+def _fit_curve(ranking: Floats, probability: Floats, correct: Bools) -> Floats:
+    """A rising curve through the mean probability of each band of the ranking."""
+    evidence = logit(probability)
+    slope, intercept = fit_lines(evidence, np.zeros(len(evidence), np.int64), correct, 1)[0]
+    order = np.argsort(ranking, kind="stable")
+    ranking, probability = ranking[order], sigmoid(slope * evidence[order] + intercept)
+    # Bands are narrow where the candidates matter, and at both ends.
+    mass = np.cumsum(np.sqrt(probability))
+    band = np.searchsorted(mass[-1] * (1 - np.cos(np.linspace(0, np.pi, _KNOTS))) / 2, mass)
+    band = np.unique(band, return_inverse=True)[1]
+    knots, means = (np.bincount(band, values) / np.bincount(band) for values in (ranking, probability))
+    return np.stack([knots, np.maximum.accumulate(logit(means) - _LEAST_RISE * knots)])

@@ -1,0 +1,1 @@
+"""The learners that every other package uses."""

@@ -1,0 +1,126 @@
+"""Boosted oblivious trees: every node of a level asks the same question, so a tree is a table lookup.
+
+They fit several times faster than scikit-learn's trees, and answer for a hundred rows in microseconds.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.learning.calibration import sigmoid
+from ctxdask.tables import Table
+
+DEPTH = 5
+_BINS = 32
+_BLOCK = 256
+_RATE, _DOUBT = 0.12, 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Trees(Table):
+    feature: Ints
+    """By tree and level."""
+    threshold: Floats
+    leaves: Floats
+
+    def apply(self, columns: Floats) -> Floats:
+        """The sum over trees, for features laid out with one row a feature."""
+        return _apply(columns, self.feature, self.threshold, self.leaves)
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """Features cut at their quantiles, with one row a feature."""
+
+    bins: Ints
+    edges: Floats
+
+    @staticmethod
+    def of(features: Floats) -> Binned:
+        sample = np.sort(features[:: max(len(features) // 4000, 1)], axis=0)
+        edges = np.ascontiguousarray(sample[np.arange(1, _BINS) * len(sample) // _BINS].T)
+        bins = np.zeros(features.shape[::-1], np.uint8)
+        for row, column, cuts in zip(bins, features.T, edges, strict=True):
+            row[:] = (np.ascontiguousarray(column) > cuts[:, None]).sum(axis=0, dtype=np.uint8)
+        return Binned(bins, edges)
+
+
+def boost(binned: Binned, rows: Ints, start: Floats, target: Floats, count: int, seed: int) -> Trees:
+    """Fit `count` trees, on some rows, to correct the log-odds `start` toward targets in [0, 1]."""
+    rng = np.random.default_rng(seed)
+    bins, log_odds, target = binned.bins.take(rows, axis=1), start[rows], target[rows]
+    varying = np.flatnonzero(bins.max(axis=1) > bins.min(axis=1))
+    feature, cut = np.zeros((2, count, DEPTH), np.int64)
+    leaves = np.zeros((count, 2**DEPTH), np.float32)
+    for tree in range(count if len(varying) else 0):
+        predicted = sigmoid(log_odds)
+        slope, curvature = target - predicted, predicted * (1 - predicted)
+        # Rows with small errors are rarely asked about a split, and count for more when they are.
+        chance = np.minimum(2 * np.abs(slope) + 0.04, 1)
+        sample = np.flatnonzero(rng.random(len(rows), np.float32) < chance)
+        slopes = np.stack([slope[sample], curvature[sample]], axis=1) / chance[sample, None]
+        offered = varying[rng.integers(len(varying), size=(DEPTH, len(varying) // 4 + 1))]
+        leaf = _grow(bins, sample, slopes, offered, feature[tree], cut[tree]).astype(np.intp)
+        leaves[tree] = (
+            _RATE * np.bincount(leaf, slope, 2**DEPTH) / (np.bincount(leaf, curvature, 2**DEPTH) + _DOUBT)
+        )
+        log_odds += leaves[tree][leaf]
+    return Trees(feature, binned.edges[feature, cut], leaves)
+
+
+@kernel(fastmath=True)
+def _grow(bins: Ints, sample: Ints, slopes: Floats, offered: Ints, feature: Ints, cut: Ints) -> Ints:
+    """Choose each level's split among its `offered` features. Returns every row's leaf."""
+    leaf = np.zeros(bins.shape[1], np.uint8)
+    first_cell = np.zeros(len(sample), np.uint32)
+    histogram = np.empty((2**DEPTH * _BINS, 2), np.float32)
+    gains = np.empty(_BINS - 1, np.float32)
+    for level in range(DEPTH):
+        best = -1.0
+        for row in range(len(sample)):
+            first_cell[row] = leaf[sample[row]] * _BINS
+        for choice in offered[level]:
+            column = bins[choice]
+            for cell in range(_BINS << level):
+                histogram[cell, 0] = histogram[cell, 1] = 0
+            for row in range(len(sample)):
+                place = first_cell[row] + column[np.uint64(sample[row])]
+                histogram[place, 0] += slopes[row, 0]
+                histogram[place, 1] += slopes[row, 1]
+            gains.fill(0)
+            for start in range(0, _BINS << level, _BINS):
+                for cell in range(start + 1, start + _BINS):
+                    histogram[cell, 0] += histogram[cell - 1, 0]
+                    histogram[cell, 1] += histogram[cell - 1, 1]
+                slope, curvature = histogram[start + _BINS - 1, 0], histogram[start + _BINS - 1, 1]
+                for edge in range(_BINS - 1):
+                    low, low_curvature = histogram[start + edge, 0], histogram[start + edge, 1]
+                    gains[edge] += low * low / (low_curvature + _DOUBT)
+                    gains[edge] += (slope - low) * (slope - low) / (curvature - low_curvature + _DOUBT)
+            for edge in range(_BINS - 1):
+                if gains[edge] > best:
+                    best, feature[level], cut[level] = gains[edge], choice, edge
+        column, edge = bins[feature[level]], cut[level]
+        for row in range(len(leaf)):
+            leaf[row] = 2 * leaf[row] + (column[row] > edge)
+    return leaf
+
+
+@kernel()
+def _apply(columns: Floats, feature: Ints, threshold: Floats, leaves: Floats) -> Floats:
+    total = np.zeros(columns.shape[1], np.float32)
+    leaf = np.empty(_BLOCK, np.uint32)
+    for start in range(0, len(total), _BLOCK):
+        part = total[start : start + _BLOCK]
+        for tree in range(len(feature)):
+            leaf.fill(0)
+            for level in range(DEPTH):
+                column, edge = columns[feature[tree, level], start : start + _BLOCK], threshold[tree, level]
+                for row in range(len(part)):
+                    leaf[row] = 2 * leaf[row] + (column[row] > edge)
+            for row in range(len(part)):
+                part[row] += leaves[tree, leaf[row]]
+    return total

@@ -1,0 +1,111 @@
+"""Every setting behind one call: the 18 published ones, `threshold` and `learned`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats
+from ctxdask.context import published
+from ctxdask.context.counts import Counts
+from ctxdask.context.published import PublishedModel, Solver
+from ctxdask.correction import LearnedModel, count_context, fit_learned
+from ctxdask.correction.threshold import ThresholdModel
+from ctxdask.errors import InputError
+from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
+from ctxdask.learning.calibration import sigmoid
+from ctxdask.scenes import Labelling, Scenes
+
+RANKING_SETTINGS = ("threshold", "learned")
+"""These give every candidate a score, so their AP ranks the dropped ones too."""
+
+SETTINGS = (*published.SETTINGS, *RANKING_SETTINGS)
+
+
+def check_settings(settings: Sequence[str]) -> None:
+    if strange := [setting for setting in settings if setting not in SETTINGS]:
+        raise InputError(f"there is no setting {strange[0]!r}; they are {', '.join(SETTINGS)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Labeller:
+    """What is fitted on a detector's output. The published settings need only counts besides."""
+
+    threshold: ThresholdModel
+    learned: LearnedModel | None
+    margins: tuple[float, float] | None
+    """The slope and intercept that turn raw margins into the log-odds that the published settings need."""
+
+    @staticmethod
+    def fit(
+        scenes: Scenes,
+        counts: Counts,
+        *,
+        beta: float,
+        use_scene_type: bool,
+        margins: bool,
+        learn: bool = True,
+    ) -> Labeller:
+        """`counts` cover all training images, and `scenes` are those of them to fit on."""
+        learned = None
+        if learn:
+            learned = fit_learned(
+                scenes, counts - count_context(scenes), beta=beta, use_scene_type=use_scene_type
+            )
+        return Labeller(ThresholdModel.fit(scenes, beta), learned, _fit_margins(scenes) if margins else None)
+
+    def label(
+        self,
+        scenes: Scenes,
+        settings: Sequence[str],
+        tables: PublishedModel,
+        solver: Solver = "exact",
+        photographs: bool | None = None,
+    ) -> dict[str, Labelling | None]:
+        """None for a setting that is not available."""
+        labellings: dict[str, Labelling | None] = {}
+        if theirs := [setting for setting in settings if setting not in RANKING_SETTINGS]:
+            labellings |= tables.label(self._as_probabilities(scenes), theirs, solver, photographs)
+        if "threshold" in settings:
+            labellings["threshold"] = self.threshold.label(scenes)
+        if "learned" in settings:
+            labellings["learned"] = self.learned.label(scenes) if self.learned else None
+        return labellings
+
+    def _as_probabilities(self, scenes: Scenes) -> Scenes:
+        candidates = scenes.detections.rows.candidates
+        score = candidates.rows.score
+        if self.margins is None:
+            if ((score < 0) | (score > 1)).any():
+                raise InputError(
+                    "some scores lie outside [0, 1], but the model was not trained on raw margins"
+                )
+            return scenes
+        slope, intercept = self.margins
+        candidates = candidates.with_columns(score=sigmoid(slope * score + intercept))
+        return replace(scenes, detections=scenes.detections.with_columns(candidates=candidates))
+
+
+def _fit_margins(scenes: Scenes) -> tuple[float, float]:
+    from sklearn.linear_model import LogisticRegression
+
+    outcomes = match(scenes).outcomes.rows
+    outcomes = outcomes[~has_bit(outcomes.ignored, KEPT_BIT)]
+    correct = has_bit(outcomes.correct, KEPT_BIT)
+    if correct.all() or not correct.any():
+        return 1.0, 0.0
+    middle, spread = outcomes.score.mean(), outcomes.score.std() or 1.0
+    fitted = LogisticRegression().fit(((outcomes.score - middle) / spread)[:, None], correct)
+    slope = float(fitted.coef_[0, 0] / spread)
+    return slope, float(fitted.intercept_[0] - slope * middle)
+
+
+def widen(
+    labelling: Labelling, considered: Bools, other_scores: Floats | float, other_kept: bool
+) -> Labelling:
+    """A labelling of some candidates, as one of all."""
+    score, kept = np.full(len(considered), other_scores, np.float64), np.full(len(considered), other_kept)
+    score[considered], kept[considered] = labelling.score, labelling.kept
+    return replace(labelling, score=score, kept=kept)

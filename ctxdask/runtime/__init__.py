@@ -1,0 +1,1 @@
+"""Runs, clusters, parts, locks, and who owns an output."""

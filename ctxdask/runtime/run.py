@@ -1,0 +1,217 @@
+"""One command's run: its stages, where their tasks execute, and where their parts are kept."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from ctxdask import files
+from ctxdask.errors import InputError, StoreError
+from ctxdask.files import Location
+from ctxdask.runtime import locks
+from ctxdask.runtime.parts import Part, Parts, code_digest
+from ctxdask.runtime.watching import current_watcher
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Shared = ParamSpec("Shared")
+
+CLUSTER_PAYS_SECONDS = 5.0
+"""With no `workers` given, a local cluster starts once a stage is seen to need longer than this."""
+
+
+class Run:
+    def __init__(self, stack: ExitStack, parts: Parts, workers: int | None, scheduler: str | None) -> None:
+        self.parts = parts
+        self.seconds: dict[str, float] = {}
+        """Wall-clock time by stage."""
+        self.check_claim: locks.Check = lambda: None
+        """Call before publishing: raises if another run has taken over the output."""
+        self.used_parts: set[str] = set()
+        self._stack = stack
+        self._workers = workers
+        self._scheduler = scheduler
+        self._watcher = current_watcher()
+        self._client: Client | None = None
+
+    def stage(
+        self, name: str, work: Callable[Shared, Result], /, *args: Shared.args, **kwargs: Shared.kwargs
+    ) -> Result:
+        """Run a named step on the driver. Under a flow it is one Prefect task."""
+        start = time.perf_counter()
+        result = self._watcher.stage(name, lambda: work(*args, **kwargs))
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+        return result
+
+    def keep(self, *parts: Part[Any]) -> None:
+        """Spare these when a store's stale parts are removed at the end."""
+        self.used_parts.update(part.name for part in parts)
+
+    @property
+    def on_cluster(self) -> bool:
+        return self._client is not None
+
+    def use_cluster(self) -> None:
+        """Say that heavy work is coming, so that none of it is tried on the driver first."""
+        if self._client is not None or (self._workers == 1 and self._scheduler is None):
+            return
+        from ctxdask.runtime import cluster
+
+        connection = cluster.connect(self._workers, self._scheduler, self._watcher.wants_dashboard)
+        self._client = self._stack.enter_context(connection)
+        self._watcher.cluster_started(self._client.dashboard_link)
+        if self._scheduler is not None:
+            self._check_workers()
+
+    def _check_workers(self) -> None:
+        probe = self.parts.put("probe", os.urandom(8).hex())
+        visible, their_code = self.map("connect", _look_at, [probe])[0]
+        files.remove(probe.url)
+        if not visible:
+            raise StoreError(
+                f"the workers cannot see {self.parts.folder}; write to storage that they share, "
+                "and set CTXDASK_SCRATCH to a folder there"
+            )
+        if their_code != code_digest():
+            raise InputError(
+                "the workers run another version of ctxdask than this machine; install the same one"
+            )
+
+    def map(
+        self,
+        name: str,
+        function: Callable[Concatenate[Item, ...], Result],
+        items: Sequence[Item],
+        *shared: Any,
+        on_crash: Callable[[Item], Result] | None = None,
+    ) -> list[Result]:
+        """`[function(item, *shared) for item in items]`, each as a task. Tasks may run more than once.
+
+        `on_crash` gives the result of an item that keeps killing its worker.
+        """
+        on_done = self._counter(name, len(items))
+        results = list(self._on_driver(function, items, shared, on_done))
+        if rest := items[len(results) :]:
+            from ctxdask.runtime import cluster
+
+            assert self._client is not None
+            results += cluster.map_tasks(self._client, name, function, rest, shared, on_done, on_crash)
+        return results
+
+    def reduce(
+        self,
+        name: str,
+        function: Callable[Concatenate[Item, ...], Result],
+        items: Sequence[Item],
+        merge: Callable[[Result, Result], Result],
+        *shared: Any,
+    ) -> Result:
+        """The results of `map`, merged in order by a tree of tasks. `merge` must be associative."""
+        on_done = self._counter(name, len(items))
+        merged: list[Result] = []
+        done = 0
+        for result in self._on_driver(function, items, shared, on_done):
+            merged = [merge(merged[0], result) if merged else result]
+            done += 1
+        if rest := items[done:]:
+            from ctxdask.runtime import cluster
+
+            assert self._client is not None
+            merged.append(cluster.reduce_tasks(self._client, name, function, rest, shared, merge, on_done))
+        return merge(*merged) if len(merged) > 1 else merged[0]
+
+    def _on_driver(
+        self,
+        function: Callable[..., Result],
+        items: Sequence[Any],
+        shared: Sequence[Any],
+        on_done: Callable[[], None],
+    ) -> Iterator[Result]:
+        """Results for the first items, up to the point where there is a cluster."""
+        for done, item in enumerate(items, 1):
+            if self._client is not None:
+                return
+            start = time.perf_counter()
+            # One thread, as on a worker: sums then round the same way in both places.
+            with threadpool_limits(1):
+                result = function(item, *shared)
+            seconds_left = (time.perf_counter() - start) * (len(items) - done)
+            on_done()
+            yield result
+            # The first task also pays for imports, so it says little about the others.
+            if done > 1 and len(items) - done > 1 and seconds_left > CLUSTER_PAYS_SECONDS:
+                self.use_cluster()
+
+    def _counter(self, name: str, total: int) -> Callable[[], None]:
+        done = iter(range(total + 1))
+
+        def advance() -> None:
+            self._watcher.progress(name, next(done), total)
+
+        advance()
+        return advance
+
+
+def _look_at(probe: Part[str]) -> tuple[bool, str]:
+    return files.exists(probe.url), code_digest()
+
+
+@contextmanager
+def open_run(
+    folder: Location | None = None,
+    *,
+    writes: Sequence[str] | None = None,
+    keep_parts: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    temporary: bool = False,
+) -> Iterator[Run]:
+    """Start a run that holds `folder` (see `locks.claim` for `writes`) and keeps its parts there.
+
+    Parts outlive a failure, so the same command resumes. After success they are removed, unless
+    `keep_parts` is set, and a `temporary` folder goes with them. With no folder, one is made in
+    `$CTXDASK_SCRATCH`, or else with the system's temporary files.
+    """
+    if workers is not None and workers < 1:
+        raise InputError(f"the number of workers must be 1 or more, not {workers}")
+    if workers is not None and scheduler is not None:
+        raise InputError("give either a number of workers or a scheduler, not both")
+    with ExitStack() as stack:
+        if folder is None:
+            folder = files.join(
+                os.environ.get("CTXDASK_SCRATCH", tempfile.gettempdir()), f"ctxdask-{uuid.uuid4().hex}"
+            )
+            if files.is_local(folder):
+                os.makedirs(folder, mode=0o700)
+            stack.callback(files.remove, folder)
+        check_claim = stack.enter_context(locks.claim(folder, writes))
+        run = Run(stack, Parts(files.join(folder, locks.PRIVATE, "parts")), workers, scheduler)
+        run.check_claim = check_claim
+        if workers is not None or scheduler is not None:
+            run.use_cluster()
+        try:
+            yield run
+            check_claim()
+            if keep_parts:
+                run.parts.keep_only(run.used_parts)
+            else:
+                files.remove(run.parts.folder)
+        finally:
+            if temporary and files.is_local(folder) and not files.names_in(run.parts.folder):
+                files.remove(folder)
+
+
+def open_run_for(file: Location, workers: int | None, scheduler: str | None) -> AbstractContextManager[Run]:
+    """A run whose output is one file. It works in a hidden folder beside it."""
+    parent, _, name = files.absolute(file).rpartition("/")
+    return open_run(f"{parent}/.{name}.work", workers=workers, scheduler=scheduler, temporary=True)

@@ -1,0 +1,151 @@
+"""Which detectors a command runs, and which images they may be fitted on."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ctxdask.arrays import Bools, Ints
+from ctxdask.detectors.protocol import Detector
+from ctxdask.detectors.suite import DetectorSuite
+from ctxdask.errors import InputError
+from ctxdask.files import Location
+from ctxdask.formats.class_file import ClassFile
+from ctxdask.model.trained import FittedDetectors, Model
+from ctxdask.runtime.run import Run
+from ctxdask.scenes import Scenes
+from ctxdask.splits import fold_of
+from ctxdask.stages.detect import Surveyed, find, survey
+from ctxdask.stages.fit_detectors import fit_detectors
+from ctxdask.stages.ingest import Reader
+from ctxdask.stages.shards import Dataset, Shard, among, sorted_union
+
+log = logging.getLogger(__name__)
+
+KINDS = ("classic", "published", "pretrained")
+"""`pretrained:NAME` names another network, on the hub or in a folder."""
+
+SET_ASIDE_ONE_IN = 4
+
+Choice = str | FittedDetectors | Detector
+"""A kind to fit (one of `KINDS`, or `layout` for horizontality alone), or detectors ready to run."""
+
+
+@dataclass(frozen=True)
+class Detected:
+    dataset: Dataset
+    test: Dataset | None
+    detectors: FittedDetectors | None
+    """None for a user's own, which a model cannot hold."""
+
+
+def check_choice(
+    detections: Location | None, detectors: str | Detector | None, fit_on: Sequence[Location]
+) -> None:
+    if detections is not None and detectors is not None:
+        raise InputError("give either detections or detectors, not both")
+    if isinstance(detectors, str) and detectors not in KINDS and not detectors.startswith("pretrained:"):
+        raise InputError(f"the detectors are {', '.join(KINDS)} or pretrained:NAME, not {detectors!r}")
+    if detectors is not None and not isinstance(detectors, str):
+        if not isinstance(detectors, Detector):
+            raise InputError("a detector needs a `classes` tuple, and must be callable on a picture")
+        if fit_on:
+            raise InputError("your own detector is not fitted here, so there is no use for --fit-on")
+
+
+def detectors_of(model: Model, location: Location) -> FittedDetectors:
+    if model.detectors is None:
+        raise InputError(
+            f"the model {location} holds no detectors; give --detections, or train it with --detectors"
+        )
+    return model.detectors
+
+
+def run_detectors(
+    reader: Reader,
+    dataset: Dataset,
+    choice: Choice,
+    fit_on: Sequence[Location] = (),
+    test: Dataset | None = None,
+    *,
+    must_score: bool = True,
+) -> Detected:
+    """Fit the detectors if need be, and run them. `must_score` keeps most of the dataset out of the fit."""
+    run, given = reader.run, [dataset] if test is None else [dataset, test]
+    if choice != "layout":
+        given = [replace(one, detected=False) for one in given]
+        for one in given:
+            if not one.summary.photographs:
+                raise InputError(f"{one.location} has no photographs to run detectors on; give --detections")
+    surveyed = [run.stage("detect", survey, run, one, reader.skip_bad) for one in given]
+    if isinstance(choice, str):
+        fitted = run.stage("fit detectors", _fit, reader, choice, fit_on, surveyed, must_score)
+        if choice == "layout" and fitted.suite.layout_only() is None:
+            return Detected(dataset, test, None)
+        choice = fitted
+    ours = choice if isinstance(choice, FittedDetectors) else None
+    detector, fitted_on = (
+        (choice.suite, choice.photographs)
+        if isinstance(choice, FittedDetectors)
+        else (choice, sorted_union([]))
+    )
+    found = [run.stage("detect", find, run, one, detector, fitted_on, reader.skip_bad) for one in surveyed]
+    if must_score and (set_aside := found[0].summary.set_aside):
+        log.info(
+            "%s of %s images trained the detectors, and are set aside", f"{set_aside:,}", f"{len(found[0]):,}"
+        )
+    return Detected(found[0], found[1] if test is not None else None, ours)
+
+
+def _fit(
+    reader: Reader, kind: str, fit_on: Sequence[Location], surveyed: Sequence[Surveyed], must_score: bool
+) -> FittedDetectors:
+    run, (own, *tests) = reader.run, surveyed
+    class_file = own.dataset.class_file
+    if kind.startswith("pretrained") and class_file.specs and not (fit_on or own.dataset.summary.annotations):
+        return _fitted(run, [], [], class_file, kind)  # The network's own classes need no examples.
+    sources = [
+        survey(run, reader.read(one, class_file, work="photographs"), reader.skip_bad) for one in fit_on
+    ] or [own]
+    for source in sources:
+        if not source.dataset.summary.annotations or not source.dataset.summary.photographs:
+            raise InputError(
+                f"fitting detectors needs annotated photographs, and {source.dataset.location} has none; "
+                "give --fit-on, or a model that holds detectors"
+            )
+    barred = [keys.photograph for test in tests for keys in test.keys]
+    offered = sorted_union([keys.photograph for source in sources for keys in source.keys])
+    shared = sum(int(among(keys.photograph, offered).sum()) for keys in own.keys)
+    if not fit_on or (must_score and 2 * shared > len(own.dataset)):
+        in_share = own.dataset.each_image(run, "set images aside", _in_share)
+        barred += [keys.photograph[~share] for keys, share in zip(own.keys, in_share, strict=True)]
+    forbidden = sorted_union(barred)
+    shards: list[Shard] = []
+    photographs: list[Ints] = []
+    for source in sources:
+        usable = [(keys.photograph != 0) & ~among(keys.photograph, forbidden) for keys in source.keys]
+        shards += source.dataset.where(usable).shards
+        photographs += [keys.photograph[keep] for keys, keep in zip(source.keys, usable, strict=True)]
+    if not shards:
+        raise InputError("no photograph is left to fit the detectors on; give more images, or --fit-on")
+    return _fitted(run, shards, photographs, class_file, kind)
+
+
+def _fitted(
+    run: Run, shards: Sequence[Shard], photographs: Sequence[Ints], class_file: ClassFile, kind: str
+) -> FittedDetectors:
+    inputs = kind, class_file, shards, photographs
+    part = run.parts.cached(
+        "detectors", inputs, DetectorSuite, lambda: fit_detectors(run, shards, class_file.specs, kind)
+    )
+    run.keep(part)
+    suite = part.load()
+    for note in suite.notes:
+        log.warning("%s", note)
+    return FittedDetectors(suite, sorted_union(photographs))
+
+
+def _in_share(scenes: Scenes) -> Bools:
+    share: Bools = fold_of(scenes.images.name, SET_ASIDE_ONE_IN, "set aside") == 0
+    return share

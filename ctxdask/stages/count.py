@@ -1,0 +1,48 @@
+"""The count stage: each shard's annotations are counted once, by fold, and merged by a tree of tasks."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from ctxdask.context.counts import Counts
+from ctxdask.context.published import count_published
+from ctxdask.correction import count_context
+from ctxdask.maps.statistics import count_maps
+from ctxdask.runtime.run import Run
+from ctxdask.scenes import Scenes
+from ctxdask.splits import fold_of
+from ctxdask.stages.shards import Shard
+
+
+def count_scenes(scenes: Scenes) -> Counts:
+    """Every table that a model is built from."""
+    return total([count_published(scenes), count_context(scenes), count_maps(scenes)])
+
+
+def count(run: Run, shards: Sequence[Shard]) -> Counts:
+    return run.reduce("count", _count_shard, shards, Counts.__add__)
+
+
+def count_by_fold(run: Run, shards: Sequence[Shard], folds: int) -> dict[int, Counts]:
+    """Only folds that have images are listed."""
+    return run.reduce("count", _count_folds, shards, _add_by_fold, folds)
+
+
+def total(counts: Sequence[Counts]) -> Counts:
+    return reduce(add, counts)
+
+
+def _count_shard(shard: Shard) -> Counts:
+    return count_scenes(shard.load())
+
+
+def _count_folds(shard: Shard, folds: int) -> dict[int, Counts]:
+    scenes = shard.load()
+    fold = fold_of(scenes.images.name, folds)
+    return {own: count_scenes(scenes[fold == own]) for own in np.unique(fold).tolist()}
+
+
+def _add_by_fold(first: dict[int, Counts], second: dict[int, Counts]) -> dict[int, Counts]:
+    return first | second | {fold: first[fold] + second[fold] for fold in first.keys() & second.keys()}

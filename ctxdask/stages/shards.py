@@ -1,0 +1,201 @@
+"""A dataset as the driver holds it: references to shards, and a summary. Only tasks load the shards."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Ints
+from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.detections import attach
+from ctxdask.formats.vocabulary import Id, Vocabulary
+from ctxdask.runtime.parts import Part
+from ctxdask.runtime.run import Run
+from ctxdask.scenes import Scenes
+from ctxdask.splits import stable_hash
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """Some images of a dataset. Its digest (`bundles.digest`) changes whenever `load` would."""
+
+    part: Part[Scenes]
+    """With the source's own class names, so that it stays valid when the class file changes."""
+    stored: int
+    """How many images the part holds."""
+    class_file: ClassFile
+    detections: Part[Scenes] | None = None
+    """Imported detections of the same images."""
+    rows: Ints | None = None
+    """The images chosen, if not all."""
+
+    def __len__(self) -> int:
+        return self.stored if self.rows is None else len(self.rows)
+
+    def load(self) -> Scenes:
+        scenes = self.part.load()
+        if scenes.classes != self.class_file.names:
+            scenes = self.class_file.apply(scenes)
+        if self.detections is not None:
+            scenes = attach(scenes, self.detections.load())
+        return scenes if self.rows is None else scenes[self.rows]
+
+    def where(self, keep: Bools) -> Shard:
+        if keep.all():
+            return self
+        rows = np.flatnonzero(keep).astype(np.int32)
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Counts that add up over shards."""
+
+    images: int = 0
+    photographs: int = 0
+    set_aside: int = 0
+    detected_images: int = 0
+    margins: int = 0
+    """Scores outside [0, 1]."""
+    horizontal: int = 0
+    """Detections with a measured horizontality."""
+    annotations: Counter[str] = field(default_factory=Counter)
+    """By class."""
+    candidates: Counter[str] = field(default_factory=Counter)
+    scene_types: Counter[str] = field(default_factory=Counter)
+
+    @staticmethod
+    def of(scenes: Scenes) -> Summary:
+        def by_class(label: Ints) -> Counter[str]:
+            counts = np.bincount(label, minlength=len(scenes.classes)).tolist()
+            return +Counter(dict(zip(scenes.classes, counts, strict=True)))
+
+        images, candidates = scenes.images, scenes.candidates.rows
+        return Summary(
+            images=len(scenes),
+            photographs=int((images.photograph != "").sum()),
+            set_aside=int(images.set_aside.sum()),
+            detected_images=int((scenes.detections.counts > 0).sum()),
+            margins=int(((candidates.score < 0) | (candidates.score > 1)).sum()),
+            horizontal=int(np.isfinite(scenes.detections.rows.horizontality).sum()),
+            annotations=by_class(scenes.annotations.rows.label),
+            candidates=by_class(candidates.label),
+            scene_types=Counter(images.scene_type[images.scene_type != ""].tolist()),
+        )
+
+    def __add__(self, other: Summary) -> Summary:
+        return Summary(*(getattr(self, one.name) + getattr(other, one.name) for one in fields(self)))
+
+    def renamed(self, class_file: ClassFile) -> Summary:
+        def by_class(counts: Counter[str]) -> Counter[str]:
+            merged: Counter[str] = Counter()
+            for raw_name, count in counts.items():
+                if (name := class_file.find(raw_name)) is not None:
+                    merged[name] += count
+            return merged
+
+        return replace(self, annotations=by_class(self.annotations), candidates=by_class(self.candidates))
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    location: str
+    shards: tuple[Shard, ...]
+    class_file: ClassFile
+    vocabulary: Vocabulary
+    summary: Summary
+    """Of the dataset as it was read, or detected on: `where` does not change it."""
+    detected: bool = False
+    """It comes with a detector's output, even an empty one."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.shards))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.class_file.names
+
+    @cached_property
+    def class_ids(self) -> dict[str, Id]:
+        return self.vocabulary.class_ids(self.class_file)
+
+    def where(self, keep: Sequence[Bools]) -> Dataset:
+        """Only the marked images, given for each shard. Shards left empty are dropped."""
+        shards = (shard.where(own) for shard, own in zip(self.shards, keep, strict=True))
+        return replace(self, shards=tuple(shard for shard in shards if len(shard)))
+
+    def under(self, class_file: ClassFile) -> Dataset:
+        """With a detector's classes, then any of its own that match none, so that nothing is lost."""
+        own = [spec for spec in self.class_file.specs if class_file.find(spec.name) is None]
+        joined = ClassFile((*class_file.specs, *own))
+        shards = tuple(replace(shard, class_file=joined) for shard in self.shards)
+        return replace(self, shards=shards, class_file=joined, summary=self.summary.renamed(joined))
+
+    def or_ids(self, class_ids: dict[str, Id]) -> Dataset:
+        """Bare photographs have no category ids, so they take these."""
+        return (
+            self
+            if self.vocabulary.names
+            else replace(self, vocabulary=Vocabulary(tuple(class_ids), class_ids))
+        )
+
+    def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:
+        """`function(scenes, *shared)` for each shard: a few bytes an image, by which to choose images."""
+        return run.map(name, _on_scenes, self.shards, function, *shared)
+
+    def fingerprints(self, run: Run) -> list[Ints]:
+        """For each shard, (images, 2): without and with the class file, as the other side may have one."""
+        return run.map("identify images", _both_fingerprints, self.shards)
+
+    def without(self, run: Run, others: Ints) -> Dataset:
+        """Leave out the images with these fingerprints."""
+        return self.where([unseen(own, others) for own in self.fingerprints(run)])
+
+
+def _on_scenes(shard: Shard, function: Callable[..., Any], *shared: Any) -> Any:
+    return function(shard.load(), *shared)
+
+
+def _both_fingerprints(shard: Shard) -> Ints:
+    raw = shard.part.load()
+    raw = raw if shard.rows is None else raw[shard.rows]
+    names = stable_hash(map(posixpath.basename, raw.images.name.tolist()), "fingerprint")
+    return np.stack([_fingerprints(scenes, names) for scenes in (raw, shard.load())], axis=1)
+
+
+def _fingerprints(scenes: Scenes, names: Ints) -> Ints:
+    """Recognises an image in another dataset or format by its name and where its objects lie; 0 with none."""
+    images, objects = scenes.images, scenes.annotations
+    frame = np.tile(np.stack([images.width, images.height], axis=1), 2)[objects.owner]
+    places = np.clip(objects.rows.xyxy / frame, 0, 1)
+    totals = np.stack([np.bincount(objects.owner, side, len(scenes)) for side in places.T], axis=1)
+    # The offset keeps round fractions, such as one eighth, away from the edges of the steps.
+    steps = (totals * 50 / np.maximum(objects.counts, 1)[:, None] + 0.381966).astype(np.uint64)
+    shape = steps @ (np.uint64(64) ** np.arange(4, dtype=np.uint64)) + (
+        objects.counts.astype(np.uint64) << 24
+    )
+    return np.where(objects.counts > 0, names ^ shape, 0)
+
+
+def sorted_union(hashes: Sequence[Ints]) -> Ints:
+    """Without 0, which stands for no hash."""
+    joined = np.sort(np.concatenate([np.zeros(1, np.uint64), *(own.ravel() for own in hashes)]))
+    distinct: Ints = joined[1:][joined[1:] != joined[:-1]]
+    return distinct
+
+
+def unseen(fingerprints: Ints, seen: Ints) -> Bools:
+    """For each image, whether neither of its fingerprints is in a `sorted_union`."""
+    return np.asarray(~among(fingerprints, seen).any(axis=1))
+
+
+def among(hashes: Ints, sorted_hashes: Ints) -> Bools:
+    """`np.isin`, without sorting the long side again for every shard."""
+    found: Bools = np.searchsorted(sorted_hashes, hashes, "right") > np.searchsorted(sorted_hashes, hashes)
+    return found
