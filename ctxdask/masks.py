@@ -1,4 +1,4 @@
-"""Run-length masks: to and from pixels, their sizes, and what they share."""
+"""Run-length masks: to and from pixels, and their sizes."""
 
 from collections.abc import Iterable
 
@@ -48,20 +48,3 @@ def bounding_boxes(masks: Masks) -> Floats:
     xyxy[filled, 2] = np.maximum.reduceat(masks.rows[:, 2], first)
     xyxy[filled, 3] = masks.rows[last, 0] + 1
     return xyxy
-
-
-@kernel()
-def shared_pixels(first: Ints, second: Ints) -> int:
-    """The area that two masks have in common, by one walk along their runs."""
-    total = one = other = 0
-    while one < len(first) and other < len(second):
-        if first[one, 0] == second[other, 0]:
-            total += max(0, min(first[one, 2], second[other, 2]) - max(first[one, 1], second[other, 1]))
-            first_ends_sooner = first[one, 2] < second[other, 2]
-        else:
-            first_ends_sooner = first[one, 0] < second[other, 0]
-        if first_ends_sooner:
-            one += 1
-        else:
-            other += 1
-    return total

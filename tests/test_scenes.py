@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxdask import masks
+from ctxdask import geometry, masks
 from ctxdask.scenes import Annotations, Images, Scenes
 from ctxdask.tables import Ragged
 
@@ -44,6 +44,6 @@ def test_runs_agree_with_pixels(seed):
     stacked = masks.stack([masks.encode(first), masks.encode(second)])
     assert (masks.decode(stacked.at(0), 7, 9) == first).all()
     assert masks.areas(stacked).tolist() == [first.sum(), second.sum()]
-    assert masks.shared_pixels(stacked.at(0), stacked.at(1)) == (first & second).sum()
+    assert geometry.mask_intersection(stacked.at(0), stacked.at(1)) == (first & second).sum()
     y, x = np.nonzero(second)
     assert masks.bounding_boxes(stacked)[1].tolist() == [x.min(), y.min(), x.max() + 1, y.max() + 1]

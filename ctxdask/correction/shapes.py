@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
-from ctxdask.masks import shared_pixels
+from ctxdask.geometry import box_shares as box_shares
+from ctxdask.geometry import iou_of as iou_of
+from ctxdask.geometry import mask_intersection
 from ctxdask.scenes import Annotations, Detections, Images, Scenes, no_masks
 
 # The columns of `Objects.shape`. Lengths are fractions of the frame, so images of unknown size fit in.
@@ -104,27 +106,13 @@ def measure_shapes(
     return shape
 
 
-@kernel(forceinline=True)
-def box_shares(shape: Floats, one: int, other: int) -> tuple[float, float]:
-    """How much of each box lies in the other."""
-    width = min(shape[one, RIGHT], shape[other, RIGHT]) - max(shape[one, LEFT], shape[other, LEFT])
-    height = min(shape[one, BOTTOM], shape[other, BOTTOM]) - max(shape[one, TOP], shape[other, TOP])
-    shared = max(width, 0.0) * max(height, 0.0)
-    return shared / max(shape[one, AREA], 1e-20), shared / max(shape[other, AREA], 1e-20)
-
-
 @kernel()
 def mask_shares(objects: Objects, one: int, other: int) -> tuple[float, float]:
     first, second, offsets = objects.owner[one], objects.owner[other], objects.run_offsets
-    shared = shared_pixels(
+    shared = mask_intersection(
         objects.runs[offsets[first] : offsets[first + 1]], objects.runs[offsets[second] : offsets[second + 1]]
     )
     return shared / objects.shape[one, PIXELS], shared / objects.shape[other, PIXELS]
-
-
-@kernel(forceinline=True)
-def iou_of(inside: float, covered: float) -> float:
-    return inside * covered / max(inside + covered - inside * covered, 1e-20)
 
 
 @kernel(forceinline=True)

@@ -14,8 +14,9 @@ from ctxdask.detectors.boosting import BoostingDetector, choose_patches
 from ctxdask.detectors.hog import HogDetector
 from ctxdask.detectors.protocol import Windows
 from ctxdask.detectors.pyramid import Pyramid
-from ctxdask.detectors.sliding import MOST_DETECTIONS, SlidingDetector, box_areas, shared_areas, suppress
+from ctxdask.detectors.sliding import MOST_DETECTIONS, SlidingDetector, suppress
 from ctxdask.detectors.training import LEAST_EXAMPLES, Census, Example, TrainingSet
+from ctxdask.geometry import pairwise_iou
 from ctxdask.scenes import Annotations
 from ctxdask.tables import Column, Table, concat
 
@@ -160,15 +161,8 @@ def _with_dictionary(pupils: Sequence[Pupil], samples: Sequence[Samples]) -> lis
     ]
 
 
-def _overlaps(xyxy: Floats, box: Floats) -> Floats:
-    shared = shared_areas(xyxy, box)
-    return shared / (box_areas(xyxy) + abs(box_areas(box)) - shared)
-
-
 def _best_overlap(xyxy: Floats, objects: Annotations) -> Floats:
-    best = np.zeros(len(xyxy))
-    for box, crowd in zip(objects.xyxy, objects.crowd, strict=True):
-        best = np.maximum(best, shared_areas(xyxy, box) / box_areas(xyxy) if crowd else _overlaps(xyxy, box))
+    best: Floats = pairwise_iou(xyxy, objects.xyxy, objects.crowd).max(axis=1, initial=0)
     return best
 
 
@@ -196,7 +190,7 @@ def _first_samples(
             windows = pupil.detector.windows(pyramid.width, pyramid.height)
             on_objects: list[int] = []
             for box in objects.xyxy[~objects.crowd][: OBJECTS_AN_IMAGE if example.key in pupil.keys else 0]:
-                overlap = _overlaps(windows.xyxy, box)
+                overlap = pairwise_iou(box[None], windows.xyxy)[0]
                 close = np.flatnonzero(overlap >= GOOD_OVERLAP)
                 on_objects += close[np.argsort(-overlap[close], kind="stable")[:WINDOWS_AN_OBJECT]].tolist()
             count = min(quota, len(windows)) if example.key in background else 0

@@ -10,12 +10,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ctxdask.arrays import Bools, Floats, Ints, Pixels
+from ctxdask.arrays import Bools, Floats, Ints, Pixels, kernel
 from ctxdask.detectors.feature_map import FeatureMap
 from ctxdask.detectors.network import sigmoid
 from ctxdask.detectors.protocol import Windows
 from ctxdask.detectors.pyramid import BORDER, Pyramid, level_sizes
 from ctxdask.errors import InputError
+from ctxdask.geometry import box_shares
 from ctxdask.scenes import Candidates, Detections
 
 LEAST_PROBABILITY = 0.002
@@ -152,25 +153,20 @@ def _full_scan(
     return Windows(xyxy, *place)
 
 
-def box_areas(xyxy: Floats) -> Floats:
-    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
-
-
-def shared_areas(xyxy: Floats, box: Floats) -> Floats:
-    width = np.minimum(xyxy[:, 2], box[2]) - np.maximum(xyxy[:, 0], box[0])
-    height = np.minimum(xyxy[:, 3], box[3]) - np.maximum(xyxy[:, 1], box[1])
-    shared: Floats = np.maximum(width, 0) * np.maximum(height, 0)
-    return shared
-
-
 def suppress(xyxy: Floats, score: Floats, most: int) -> Ints:
     """Greedy non-maximum suppression: the places of the boxes that remain, best first."""
     left = np.argpartition(-score, SHORTLIST)[:SHORTLIST] if len(score) > SHORTLIST else np.arange(len(score))
     left = left[np.lexsort((left, -score[left]))]
-    kept: list[int] = []
-    while len(left) and len(kept) < most:
-        kept.append(left[0])
-        boxes = xyxy[left]
-        areas = box_areas(boxes)
-        left = left[shared_areas(boxes, boxes[0]) < SAME_OBJECT * np.minimum(areas, areas[0])]
-    return np.array(kept, np.int64)
+    return left[_unsuppressed(xyxy[left], most)]
+
+
+@kernel()
+def _unsuppressed(xyxy: Floats, most: int) -> Bools:
+    kept = np.ones(len(xyxy), np.bool_)
+    for best in range(len(xyxy)):
+        kept[best] &= most > 0
+        if kept[best]:
+            most -= 1
+            for other in range(best + 1, len(xyxy)):
+                kept[other] &= max(box_shares(xyxy, best, other)) < SAME_OBJECT
+    return kept

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, Strings, kernel
-from ctxdask.masks import areas, shared_pixels
+from ctxdask.geometry import box_area, box_intersection, iou_of_areas, mask_intersection
+from ctxdask.masks import areas
 from ctxdask.scenes import Scenes
 from ctxdask.tables import Ragged, Table
 
@@ -138,25 +139,13 @@ def _overlaps(
         one = detection[candidate]
         for place in range(start[candidate], stop[candidate]):
             other = by_key[place]
-            width = min(boxes[one, 2], true_boxes[other, 2]) - max(boxes[one, 0], true_boxes[other, 0])
-            height = min(boxes[one, 3], true_boxes[other, 3]) - max(boxes[one, 1], true_boxes[other, 1])
-            if width <= 0 or height <= 0:
-                continue
-            if pixels[one] and true_pixels[other]:
-                area, true_area = float(pixels[one]), float(true_pixels[other])
-                shared = float(
-                    shared_pixels(
-                        runs[first_run[one] : first_run[one + 1]],
-                        true_runs[true_first_run[other] : true_first_run[other + 1]],
-                    )
-                )
-            else:
-                shared = width * height
-                area = (boxes[one, 2] - boxes[one, 0]) * (boxes[one, 3] - boxes[one, 1])
-                true_area = (true_boxes[other, 2] - true_boxes[other, 0]) * (
-                    true_boxes[other, 3] - true_boxes[other, 1]
-                )
-            iou = shared / (area if crowd[other] else area + true_area - shared)
+            shared = box_intersection(boxes, one, true_boxes, other)
+            area, true_area = box_area(boxes, one), box_area(true_boxes, other)
+            if shared > 0 and pixels[one] and true_pixels[other]:
+                mask = runs[first_run[one] : first_run[one + 1]]
+                shared = mask_intersection(mask, true_runs[true_first_run[other] : true_first_run[other + 1]])
+                area, true_area = pixels[one], true_pixels[other]
+            iou = iou_of_areas(shared, area, true_area, crowd[other])
             if iou >= 0.5:
                 annotations.append(other)
                 ious.append(iou)
