@@ -56,7 +56,7 @@ def ablate(detector: str) -> None:
         ]
     ]
     before = baseline
-    for count, name in enumerate(["calibration", *(f"+ {kind}" for kind in kinds)]):
+    for count, name in enumerate(["calibration", *(f"+ {kind}" for kind in kinds[1:])], 1):
         matches = cross_validate(scenes, partial(fit_learned, context=context, evidence=kinds[:count]))
         rows.append(row(name, matches, before))
         before = matches

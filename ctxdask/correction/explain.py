@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.correction.features.registry import Batch
+from ctxdask.correction.features.evidence import DetectorOutput
 from ctxdask.correction.model import LearnedModel
-from ctxdask.correction.shapes import Objects, box_shares, iou_of
+from ctxdask.correction.shapes import Objects
 from ctxdask.correction.wording import relation
+from ctxdask.geometry import box_shares, iou_of
 from ctxdask.learning.calibration import logit, sigmoid
 from ctxdask.scenes import Labelling, Scenes
 from ctxdask.tables import Ragged
@@ -56,11 +57,11 @@ def explain(
     """Explain some candidates of one image, by default all, naming up to `most` neighbours for each."""
     if len(image) != 1:
         raise ValueError(f"explanations are for one image at a time, not {len(image)}")
-    rows, batch = image.candidates.rows, Batch.of(image)
-    objects, labelling = batch.objects, model.label(image)
+    rows, found = image.candidates.rows, DetectorOutput.of(image)
+    objects, labelling = found.objects, model.label(image)
     log_odds = logit(labelling.score)
     calibrated = sigmoid(model.calibration.log_odds(rows.score, rows.label, rows.family))
-    shares, shape_effects = logit(calibrated), log_odds - logit(model.scores(batch, typical_shapes=True))
+    shares, shape_effects = logit(calibrated), log_odds - logit(model.scores(found, typical_shapes=True))
     # A detection goes by the name of its best reading.
     best_first = np.argsort(-labelling.score, kind="stable")
     readings = best_first[np.sort(np.unique(objects.owner[best_first], return_index=True)[1])][:MOST_REMOVED]
@@ -102,7 +103,7 @@ def _without_each(model: LearnedModel, image: Scenes, removed: Ints) -> Floats:
     copies = Ragged.from_counts(detections[np.nonzero(stays)[1]], stays.sum(axis=1))
     scenes = Scenes.of(image.classes, image.images[np.zeros(len(removed), np.int64)], None, copies)
     log_odds = np.full((len(removed), len(image.candidates.rows)), np.nan)
-    log_odds[stays[:, detections.candidates.owner]] = logit(model.scores(Batch.of(scenes)))
+    log_odds[stays[:, detections.candidates.owner]] = logit(model.scores(DetectorOutput.of(scenes)))
     return log_odds
 
 

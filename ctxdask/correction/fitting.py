@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.context.counts import Counts
-from ctxdask.correction.features.priors import Habits
-from ctxdask.correction.features.registry import EVIDENCE, WIDTH, Batch, describe
+from ctxdask.correction.anchors import AnchorPrior
+from ctxdask.correction.features.evidence import DetectorOutput, Inputs
+from ctxdask.correction.features.registry import EVIDENCE, columns, columns_of, describe
 from ctxdask.correction.model import LearnedModel, SelfCheck
 from ctxdask.correction.rule import TYPICAL_SHAPE
 from ctxdask.correction.scorer import FOLDS, fit_scorer
@@ -33,30 +34,41 @@ def fit_learned(
     *,
     beta: float = 2.0,
     use_scene_type: bool = False,
-    evidence: Collection[str] = tuple(EVIDENCE),
+    evidence: Sequence[str] | None = None,
 ) -> LearnedModel:
-    """Fit on `scenes`, with the counts of other images as `context`. Ablations name less `evidence`."""
+    """Fit the default model.
+
+    Args:
+        scenes: Annotated images, with a detector's output on them if there is any.
+        context: The counts of other images.
+        beta: The operating point is tuned for F-beta.
+        use_scene_type: Whether each image's scene type is evidence.
+        evidence: The kinds of evidence to learn from; by default all.
+    """
+    kinds = tuple(EVIDENCE if evidence is None else evidence)
     scenes = scenes[np.argsort(stable_hash(scenes.images.name, "self-check"), kind="stable")]
     # One thread gives the same sums on every worker, and is the fastest for matrices this small.
     with threadpool_limits(1):
-        return _fit(scenes, only_context(context, scenes.classes), beta, use_scene_type, evidence)
+        return _fit(scenes, only_context(context, scenes.classes), beta, use_scene_type, kinds)
 
 
 def _fit(
-    scenes: Scenes, context: Counts, beta: float, use_scene_type: bool, evidence: Collection[str]
+    scenes: Scenes, context: Counts, beta: float, use_scene_type: bool, evidence: tuple[str, ...]
 ) -> LearnedModel:
     size, rows = len(scenes.classes), scenes.candidates.rows
     counts = context + count_context(scenes)
     tables = ContextTables.fit(counts, use_scene_type)
     model = LearnedModel(
-        scenes.classes,
-        tables,
-        Calibration.identity(size),
-        Habits.none(),
-        TYPICAL_SHAPE,
-        None,
-        1 / (1 + beta),
-        None,
+        classes=scenes.classes,
+        mode="rule",
+        evidence=evidence,
+        tables=tables,
+        calibration=Calibration.identity(size),
+        anchors=AnchorPrior.flat(),
+        typical_shape=TYPICAL_SHAPE,
+        scorer=None,
+        operating_point=1 / (1 + beta),
+        check=None,
     )
     overlaps = Overlaps.of(scenes)
     plain = match(scenes, None, None, overlaps)
@@ -69,18 +81,22 @@ def _fit(
     start = calibration.log_odds(rows.score, rows.label, rows.family)
     calibrated = match(scenes, sigmoid(start), None, overlaps)
     check = SelfCheck(len(scenes), measure(plain).overall.ap or 0.0, None, None, True)
-    model = replace(model, calibration=calibration, operating_point=_cut(calibrated, beta), check=check)
+    model = replace(
+        model,
+        mode="calibration",
+        calibration=calibration,
+        operating_point=_cut(calibrated, beta),
+        check=check,
+    )
     hits = has_bit(calibrated.outcomes.rows.correct, 0)
     useful = np.bincount(scenes.candidates.owner[hits], minlength=len(scenes)) > 0
-    if useful.sum() < LEAST_IMAGES or not evidence:
+    if useful.sum() < LEAST_IMAGES or evidence == ("detector",):
         return model
 
     # Dealt out in turn, so that every fold has its share of the images with something to learn from.
     fold = np.where(useful, np.cumsum(useful), np.cumsum(~useful)) % FOLDS
-    habits = Habits.fit(Batch.of(scenes).objects.shape, sigmoid(start))
-    features = _held_out_features(scenes, fold, counts, use_scene_type, calibration, habits)
-    for name in EVIDENCE.keys() - set(evidence):
-        features[:, EVIDENCE[name]] = 0
+    anchors = AnchorPrior.fit(DetectorOutput.of(scenes).objects.shape, sigmoid(start))
+    features = _held_out_features(scenes, fold, counts, use_scene_type, replace(model, anchors=anchors))
     scorer, log_odds = fit_scorer(
         features, start, calibrated.outcomes.rows, fold[scenes.candidates.owner], size
     )
@@ -92,22 +108,29 @@ def _fit(
     model = replace(model, check=replace(check, gain=gain, coco_gain=coco_gain, fell_back=not passed))
     if not passed:
         return model
-    typical = features[correct, EVIDENCE["priors"]].mean(axis=0)
+    typical = features[correct][:, columns_of("priors", evidence)].mean(axis=0)
     return replace(
-        model, habits=habits, typical_shape=typical, scorer=scorer, operating_point=_cut(rescored, beta)
+        model,
+        mode="scorer",
+        anchors=anchors,
+        typical_shape=typical,
+        scorer=scorer,
+        operating_point=_cut(rescored, beta),
     )
 
 
 def _held_out_features(
-    scenes: Scenes, fold: Ints, counts: Counts, use_scene_type: bool, calibration: Calibration, habits: Habits
+    scenes: Scenes, fold: Ints, counts: Counts, use_scene_type: bool, model: LearnedModel
 ) -> Floats:
     """Each image is described by tables that leave out its fold, or they would hold its own answers."""
-    features = np.empty((len(scenes.candidates.rows), WIDTH), np.float32)
+    features = np.empty((len(scenes.candidates.rows), len(columns(model.evidence))), np.float32)
     for held in range(FOLDS):
         part = scenes[fold == held]
         tables = ContextTables.fit(counts - count_context(part), use_scene_type)
         rows = scenes.candidates.row_index(fold == held)
-        features[rows] = describe(Batch.of(part), calibration, habits, tables)[1]
+        features[rows] = describe(
+            Inputs(DetectorOutput.of(part), model.calibration, model.anchors, tables), model.evidence
+        )
     return features
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.correction.features.priors import Habits
-from ctxdask.correction.features.registry import EVIDENCE, Batch, describe
+from ctxdask.correction.anchors import AnchorPrior
+from ctxdask.correction.features.evidence import DetectorOutput, Inputs
+from ctxdask.correction.features.registry import columns, columns_of, describe
 from ctxdask.correction.labelling import choose, labelling_problems
 from ctxdask.correction.rule import cautious_shift
 from ctxdask.correction.scorer import Scorer
@@ -19,6 +21,9 @@ from ctxdask.evaluation.measures import Interval
 from ctxdask.learning.calibration import Calibration, logit, sigmoid
 from ctxdask.scenes import Labelling, Scenes
 from ctxdask.solver.problems import Problems
+
+Mode = Literal["rule", "calibration", "scorer"]
+"""A fixed rule, with no detections to learn from; calibration alone, after a failed check; or the scorer."""
 
 
 @dataclass(frozen=True)
@@ -54,20 +59,26 @@ class LearnedModel:
     """The labels of what it is given must index `classes`."""
 
     classes: tuple[str, ...]
+    mode: Mode
+    evidence: tuple[str, ...]
+    """The kinds that make its features, in order."""
     tables: ContextTables
     calibration: Calibration
-    habits: Habits
+    anchors: AnchorPrior
     typical_shape: Floats
     """The mean prior features of correct detections, against which explanations measure a box's own."""
     scorer: Scorer | None
-    """None after a failed check, or without detections to learn from."""
     operating_point: float
     """The score above which a candidate is kept, unless a rival takes its place."""
     check: SelfCheck | None
-    """None without detections to learn from. A fixed, cautious rule then applies the tables."""
+    """None without detections to learn from."""
+
+    def __post_init__(self) -> None:
+        if (self.mode == "scorer") != (self.scorer is not None):
+            raise ValueError(f"the mode is {self.mode}, and only the mode `scorer` has a scorer")
 
     def label(self, scenes: Scenes) -> Labelling:
-        return self._label(Batch.of(scenes))
+        return self._label(DetectorOutput.of(scenes))
 
     def label_image(
         self, xyxy: Floats, label: Ints, score: Floats, size: tuple[int, int], scene_type: str = ""
@@ -75,33 +86,34 @@ class LearnedModel:
         """`label` for one image's boxes, each with one class, and no time spent on checking them."""
         objects = Objects.of_boxes(xyxy, label, size)
         no_family = np.full(len(label), -1, np.int16)
-        return self._label(Batch(objects, np.asarray(score, np.float64), no_family, [scene_type]))
+        return self._label(DetectorOutput(objects, np.asarray(score, np.float64), no_family, [scene_type]))
 
     def problems(self, scenes: Scenes) -> Problems:
         """What `label` gives the solver."""
-        batch = Batch.of(scenes)
-        return self._problems(batch, self.scores(batch))
+        found = DetectorOutput.of(scenes)
+        return self._problems(found, self.scores(found))
 
-    def scores(self, batch: Batch, typical_shapes: bool = False) -> Floats:
+    def scores(self, found: DetectorOutput, typical_shapes: bool = False) -> Floats:
         """With `typical_shapes`, a box's own size and place are hidden from the model."""
-        label = batch.objects.label
-        if self.check and not self.scorer:
-            return sigmoid(self.calibration.log_odds(batch.score, label, batch.family))
-        start, features = describe(batch, self.calibration, self.habits, self.tables)
+        inputs = Inputs(found, self.calibration, self.anchors, self.tables)
+        if self.mode == "calibration":
+            return inputs.confidence
+        features = describe(inputs, self.evidence)
         if typical_shapes:
-            features[:, EVIDENCE["priors"]] = self.typical_shape
-        if self.scorer:
-            return sigmoid(self.scorer.log_odds(features, label, start))
-        return sigmoid(start + cautious_shift(features))
+            features[:, columns_of("priors", self.evidence)] = self.typical_shape
+        if self.mode == "rule":
+            return sigmoid(inputs.log_odds + cautious_shift(features, columns(self.evidence)))
+        assert self.scorer is not None
+        return sigmoid(self.scorer.log_odds(features, found.objects.label, inputs.log_odds))
 
-    def _problems(self, batch: Batch, score: Floats) -> Problems:
-        return labelling_problems(batch.objects, logit(score) - self._least_log_odds, self.tables)
+    def _problems(self, found: DetectorOutput, score: Floats) -> Problems:
+        return labelling_problems(found.objects, logit(score) - self._least_log_odds, self.tables)
 
     @cached_property
     def _least_log_odds(self) -> Floats:
         return logit(np.array(self.operating_point))
 
-    def _label(self, batch: Batch) -> Labelling:
-        score = self.scores(batch)
-        solved = choose(self._problems(batch, score))
+    def _label(self, found: DetectorOutput) -> Labelling:
+        score = self.scores(found)
+        solved = choose(self._problems(found, score))
         return Labelling(score, solved.chosen, solved.optimal, solved.gap)

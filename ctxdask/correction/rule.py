@@ -1,29 +1,35 @@
 """How scores change with no detections to learn from: a little, and in ways that suit any detector."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ctxdask.arrays import Floats
-from ctxdask.correction.features import duplicates, neighbours, priors
-from ctxdask.correction.features.registry import EVIDENCE
+from ctxdask.correction.features.priors import PRIORS
 
-TYPICAL_SHAPE = np.zeros(priors.PRIOR_WIDTH, np.float32)
-"""A box a quarter of the frame each way, whose score the rule leaves as it is."""
-TYPICAL_SHAPE[priors.LOG_SIDES] = np.log(0.25)
+_SIDES = ("log_width", "log_height")
+TYPICAL_SHAPE = np.where(np.isin(PRIORS.columns, _SIDES), np.log(0.25), 0).astype(np.float32)
+"""The prior features of a box a quarter of the frame each way, whose score the rule leaves as it is."""
+_LAYOUT = [
+    f"spatial/{whose}_class_{grid}_fit"
+    for whose in ("other", "same")
+    for grid in ("offset", "perspective", "size", "overlap")
+]
 
 
-def cautious_shift(features: Floats) -> Floats:
+def cautious_shift(features: Floats, columns: Mapping[str, int]) -> Floats:
     """What to add to each candidate's log-odds. The weights are smaller than fitted ones would be."""
-    own, overlap, company, spatial = (
-        features[:, columns].astype(np.float64) for columns in EVIDENCE.values()
-    )
-    layout = spatial[:, neighbours.PAIR_FITS].sum(axis=1)
+
+    def column(*names: str) -> Floats:
+        total: Floats = features[:, [columns[name] for name in names]].sum(axis=1, dtype=np.float64)
+        return total
+
     shift: Floats = (
-        # The overlap features are square roots. The first group holds the better-scored boxes of the class.
-        -1.5 * overlap[:, duplicates.CLOSEST] ** 4
-        - 0.4 * overlap[:, duplicates.HOLDING]
-        + 0.1 * (own - TYPICAL_SHAPE)[:, priors.LOG_SIDES].sum(axis=1)
-        + 0.4 * company[:, neighbours.CLASS_SHARE]
-        + 0.1 * company[:, neighbours.MEAN_LIFT].clip(-2, 2)
-        + 0.05 * layout.clip(-4, 4)
+        -1.5 * column("duplicates/higher_same_class_iou") ** 4  # The feature is a square root.
+        - 0.4 * column("duplicates/higher_same_class_inside")
+        + 0.1 * (column("priors/log_width", "priors/log_height") - float(TYPICAL_SHAPE.sum()))
+        + 0.4 * column("co-occurrence/class_share")
+        + 0.1 * column("co-occurrence/mean_lift").clip(-2, 2)
+        + 0.05 * column(*_LAYOUT).clip(-4, 4)
     )
     return shift

@@ -181,8 +181,8 @@ class ContextTables:
         )
 
 
-def _log_ratios(counts: Ints, grids: tuple[tuple[int, int], ...], doubt: float) -> tuple[Floats, Floats]:
-    """Each row's blurred histograms against the pooled ones, which lend it `doubt` observations."""
+def _log_ratios(counts: Ints, grids: tuple[tuple[int, int], ...], smoothing: float) -> tuple[Floats, Floats]:
+    """Each row's blurred histograms against the pooled ones, which lend it `smoothing` observations."""
     ratios = np.empty(counts.shape, np.float32)
     background = np.empty(counts.shape[1], np.float32)
     for (rows, columns), start in zip(grids, grid_starts(grids), strict=False):
@@ -190,7 +190,9 @@ def _log_ratios(counts: Ints, grids: tuple[tuple[int, int], ...], doubt: float) 
         blurred = counts[:, cells].astype(np.float32) @ np.kron(_blur(rows), _blur(columns))
         pooled = blurred.sum(axis=0) + 1
         pooled /= pooled.sum()
-        ratios[:, cells] = np.log((blurred / pooled + doubt) / (blurred.sum(axis=1, keepdims=True) + doubt))
+        ratios[:, cells] = np.log(
+            (blurred / pooled + smoothing) / (blurred.sum(axis=1, keepdims=True) + smoothing)
+        )
         background[cells] = np.log(pooled)
     return ratios, background
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctxdask import files
 from ctxdask import masks as run_masks
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.context.counts import Counts
@@ -19,23 +18,21 @@ from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.correction import LearnedModel
 from ctxdask.correction.explain import Explanation, explain
 from ctxdask.detectors.suite import DetectorSuite
-from ctxdask.errors import InputError, StoreError
+from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.maps.map_set import MapSet
+from ctxdask.model.file import CURRENT as CURRENT
+from ctxdask.model.file import FORMAT as FORMAT
+from ctxdask.model.file import VERSION as VERSION
+from ctxdask.model.file import check_replaceable as check_replaceable
+from ctxdask.model.file import is_model as is_model
+from ctxdask.model.file import read_model, write_model
 from ctxdask.model.labeller import Labeller, check_settings, widen
 from ctxdask.scenes import Candidates, Detections, Images, Labelling, Scenes
-from ctxdask.store import bundles
-from ctxdask.store.schema import check_version
 from ctxdask.tables import Ragged
 
 log = logging.getLogger(__name__)
-
-FORMAT = "ctxdask-model"
-VERSION = 1
-
-CURRENT = "current.ctx"
-"""In a folder of scheduled training, the model in use. The folder stands for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +94,8 @@ class Model:
         return self.labeller.learned
 
     def save(self, location: Location) -> None:
-        check_replaceable(location)
-        files.publish(location, bundles.dumps(self, format=FORMAT, version=VERSION))
+        """Write the model to the file `location`, which may only replace another model."""
+        write_model(self, location)
 
     def label(self, scenes: Scenes, setting: str | None = None, solver: Solver = "exact") -> Labelling:
         """Label a batch. Classes are joined by name, and candidates of any other are left as they are."""
@@ -146,11 +143,21 @@ class Model:
         scene_type: str = "",
         explain: bool = False,
     ) -> Any:
-        """Re-label one image of `size` (width, height).
+        """Correct one image's detections, in memory.
 
-        Give `xyxy` boxes with their classes and scores, and get `Relabelled`. Classes are names, or numbers
-        that index `class_names`. Or give `supervision.Detections`, and get a copy with the new confidence,
-        and `kept` and `detector_score` in its data.
+        Args:
+            detections: (n, 4) `xyxy` boxes in pixels, or `supervision.Detections`.
+            classes: With boxes, each one's class: a name, or a number that indexes `class_names`.
+            scores: With boxes, each one's score, on the scale that the model was trained on.
+            size: The image's (width, height) in pixels.
+            class_names: A list or dict that names classes given as numbers.
+            masks: Booleans of shape (n, height, width).
+            scene_type: Such as "indoor", if the training images had one.
+            explain: Also give the reasons for each decision, which is much slower.
+
+        Returns:
+            `Relabelled` for boxes. For `supervision.Detections`, a copy with the new confidence, and with
+            `kept` and `detector_score` in its data.
         """
         if hasattr(detections, "confidence"):
             return self._relabel_supervision(detections, size, class_names, scene_type, explain)
@@ -246,50 +253,10 @@ def _checked_masks(masks: ArrayLike, count: int, size: tuple[int, int]) -> Bools
     return pixels
 
 
-def _file_of(location: Location) -> str:
-    return files.absolute(location) if files.is_file(location) else files.join(location, CURRENT)
-
-
-def is_model(location: Location) -> bool:
-    """Models are the only zip archives that ctxdask reads."""
-    file = _file_of(location)
-    if not files.is_file(file):
-        return False
-    fs, path = files.filesystem(file)
-    return bool(fs.cat_file(path, 0, 4) == b"PK\x03\x04")
-
-
-def _header(location: Location, content: bytes) -> dict[str, Any]:
-    try:
-        header = bundles.header(content)
-    except bundles.DAMAGE as error:
-        raise StoreError(f"{location} is not a ctxdask model, or is damaged") from error
-    if header.get("format") != FORMAT:
-        raise StoreError(f"{location} is not a ctxdask model")
-    return header
-
-
-def check_replaceable(location: Location) -> None:
-    if files.is_file(location):
-        if content := files.read(location):
-            try:
-                _header(location, content)
-            except StoreError as error:
-                raise StoreError(
-                    f"{error}, so it is not overwritten; remove it or choose another name"
-                ) from error
-    elif files.exists(location):
-        raise StoreError(f"{location} is a folder; a model is one file, such as model.ctx")
-
-
 def load_model(location: Location) -> Model:
-    """Open a model file, or the current model of a folder of scheduled training."""
-    file = _file_of(location)
-    if not files.is_file(file):
-        raise StoreError(f"there is no model at {location}; `ctxdask train` makes one")
-    content = files.read(file)
-    check_version(location, _header(location, content)["version"], VERSION)
-    try:
-        return bundles.loads(content, Model)
-    except bundles.DAMAGE as error:
-        raise StoreError(f"the model {location} is damaged: {error}") from error
+    """Open a model of any released format. Raises `StoreError` if it is damaged or too new.
+
+    Args:
+        location: A model file, or a registry, which stands for its current model.
+    """
+    return read_model(location, Model)

@@ -7,6 +7,7 @@ import hashlib
 import io
 import re
 import zipfile
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -94,7 +95,8 @@ def header(content: bytes) -> dict[str, Any]:
     return attributes
 
 
-def loads(content: bytes, kind: type[Value]) -> Value:
+def array_reader(content: bytes) -> Callable[[dict[str, Any]], Array]:
+    """A function that loads the array which a reference in the header names."""
     import zarr
 
     buffer = zarr.core.buffer.cpu.Buffer
@@ -102,13 +104,19 @@ def loads(content: bytes, kind: type[Value]) -> Value:
 
     def array(reference: dict[str, Any]) -> Array:
         if "array" not in reference:
-            return np.zeros(reference["shape"], reference["dtype"])
+            return np.zeros(0, reference["dtype"]).reshape(reference["shape"])
         name = reference["array"]
         metadata = msgspec.json.decode(archive.read(f"{name}/zarr.json"))
         # Asking for the one chunk by name fails if it is missing, where Zarr would give zeros.
         key = "/".join(["c", *"0" * len(metadata["shape"])])
         store = zarr.storage.MemoryStore({key: buffer.from_bytes(archive.read(f"{name}/{key}"))})
         return np.asarray(zarr.Array.from_dict(zarr.storage.StorePath(store), metadata)[...])
+
+    return array
+
+
+def loads(content: bytes, kind: type[Value]) -> Value:
+    array = array_reader(content)
 
     def build(expected: type, plain: dict[str, Any]) -> Any:
         if expected is csr_array:

@@ -213,7 +213,7 @@ def test_an_explanation_measures_each_neighbour_by_taking_it_away(model):
 
 
 def test_the_model_needs_no_learning_library():
-    code = "import sys, ctxdask.context.learned; print(*{'sklearn', 'torch', 'dask'} & sys.modules.keys())"
+    code = "import sys, ctxdask.correction; print(*{'sklearn', 'torch', 'dask'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

@@ -5,31 +5,13 @@ import zipfile
 from pathlib import Path
 
 import fsspec
-import msgspec
-from scipy.sparse import csr_array
 
 import ctxdask
-from ctxdask.model import trained as model
+from ctxdask.model import file as model
 from ctxdask.store.reader import Store
 from ctxdask.store.schema import STORE_VERSION
 
 HERE = Path(__file__).parent
-
-
-def model_schema():
-    def stored(kind):
-        if kind is csr_array:
-            return {
-                "type": "object",
-                "required": ["shape", "data", "indices", "indptr"],
-                "description": "A CSR matrix.",
-            }
-        return {
-            "type": "object",
-            "description": 'An array: {"array": its name}, or {"shape", "dtype"} if empty.',
-        }
-
-    return msgspec.json.schema(model.Model, schema_hook=stored)
 
 
 def answers(store, model_file):
@@ -66,8 +48,6 @@ def freeze():
     )
     found = answers("memory://demo/store.zarr", model_file)
     (HERE / f"answers-v{model.VERSION}.json").write_text(json.dumps(found) + "\n")
-    declared = HERE.parents[1] / f"storage_schemas/model-v{model.VERSION}.json"
-    declared.write_text(json.dumps(model_schema(), indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
-"""Files of format version 1, which every later ctxdask must open whole."""
+"""Files of each released format, which every later ctxdask must open whole."""
 
 import json
 import zipfile
-from importlib.resources import files
 
 import numpy as np
 import xarray as xr
-from frozen.freeze import HERE, answers, model_schema
+from frozen.freeze import HERE, answers
 
 import ctxdask
-from ctxdask.model import trained as model
 from ctxdask.store.reader import Store
+
+from support.scenes import assert_same
 
 
 def test_the_version_1_store_and_model_give_the_answers_that_they_gave(tmp_path):
@@ -25,14 +25,7 @@ def test_the_version_1_store_and_model_give_the_answers_that_they_gave(tmp_path)
     np.testing.assert_allclose(np.sort(now.score)[-5:], np.sort(then.score)[-5:], atol=0.02)
 
 
-def without_descriptions(schema):
-    if isinstance(schema, dict):
-        return {key: without_descriptions(value) for key, value in schema.items() if key != "description"}
-    return [without_descriptions(value) for value in schema] if isinstance(schema, list | tuple) else schema
-
-
-def test_the_model_holds_what_its_format_version_declares():
-    declared = json.loads(
-        files("ctxdask.storage_schemas").joinpath(f"model-v{model.VERSION}.json").read_text()
-    )
-    assert without_descriptions(model_schema()) == without_descriptions(declared)
+def test_a_version_1_model_loses_nothing_when_it_is_saved_again(tmp_path):
+    old = ctxdask.load_model(HERE / "model-v1.ctx")
+    old.save(tmp_path / "new.ctx")
+    assert_same(ctxdask.load_model(tmp_path / "new.ctx"), old)

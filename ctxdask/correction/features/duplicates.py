@@ -1,8 +1,9 @@
-"""Evidence from the boxes that lie on top of a candidate: duplicates of its class, and rivals of others."""
+"""Evidence from the boxes that overlap a candidate: duplicates of its class, and rivals of other classes."""
 
 import numpy as np
 
-from ctxdask.arrays import Floats, kernel
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.correction.features.evidence import Evidence, Inputs, Records, names_of, record
 from ctxdask.correction.shapes import (
     BOTTOM,
     LEFT,
@@ -10,48 +11,55 @@ from ctxdask.correction.shapes import (
     RIGHT,
     TOP,
     Objects,
-    box_shares,
-    iou_of,
     mask_shares,
 )
+from ctxdask.geometry import box_shares, iou_of
 
 SAME_BOX = 0.999
-"""From this IoU on, two classes are twins: readings of one box, as DETR and YOLO write them."""
+"""From this IoU on, two classes are readings of one box, as DETR and YOLO write them."""
+_LEAST_VOTING_IOU = 0.3
 
-# The others fall in four groups: the same class scored higher and lower, then rivals scored higher and lower.
-# Each group has its confidence spread over five levels of IoU, then these.
-CLOSEST, _STRONGEST, HOLDING, _HELD, _PARTS = 5, 6, 7, 8, 9
-_TWINS = 4 * _PARTS
-_CONSENSUS = _TWINS + 4
-DUPLICATE_WIDTH = _CONSENSUS + 10
-# A consensus has the weighted offsets of the four edges, then these.
-_VOTES, _AGREEMENT, _COUNT = 4, 5, 6
+_GROUPS = ("higher_same_class_", "lower_same_class_", "higher_other_class_", "lower_other_class_")
+_GROUP = record(*(f"mass_iou_{level}" for level in range(0, 101, 25)), "iou", "strongest", "inside", "covers")
+"""Square roots, over the boxes of one of `_GROUPS`. Mass is confidence, spread over five levels of IoU."""
+_IOU, _STRONGEST, _INSIDE, _COVERS = range(5, 9)
+_READINGS = record("readings_mass", "best_reading", "readings_share", "background_log_probability")
+_VOTES = record("left", "top", "right", "bottom", "weight", "iou", "count")
+_CONSENSUS = record("vote_shift", "vote_growth", "vote_iou", "vote_share", "voters")
+
+
+def _compute(inputs: Inputs) -> list[Records]:
+    count = len(inputs.confidence)
+    groups, readings = np.zeros((count, len(_GROUPS), len(_GROUP))), np.zeros(count, _READINGS)
+    votes, consensus = np.zeros((count, 2), _VOTES), np.empty((count, 2), _CONSENSUS)
+    _sum_overlaps(inputs.objects, inputs.confidence, groups, readings, votes)
+    _summarise(inputs.objects.shape, inputs.confidence, readings, votes, consensus)
+    return [np.sqrt(groups), readings, consensus]
+
+
+@kernel(forceinline=True)
+def _list_touching(shape: Floats, one: int, first: int, last: int, touching: Ints) -> int:
+    """Without a branch: which boxes touch is too erratic to predict."""
+    count = 0
+    for other in range(first, last):
+        touching[count] = other
+        width = min(shape[one, RIGHT], shape[other, RIGHT]) - max(shape[one, LEFT], shape[other, LEFT])
+        height = min(shape[one, BOTTOM], shape[other, BOTTOM]) - max(shape[one, TOP], shape[other, TOP])
+        count += (width > 0) & (height > 0) & (other != one)
+    return count
 
 
 @kernel()
-def duplicate_features(objects: Objects, confidence: Floats) -> Floats:
+def _sum_overlaps(
+    objects: Objects, confidence: Floats, groups: Floats, readings: Records, votes: Records
+) -> None:
     shape, label = objects.shape, objects.label
-    features = np.empty((len(label), DUPLICATE_WIDTH), np.float32)
-    groups, consensus = np.empty((4, _PARTS)), np.empty((2, 7))
     for image in range(len(objects.offsets) - 1):
         first, last = objects.offsets[image], objects.offsets[image + 1]
         touching = np.empty(last - first, np.int64)
         for one in range(first, last):
-            # Without a branch: which boxes touch is too erratic to predict.
-            count = 0
-            for other in range(first, last):
-                touching[count] = other
-                width = min(shape[one, RIGHT], shape[other, RIGHT]) - max(
-                    shape[one, LEFT], shape[other, LEFT]
-                )
-                height = min(shape[one, BOTTOM], shape[other, BOTTOM]) - max(
-                    shape[one, TOP], shape[other, TOP]
-                )
-                count += (width > 0) & (height > 0) & (other != one)
-            groups.fill(0)
-            consensus.fill(0)
-            own, twins, best_twin = confidence[one], 0.0, 0.0
-            for place in range(count):
+            own, reading = confidence[one], readings[one]
+            for place in range(_list_touching(shape, one, first, last, touching)):
                 other = touching[place]
                 inside, covered = box_shares(shape, one, other)
                 iou = box_iou = iou_of(inside, covered)
@@ -60,41 +68,57 @@ def duplicate_features(objects: Objects, confidence: Floats) -> Floats:
                     iou = iou_of(inside, covered)
                 weight, rival = confidence[other], int(label[other] != label[one])
                 if rival and iou > SAME_BOX:
-                    twins, best_twin = twins + weight, max(best_twin, weight)
+                    reading["readings_mass"] += weight
+                    reading["best_reading"] = max(reading["best_reading"], weight)
                     continue
                 group = 2 * rival + ((weight < own) | ((weight == own) & (other > one)))
                 level = min(int(iou * 4), 3)
-                groups[group, level] += weight * abs(level + 1 - iou * 4)
-                groups[group, level + 1] += weight * (iou * 4 - level)
-                groups[group, CLOSEST] = max(groups[group, CLOSEST], iou)
-                groups[group, _STRONGEST] = max(groups[group, _STRONGEST], weight * iou)
-                groups[group, HOLDING] = max(groups[group, HOLDING], weight * inside * inside)
-                groups[group, _HELD] += weight * covered * covered * covered
-                if box_iou > 0.3:
-                    vote = weight * box_iou * box_iou
-                    consensus[rival, _VOTES] += vote
-                    consensus[rival, _AGREEMENT] += vote * box_iou
-                    consensus[rival, _COUNT] += 1
-                    for edge in range(4):
-                        consensus[rival, edge] += vote * (shape[other, edge] - shape[one, edge])
-            for group in range(4):
-                for part in range(_PARTS):
-                    features[one, group * _PARTS + part] = np.sqrt(groups[group, part])
-            features[one, _TWINS] = np.sqrt(twins)
-            features[one, _TWINS + 1] = np.sqrt(best_twin)
-            features[one, _TWINS + 2] = own / (own + twins + 1e-9)
-            features[one, _TWINS + 3] = np.log(abs(1 - own - twins) + 1e-3)
-            width = shape[one, RIGHT] - shape[one, LEFT] + 1e-6
-            height = shape[one, BOTTOM] - shape[one, TOP] + 1e-6
-            for rival in range(2):
-                # How far the others would move this box, and whether they would enlarge it.
-                left, right = consensus[rival, LEFT] / width, consensus[rival, RIGHT] / width
-                top, bottom = consensus[rival, TOP] / height, consensus[rival, BOTTOM] / height
-                votes, column = consensus[rival, _VOTES], _CONSENSUS + 5 * rival
-                total = votes + 0.1 * own + 1e-9
-                features[one, column] = np.sqrt((abs(left) + abs(right) + abs(top) + abs(bottom)) / total)
-                features[one, column + 1] = (right - left + bottom - top) / total
-                features[one, column + 2] = consensus[rival, _AGREEMENT] / total
-                features[one, column + 3] = votes / (votes + own + 1e-9)
-                features[one, column + 4] = np.sqrt(consensus[rival, _COUNT])
-    return features
+                groups[one, group, level] += weight * abs(level + 1 - iou * 4)
+                groups[one, group, level + 1] += weight * (iou * 4 - level)
+                groups[one, group, _IOU] = max(groups[one, group, _IOU], iou)
+                groups[one, group, _STRONGEST] = max(groups[one, group, _STRONGEST], weight * iou)
+                groups[one, group, _INSIDE] = max(groups[one, group, _INSIDE], weight * inside * inside)
+                groups[one, group, _COVERS] += weight * covered * covered * covered
+                if box_iou > _LEAST_VOTING_IOU:
+                    _vote(shape, one, other, weight * box_iou * box_iou, box_iou, votes[one, rival])
+
+
+@kernel(forceinline=True)
+def _vote(shape: Floats, one: int, other: int, weight: float, iou: float, votes: Records) -> None:
+    votes["weight"] += weight
+    votes["iou"] += weight * iou
+    votes["count"] += 1
+    votes["left"] += weight * (shape[other, LEFT] - shape[one, LEFT])
+    votes["top"] += weight * (shape[other, TOP] - shape[one, TOP])
+    votes["right"] += weight * (shape[other, RIGHT] - shape[one, RIGHT])
+    votes["bottom"] += weight * (shape[other, BOTTOM] - shape[one, BOTTOM])
+
+
+@kernel()
+def _summarise(shape: Floats, confidence: Floats, readings: Records, votes: Records, out: Records) -> None:
+    for one in range(len(shape)):
+        own, reading, mass = confidence[one], readings[one], readings[one]["readings_mass"]
+        reading["readings_mass"], reading["best_reading"] = np.sqrt(mass), np.sqrt(reading["best_reading"])
+        reading["readings_share"] = own / (own + mass + 1e-9)
+        reading["background_log_probability"] = np.log(abs(1 - own - mass) + 1e-3)
+        width, height = (
+            shape[one, RIGHT] - shape[one, LEFT] + 1e-6,
+            shape[one, BOTTOM] - shape[one, TOP] + 1e-6,
+        )
+        for rival in range(2):
+            vote, row = votes[one, rival], out[one, rival]
+            left, right = vote["left"] / width, vote["right"] / width
+            top, bottom = vote["top"] / height, vote["bottom"] / height
+            total = vote["weight"] + 0.1 * own + 1e-9
+            row["vote_shift"] = np.sqrt((abs(left) + abs(right) + abs(top) + abs(bottom)) / total)
+            row["vote_growth"] = (right - left + bottom - top) / total
+            row["vote_iou"], row["voters"] = vote["iou"] / total, np.sqrt(vote["count"])
+            row["vote_share"] = vote["weight"] / (vote["weight"] + own + 1e-9)
+
+
+DUPLICATES = Evidence(
+    "duplicates",
+    names_of(_GROUP, _GROUPS) + names_of(_READINGS) + names_of(_CONSENSUS, ("same_class_", "other_class_")),
+    _compute,
+    {"same_box_iou": SAME_BOX, "least_voting_iou": _LEAST_VOTING_IOU},
+)

@@ -1,12 +1,10 @@
-"""Evidence from a candidate's own shape and place: how well they suit its class, and its detector."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
+"""Evidence from a candidate's own size and place: how well they suit its class, and its detector."""
 
 import numpy as np
 
-from ctxdask.arrays import Floats, kernel
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.correction.anchors import PLACE_BINS, SIZE_BINS
+from ctxdask.correction.features.evidence import Evidence, Inputs, Records, names_of, record
 from ctxdask.correction.shapes import (
     BOTTOM,
     FILL,
@@ -14,104 +12,85 @@ from ctxdask.correction.shapes import (
     LEFT,
     LOG_HEIGHT,
     LOG_WIDTH,
+    PRIOR_GRIDS,
     RIGHT,
     TOP,
-    Objects,
     prior_bins,
 )
 
-PRIOR_WIDTH = 28
-LOG_SIDES = [7, 8]
-"""The columns of the log width and height."""
-_PLACES, _SIZES = 256, 84
+_FITS = record(
+    *(f"{grid}_fit" for grid in ("size", "ground", "place", "fill", "horizontality")),
+    *("size_log_density", "class_log_frequency"),
+)
+_BOX = record(
+    *("log_width", "log_height", "log_aspect", "width", "height", "top", "bottom", "off_centre"),
+    *("at_side", "at_top", "at_bottom", "outside_frame", "has_mask", "fill", "horizontality"),
+)
+_ANCHOR = record("grid_x", "grid_y", "grid", "anchor_log_density", "anchor", "confident_anchor")
 
 
-@dataclass(frozen=True, eq=False)
-class Habits:
-    """Where a detector's boxes bunch. Real objects do not, so a box on a cell or an anchor says less."""
-
-    place: Floats
-    """For x and y, the log of the density of centres over its smooth trend."""
-    size: Floats
-    """By log width and height: the log density, and the same over its trend for all and for sure boxes."""
-
-    @staticmethod
-    def none() -> Habits:
-        return Habits(np.zeros((2, _PLACES), np.float32), np.zeros((3, _SIZES, _SIZES), np.float32))
-
-    @staticmethod
-    def fit(shape: Floats, confidence: Floats) -> Habits:
-        centres = (shape[:, [LEFT, TOP]] + shape[:, [RIGHT, BOTTOM]]).T / 2
-        places = np.array([np.histogram(axis, _PLACES, (0, 1))[0] for axis in centres]) + 5
-        place = np.log(places @ _gaussian(_PLACES, 0.8) / (places @ _gaussian(_PLACES, 10)))
-        cells = ((1 + shape[:, [LOG_WIDTH, LOG_HEIGHT]] / 5) * 80).astype(np.int64).clip(0, _SIZES - 1)
-        sizes = np.array(
-            [np.bincount(cells @ [_SIZES, 1], weight, _SIZES**2) for weight in (None, confidence)]
-        ).reshape(2, _SIZES, _SIZES)
-        fine, trend = (
-            np.log(blur.T @ sizes @ blur + 1) for blur in (_gaussian(_SIZES, 1), _gaussian(_SIZES, 5))
-        )
-        return Habits(place.astype(np.float32), np.array([fine[0], *(fine - trend)], np.float32))
-
-
-def _gaussian(bins: int, spread: float) -> Floats:
-    weights = np.exp(
-        -0.5 * np.minimum(np.subtract.outer(np.arange(bins), np.arange(bins)) ** 2 / spread**2, 99)
-    )
-    blur: Floats = weights / weights.sum(axis=0)
-    return blur
+def _compute(inputs: Inputs) -> list[Records]:
+    shape, tables = inputs.objects.shape, inputs.tables
+    fits = np.zeros((len(shape), len(_FITS)))
+    box, anchor = np.empty(len(shape), _BOX), np.empty(len(shape), _ANCHOR)
+    _look_up_fits(shape, inputs.objects.label, tables.priors, tables.background, tables.frequency, fits)
+    _describe_boxes(shape, box)
+    _look_up_anchors(shape, inputs.anchors.place, inputs.anchors.size, anchor)
+    return [fits, box, anchor]
 
 
 @kernel()
-def prior_features(
-    objects: Objects, priors: Floats, background: Floats, frequency: Floats, place: Floats, size: Floats
-) -> Floats:
-    shape = objects.shape
-    features = np.zeros((len(shape), PRIOR_WIDTH), np.float32)
+def _look_up_fits(
+    shape: Floats, label: Ints, priors: Floats, background: Floats, frequency: Floats, fits: Floats
+) -> None:
     for one in range(len(shape)):
-        label, cells = objects.label[one], prior_bins(shape, one)
+        cells = prior_bins(shape, one)
         for grid in range(len(cells)):
             if cells[grid] >= 0:
-                features[one, grid] = priors[label, cells[grid]]
-        left, top, right, bottom = shape[one, LEFT], shape[one, TOP], shape[one, RIGHT], shape[one, BOTTOM]
-        log_width, log_height = shape[one, LOG_WIDTH], shape[one, LOG_HEIGHT]
-        beyond = (max(-left, 0.0) + max(right - 1, 0.0)) / (right - left + 1e-6)
-        beyond += (max(-top, 0.0) + max(bottom - 1, 0.0)) / (bottom - top + 1e-6)
-        across = place[0, _clipped((left + right) / 2 * _PLACES, _PLACES)]
-        down = place[1, _clipped((top + bottom) / 2 * _PLACES, _PLACES)]
-        wide, tall = _clipped((1 + log_width / 5) * 80, _SIZES), _clipped((1 + log_height / 5) * 80, _SIZES)
-        values = (
-            np.float64(background[cells[0]]),
-            np.float64(np.log(frequency[label])),
-            np.float64(log_width),
-            np.float64(log_height),
-            np.float64(log_width - log_height),
-            np.float64(right - left),
-            np.float64(bottom - top),
-            np.float64(top),
-            np.float64(bottom),
-            abs(left + right - 1.0),
-            # How nearly the box touches a side, the top and the bottom of the frame.
-            1 / (1 + 50 * max(min(left, 1 - right), 0.0)),
-            1 / (1 + 50 * max(top, 0.0)),
-            1 / (1 + 50 * max(1 - bottom, 0.0)),
-            np.sqrt(min(beyond, 1.0)),
-            # A measure that is missing reads as a middling one.
-            1.0 if shape[one, FILL] >= 0 else 0.0,
-            shape[one, FILL] - 0.7 if shape[one, FILL] >= 0 else 0.0,
-            shape[one, HORIZONTALITY] - 0.3 if shape[one, HORIZONTALITY] >= 0 else 0.0,
-            np.float64(across),
-            np.float64(down),
-            np.float64(across + down),
-            np.float64(size[0, wide, tall]),
-            np.float64(size[1, wide, tall]),
-            np.float64(size[2, wide, tall]),
-        )
-        for column in range(len(values)):
-            features[one, len(cells) + column] = values[column]
-    return features
+                fits[one, grid] = priors[label[one], cells[grid]]
+        fits[one, len(cells)], fits[one, len(cells) + 1] = background[cells[0]], np.log(frequency[label[one]])
 
 
 @kernel()
-def _clipped(position: float, bins: int) -> int:
+def _describe_boxes(shape: Floats, out: Records) -> None:
+    for one in range(len(shape)):
+        box, row = shape[one], out[one]
+        left, top, right, bottom = box[LEFT], box[TOP], box[RIGHT], box[BOTTOM]
+        row["log_width"], row["log_height"] = box[LOG_WIDTH], box[LOG_HEIGHT]
+        row["log_aspect"] = box[LOG_WIDTH] - box[LOG_HEIGHT]
+        row["width"], row["height"], row["top"], row["bottom"] = right - left, bottom - top, top, bottom
+        row["off_centre"] = abs(left + right - 1.0)
+        row["at_side"] = 1 / (1 + 50 * max(min(left, 1 - right), 0.0))
+        row["at_top"], row["at_bottom"] = 1 / (1 + 50 * max(top, 0.0)), 1 / (1 + 50 * max(1 - bottom, 0.0))
+        outside = (max(-left, 0.0) + max(right - 1, 0.0)) / (right - left + 1e-6)
+        outside += (max(-top, 0.0) + max(bottom - 1, 0.0)) / (bottom - top + 1e-6)
+        row["outside_frame"] = np.sqrt(min(outside, 1.0))
+        # A measure that is missing reads as an average one.
+        row["has_mask"], row["fill"] = (1.0, box[FILL] - 0.7) if box[FILL] >= 0 else (0.0, 0.0)
+        row["horizontality"] = box[HORIZONTALITY] - 0.3 if box[HORIZONTALITY] >= 0 else 0.0
+
+
+@kernel()
+def _look_up_anchors(shape: Floats, place: Floats, size: Floats, out: Records) -> None:
+    for one in range(len(shape)):
+        box, row = shape[one], out[one]
+        across = place[0, _bin((box[LEFT] + box[RIGHT]) / 2 * PLACE_BINS, PLACE_BINS)]
+        down = place[1, _bin((box[TOP] + box[BOTTOM]) / 2 * PLACE_BINS, PLACE_BINS)]
+        row["grid_x"], row["grid_y"], row["grid"] = across, down, across + down
+        wide = _bin((1 + box[LOG_WIDTH] / 5) * 80, SIZE_BINS)
+        tall = _bin((1 + box[LOG_HEIGHT] / 5) * 80, SIZE_BINS)
+        row["anchor_log_density"], row["anchor"] = size[0, wide, tall], size[1, wide, tall]
+        row["confident_anchor"] = size[2, wide, tall]
+
+
+@kernel(forceinline=True)
+def _bin(position: float, bins: int) -> int:
     return int(min(max(position, 0.0), bins - 1.0))
+
+
+PRIORS = Evidence(
+    "priors",
+    names_of(_FITS) + names_of(_BOX) + names_of(_ANCHOR),
+    _compute,
+    {"grids": PRIOR_GRIDS, "place_bins": PLACE_BINS, "size_bins": SIZE_BINS},
+)

@@ -1,74 +1,49 @@
-"""All that the model knows about each candidate, as one row of numbers.
+"""Every kind of evidence, and the feature matrix that some of them make."""
 
-Saved models depend on these columns: a change to them needs a new version of the model format.
-"""
-
-from __future__ import annotations
-
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from ctxdask.arrays import Floats, Ints
-from ctxdask.correction.features.duplicates import DUPLICATE_WIDTH, duplicate_features
-from ctxdask.correction.features.neighbours import COMPANY_WIDTH, SPATIAL_WIDTH, neighbour_features
-from ctxdask.correction.features.priors import PRIOR_WIDTH, Habits, prior_features
-from ctxdask.correction.shapes import Objects
-from ctxdask.correction.tables import ContextTables
-from ctxdask.learning.calibration import Calibration, sigmoid
-from ctxdask.scenes import Scenes
-from ctxdask.tables import offsets_of
+from ctxdask.arrays import Floats
+from ctxdask.correction.features import co_occurrence, detector, duplicates, priors, spatial
+from ctxdask.correction.features.evidence import Inputs
 
-_STARTS = offsets_of([4, PRIOR_WIDTH, DUPLICATE_WIDTH, COMPANY_WIDTH, SPATIAL_WIDTH]).tolist()
-WIDTH: int = _STARTS[-1]
 EVIDENCE = {
-    name: slice(_STARTS[place], _STARTS[place + 1])
-    for place, name in enumerate(("priors", "duplicates", "co-occurrence", "spatial"), 1)
+    kind.name: kind
+    for kind in (
+        detector.DETECTOR,
+        priors.PRIORS,
+        duplicates.DUPLICATES,
+        co_occurrence.CO_OCCURRENCE,
+        spatial.SPATIAL,
+    )
 }
-"""The columns of each kind of evidence. Those before them are the detector's own word."""
+"""A new model is fitted on all of these. A saved one goes on using those that it names."""
 
 
-class Batch(NamedTuple):
-    """The model's input: candidates by image."""
-
-    objects: Objects
-    score: Floats
-    family: Ints
-    scene_types: list[str]
-    """For each image; empty where unknown."""
-
-    @staticmethod
-    def of(scenes: Scenes) -> Batch:
-        rows = scenes.candidates.rows
-        return Batch(
-            Objects.of_candidates(scenes), rows.score, rows.family, scenes.images.scene_type.tolist()
-        )
+@cache
+def columns(kinds: tuple[str, ...]) -> dict[str, int]:
+    """The place of each column, by its name: `kind/column`."""
+    names = (f"{kind}/{column}" for kind in kinds for column in EVIDENCE[kind].columns)
+    return {name: place for place, name in enumerate(names)}
 
 
-def describe(
-    batch: Batch, calibration: Calibration, habits: Habits, tables: ContextTables
-) -> tuple[Floats, Floats]:
-    """The candidates' calibrated log-odds, and their features."""
-    objects = batch.objects
-    log_odds = calibration.log_odds(batch.score, objects.label, batch.family)
-    confidence = sigmoid(log_odds)
-    features = np.empty((len(log_odds), WIDTH), np.float32)
-    features[:, 0], features[:, 1] = log_odds, confidence
-    features[:, 2], features[:, 3] = calibration.evidence(batch.score), batch.family >= 0
-    features[:, EVIDENCE["priors"]] = prior_features(
-        objects, tables.priors, tables.background, tables.frequency, habits.place, habits.size
-    )
-    features[:, EVIDENCE["duplicates"]] = duplicate_features(objects, confidence)
-    known = tables.scene_types
-    features[:, EVIDENCE["co-occurrence"]], features[:, EVIDENCE["spatial"]] = neighbour_features(
-        objects,
-        confidence,
-        log_odds,
-        np.array([known.index(kind) if kind in known else -1 for kind in batch.scene_types], np.int64),
-        tables.scene_ratio,
-        tables.frequency,
-        tables.together,
-        tables.pair_row,
-        tables.pairs,
-    )
-    return log_odds, features
+def columns_of(kind: str, kinds: tuple[str, ...]) -> list[int]:
+    """The places of one kind's columns; none if it is not among `kinds`."""
+    return [place for name, place in columns(kinds).items() if name.startswith(f"{kind}/")]
+
+
+def describe(inputs: Inputs, kinds: Sequence[str]) -> Floats:
+    """The (candidates, columns) features of these kinds of evidence."""
+    count, end = len(inputs.log_odds), 0
+    features = np.empty((count, len(columns(tuple(kinds)))), np.float32)
+    for kind in kinds if count else ():
+        start = end
+        for array in EVIDENCE[kind].compute(inputs):
+            values = (array.view(np.float64) if array.dtype.names else array).reshape(count, -1)
+            features[:, end : end + values.shape[1]] = values
+            end += values.shape[1]
+        if end - start != len(EVIDENCE[kind].columns):
+            raise ValueError(f"`{kind}` gave {end - start} columns, and names {len(EVIDENCE[kind].columns)}")
+    return features

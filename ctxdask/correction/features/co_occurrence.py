@@ -1,0 +1,92 @@
+"""Evidence from which classes the rest of the image holds."""
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.correction.features.evidence import Evidence, Inputs, Records, names_of, record
+from ctxdask.correction.features.neighbours import CONSTANTS, SAME_PLACE
+from ctxdask.correction.shapes import Objects
+from ctxdask.correction.tables import LIFT, REGRESSION
+from ctxdask.geometry import box_shares, iou_of
+
+_ROW = record(
+    *("mean_lift", "best_lift", "worst_lift", "presence_log_ratio", "other_classes", "same_class_neighbour"),
+    *(
+        "class_log_mass",
+        "class_share",
+        "image_log_mass",
+        "log_candidates",
+        "repeat_log_odds",
+        "scene_log_ratio",
+    ),
+    *("best_same_class", "best_other_class", "class_log_rank"),
+)
+
+
+def _compute(inputs: Inputs) -> list[Records]:
+    objects, tables, known = inputs.objects, inputs.tables, inputs.tables.scene_types
+    scene = np.array(
+        [known.index(kind) if kind in known else -1 for kind in inputs.found.scene_types], np.int64
+    )
+    out = np.zeros(len(objects.label), _ROW)
+    _rank_in_image(objects, inputs.confidence, inputs.log_odds, scene, tables.scene_ratio, out)
+    _sum_lifts(objects, inputs.confidence, inputs.neighbours, tables.frequency, tables.together, out)
+    return [out]
+
+
+@kernel()
+def _rank_in_image(
+    objects: Objects, confidence: Floats, log_odds: Floats, scene: Ints, scene_ratio: Floats, out: Records
+) -> None:
+    label = objects.label
+    for image in range(len(scene)):
+        first, last = objects.offsets[image], objects.offsets[image + 1]
+        total = confidence[first:last].sum()
+        for one in range(first, last):
+            mass, rank, same_class, other_class, row = 0.0, 0, -8.0, -8.0, out[one]
+            for other in range(first, last):
+                if label[other] != label[one]:
+                    other_class = max(other_class, log_odds[other])
+                elif other != one:
+                    same_class = max(same_class, log_odds[other])
+                    mass += confidence[other]
+                    rank += log_odds[other] > log_odds[one]
+            mass += confidence[one]
+            row["class_log_mass"], row["class_share"] = np.log(mass + 1e-4), mass / (total + 1e-9)
+            row["image_log_mass"], row["log_candidates"] = np.log(total + 1e-2), np.log(last - first)
+            row["best_same_class"], row["best_other_class"] = same_class, other_class
+            row["class_log_rank"] = np.log(1.0 + rank)
+            row["scene_log_ratio"] = scene_ratio[scene[image], label[one]]
+
+
+@kernel()
+def _sum_lifts(
+    objects: Objects, confidence: Floats, neighbours: Ints, frequency: Floats, together: Floats, out: Records
+) -> None:
+    counted_for = np.full(len(frequency), -1)
+    for image in range(len(neighbours)):
+        for one in range(objects.offsets[image], objects.offsets[image + 1]):
+            label, row = objects.label[one], out[one]
+            lift = classes = same_class = 0.0
+            presence = float(together[REGRESSION, label, label])
+            for other in neighbours[image]:
+                if other < 0 or other == one or iou_of(*box_shares(objects.shape, one, other)) > SAME_PLACE:
+                    continue
+                reference, weight = objects.label[other], confidence[other]
+                if reference == label:
+                    same_class = max(same_class, weight)
+                elif counted_for[reference] != one:
+                    # Each class counts once, through its most confident member.
+                    counted_for[reference], term = one, weight * together[LIFT, label, reference]
+                    lift, classes = lift + term, classes + weight
+                    row["best_lift"], row["worst_lift"] = (
+                        max(row["best_lift"], term),
+                        min(row["worst_lift"], term),
+                    )
+                    presence += weight * together[REGRESSION, label, reference]
+            row["mean_lift"], row["repeat_log_odds"] = lift / (classes + 0.5), together[LIFT, label, label]
+            row["presence_log_ratio"] = np.log(max(1 + presence / frequency[label], 0.0) + 0.1)
+            row["other_classes"], row["same_class_neighbour"] = np.sqrt(classes), np.sqrt(same_class)
+
+
+CO_OCCURRENCE = Evidence("co-occurrence", names_of(_ROW), _compute, CONSTANTS)

@@ -1,0 +1,177 @@
+# A model is one file: a Zarr v3 group in a zip archive. The group's attribute `value` is a `Model` record as
+# JSON, with {"array": NAME} in the place of each array, or its shape and type if it is empty.
+#
+# A field is an array if it has a `dtype`, a nested record if it has a `record`, and else plain JSON.
+#   dims       The sizes of an array, or the length of a list. A name is bound where it is first met, and holds
+#              within that record and those nested in it. So is the name of a whole-number field.
+#   least, below, most   Bounds on the values; a list of bounds is for the columns. Floats must be finite.
+#   many, optional, filled   A list of such values; may be null; may not be empty.
+#   inherited  Not stored: it is the model's own `classes`.
+#   tables     Sparse int64 matrices by name, with the number of columns for each pattern of names.
+#              Only those that match `signed` may hold negative sums.
+format: ctxdask-model
+version: 2
+
+records:
+  Model:
+    class_file: {record: ClassFile}
+    class_ids: {meaning: "The training set's category id for each class name"}
+    setting: {meaning: "What relabel uses by default"}
+    counts: {record: Counts}
+    labeller: {record: Labeller}
+    maps: {record: MapSet}
+    detectors: {record: FittedDetectors, optional: true}
+    training: {meaning: "What it was trained on: locations and counts"}
+    seen: {dtype: uint64, dims: [seen], meaning: "Sorted fingerprints of the images counted"}
+
+  ClassFile:
+    specs: {dims: [class], meaning: "Each class's name, synonyms, scene type, geometry and detector"}
+
+  Counts:
+    classes: {inherited: true}
+    by_pair:
+      dims: [class*class]
+      tables: {co: 1, O: 400, E0: 400, E90: 400, H: 20, learned/pairs: 313, learned/together: 1, maps/pairs: 133}
+      signed: maps/pairs
+    by_class:
+      dims: [class]
+      tables: {co: 1, learned/priors: 356, learned/images: 1, learned/scene/*: 1, maps/centres: 625, maps/boxes/*: 67}
+      signed: maps/boxes/*
+    overall:
+      dims: [1]
+      tables: {learned/images: 1, learned/scene/*: 1, maps/images/*: 1}
+
+  Labeller:
+    threshold: {record: ThresholdModel}
+    learned: {record: LearnedModel}
+    margins: {dims: [2], optional: true, meaning: "Slope and intercept from raw margins to log-odds"}
+
+  ThresholdModel:
+    classes: {inherited: true}
+    thresholds: {dtype: float64, dims: [class], meaning: "The least score that is kept"}
+
+  LearnedModel:
+    classes: {inherited: true}
+    mode: {meaning: "rule, calibration or scorer"}
+    evidence: {features: feature, meaning: "Blocks of features in order, each with its name, columns and constants"}
+    tables: {record: ContextTables}
+    calibration: {record: Calibration}
+    anchors: {record: AnchorPrior}
+    typical_shape: {dtype: float32, dims: [28], meaning: "The mean of the block `priors` over correct detections"}
+    scorer: {record: Scorer, optional: true}
+    operating_point: {least: 0, most: 2, meaning: "The score above which a candidate is kept"}
+    check: {optional: true, meaning: "What the model gained on held-out training images"}
+
+  ContextTables:
+    images: {least: 0}
+    priors: {dtype: float32, dims: [class, 356], meaning: "Log ratio of each bin of size and place"}
+    background: {dtype: float32, dims: [356], meaning: "The pooled log probability of each bin"}
+    frequency: {dtype: float32, dims: [class], least: 1.0e-30, most: 1, meaning: "Share of images with the class"}
+    together: {dtype: float32, dims: [3, class, class], meaning: "Lift, regression weight and rate of sharing a box"}
+    pairs: {dtype: int8, dims: [class_pair, 313], meaning: "Log ratio of each bin of pair layout"}
+    pair_row: {dtype: int32, dims: [class, class], least: 0, below: class_pair}
+    scene_types: {dims: [scene_type]}
+    scene_ratio: {dtype: float32, dims: [scene_type+1, class], meaning: "The last row is for an unknown type"}
+
+  Calibration:
+    margins: {meaning: "Scores are raw margins, not probabilities"}
+    line: {dtype: float64, dims: [2*class, 2], meaning: "Slope and intercept, outside and inside a family"}
+
+  AnchorPrior:
+    place: {dtype: float32, dims: [2, 256]}
+    size: {dtype: float32, dims: [3, 84, 84]}
+
+  Scorer:
+    networks: {record: Networks}
+    any_trees: {record: Trees}
+    tight_trees: {record: Trees}
+    curve: {dtype: float64, dims: [2, knot], filled: true, meaning: "From the ranking's log-odds to those of being correct"}
+
+  Networks:
+    limits: {dtype: float32, dims: [member, 2, feature], filled: true, meaning: "Each feature's range in training"}
+    first: {dtype: float32, dims: [member, feature, 64]}
+    by_class: {dtype: float32, dims: [member, class, 64]}
+    second: {dtype: float32, dims: [member, 65, 32]}
+    third: {dtype: float32, dims: [member, 33, 3]}
+
+  Trees:
+    feature: {dtype: int64, dims: [tree, 5], least: 0, below: feature}
+    threshold: {dtype: float32, dims: [tree, 5]}
+    leaves: {dtype: float32, dims: [tree, 32]}
+
+  MapSet:
+    classes: {inherited: true}
+    scene_types: {dims: [scene_type], meaning: "The first is empty, and stands for every image"}
+    images: {dtype: int64, dims: [scene_type], least: 0}
+    images_with: {dtype: int64, dims: [scene_type, class], least: 0}
+    boxes: {dtype: float64, dims: [scene_type, class, 5, 4], meaning: "A Gaussian's mean above its covariance"}
+    mixtures: {dtype: float64, dims: [class, 5, 6]}
+    pairs: {record: PairMaps, binds: class_pair}
+    together: {dtype: int64, dims: [met, 3], least: [0, 0, -1], below: [class*class, .inf, class_pair]}
+
+  PairMaps:
+    gate: {dtype: float32, dims: [class_pair, 2, 7, 7]}
+    slope: {dtype: float32, dims: [class_pair, 2, 4, 7]}
+    trend: {dtype: float32, dims: [class_pair, 4, 7]}
+    noise: {dtype: float32, dims: [class_pair, 2, 4, 4]}
+    information: {dtype: float32, dims: [class_pair]}
+
+  FittedDetectors:
+    suite: {record: DetectorSuite}
+    photographs: {dtype: uint64, dims: [photograph], meaning: "Sorted hashes of those fitted on"}
+
+  DetectorSuite:
+    classes: {}
+    boosting: {record: BoostingDetector, many: true}
+    hog: {record: HogDetector, many: true}
+    pixel: {record: PixelDetector, many: true}
+    surface: {record: SurfaceDetector, optional: true}
+    regions: {record: RegionDetector, optional: true}
+    pretrained: {record: HubDetector, optional: true}
+    features: {record: HubFeatures, optional: true}
+    layout: {record: Layout, optional: true}
+    knows_geometry: {}
+    notes: {}
+
+  BoostingDetector:
+    <<: &window {name: {}, rows: {least: 1, most: 64}, columns: {least: 1, most: 64}, slope: {}, intercept: {}, bias: {}}
+    patches: {dtype: float32, dims: [64, 64]}
+    voters: {dtype: int64, dims: [stump, 3], least: 0, below: [rows+3, columns+3, 64]}
+    thresholds: {dtype: float32, dims: [stump]}
+    votes: {dtype: float32, dims: [stump]}
+
+  HogDetector:
+    <<: *window
+    weights: {dtype: float32, dims: [rows+1, columns+1, 36]}
+
+  PixelDetector:
+    classes: {dims: [own_class]}
+    frequency: {dtype: float64, dims: [own_class], least: 0, most: 1}
+    weights: {dtype: float64, dims: [component], filled: true, least: 0, most: 1}
+    means: {dtype: float64, dims: [component, 3]}
+    covariances: {dtype: float64, dims: [component, 3, 3]}
+    threshold: {least: 0, most: 1}
+
+  SurfaceDetector:
+    classes: {dims: [own_class]}
+    geometry: {dtype: int64, dims: [own_class], least: 0, below: 2}
+    frequency: {dtype: float64, dims: [own_class], least: 0, most: 1}
+
+  RegionDetector:
+    classes: {}
+    scorer: {record: Network}
+
+  Layout:
+    network: {record: Network}
+
+  Network:
+    layers: {dtype: float32, many: true, chained: true, meaning: "Each layer's weights, with its biases as a last row"}
+
+  HubDetector:
+    model: {meaning: "The network's name and revision"}
+    classes: {dims: [own_class]}
+    meaning: {dtype: int64, dims: [output], least: -1, below: own_class}
+
+  HubFeatures:
+    model: {meaning: "The network's name and revision"}
+    projection: {dtype: float32, dims: [component, channel], optional: true}
