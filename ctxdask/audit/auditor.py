@@ -11,16 +11,10 @@ import numpy as np
 from ctxdask.arrays import Floats, Ints
 from ctxdask.audit import missed
 from ctxdask.audit.classifier import ERROR_RATE, Guesser
-from ctxdask.audit.evidence import (
-    DETECTOR_WEIGHTS,
-    TABLE_WEIGHTS,
-    Sightings,
-    fit_weights,
-    table_evidence,
-    weigh,
-)
+from ctxdask.audit.evidence import DETECTOR_WEIGHTS, L2_PENALTY, TABLE_WEIGHTS, Sightings, table_evidence
 from ctxdask.audit.surroundings import Sketches, Surroundings
 from ctxdask.correction.tables import ContextTables
+from ctxdask.learning.logistic import fit_logistic, softmax
 from ctxdask.scenes import Scenes
 
 FOLDS = 4
@@ -100,17 +94,15 @@ class Auditor:
         label = case.around.label
         if len(label):
             every = np.arange(len(label))
-            evidence, fold, stray = case.evidence(every), case.fold(every), ERROR_RATE * frequency[label]
-            weights = np.array(
+            evidence, fold, noise = case.evidence(every), case.fold(every), ERROR_RATE * frequency[label]
+            weights = np.vstack(
                 [
-                    fit_weights(
-                        evidence[fold != own], label[fold != own], np.array(prior), stray[fold != own]
-                    )
-                    for own in range(FOLDS)
+                    fit_logistic(evidence[seen], label[seen], [prior], L2_PENALTY, label_noise=noise[seen])[0]
+                    for seen in fold != np.arange(FOLDS)[:, None]
                 ]
             )
             # Classes are similar if the evidence is often split between them.
-            probability = weigh(evidence, weights[fold])
+            probability = softmax(evidence, weights[fold])
             confused = _off_diagonal(probability.T @ probability + careless)
             auditor = replace(auditor, weights=weights, swaps=CONFUSED * confused + (1 - CONFUSED) * careless)
         if case.sightings is not None:
@@ -182,7 +174,7 @@ class Case:
         log_odds, suggested = np.empty(len(label)), np.empty(len(label), np.int32)
         for piece in self.in_pieces(len(label)):
             boxes = np.arange(len(label))[piece]
-            probability = weigh(self.evidence(boxes), self.auditor.weights[self.fold(boxes)])
+            probability = softmax(self.evidence(boxes), self.auditor.weights[self.fold(boxes)])
             right = (1 - ERROR_RATE) * probability[np.arange(len(probability)), label[piece]]
             wrong = ERROR_RATE * probability * self.auditor.swaps.T[label[piece]]
             log_odds[piece], suggested[piece] = np.log(wrong.sum(axis=1) / right), wrong.argmax(axis=1)

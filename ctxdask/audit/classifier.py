@@ -7,7 +7,6 @@ its own class, which is how one rule, that alike things side by side are the sam
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,13 +24,15 @@ from ctxdask.audit.surroundings import (
     gather,
     traits,
 )
-from ctxdask.learning.network import adam_step
+from ctxdask.learning.network import AdamW, Product, Tape, backward, forward, unflatten
 
 MESSAGE, HIDDEN = 64, 192
 ERROR_RATE = 0.03
 """The share of labels assumed wrong before looking."""
 BATCH, EPOCHS, FEWEST_STEPS, RATE = 256, 12, 200, 0.008
 _ROWS_AT_ONCE = 2048
+_POOLED = slice(-MESSAGE - 1, -1)
+"""The hidden layer's rows for the summed messages."""
 
 
 class Weights(NamedTuple):
@@ -39,19 +40,9 @@ class Weights(NamedTuple):
     of_neighbour: Floats
     vote: Floats
     hidden: Floats
-    hidden_bias: Floats
     output: Floats
-    bias: Floats
-    company: Floats
-    """What it adds to a class that the image holds another."""
-
-
-class _Pass(NamedTuple):
-    messages: Floats
-    shares: Floats
-    """Each neighbour's share of the votes for its class."""
-    hidden: Floats
-    probability: Floats
+    cooccurrence: Floats
+    """For each class, the log odds added where the image holds another of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,23 +61,23 @@ class Guesser:
         size = sum(int(np.prod(shape)) for shape in _shapes(classes, scene_types))
         seen, sums = np.zeros(classes, np.int64), np.zeros((classes, 2, len(TRAITS)))
         guesser = Guesser(classes, scene_types, np.zeros(size, np.float32), seen, sums)
-        weights, random = guesser._views(guesser.values), np.random.default_rng(0)
+        weights, random = guesser.weights, np.random.default_rng(0)
         # Inputs that a dataset may never show (a class, a scene type, masks) start with no effect.
-        for part in (weights.of_pair, weights.hidden[:SHAPE_TERMS], weights.hidden[-MESSAGE:]):
+        for part in (weights.of_pair, weights.hidden[:SHAPE_TERMS], weights.hidden[_POOLED]):
             part[:] = random.normal(0, 0.6 / np.sqrt(len(part)), part.shape)
         weights.hidden[FILL_TERM] = 0
-        weights.company[:] = 0.5
+        weights.cooccurrence[:] = 0.5
         return guesser
 
     def guess(self, around: Surroundings, boxes: Ints, hidden: Ints | None = None) -> Floats:
         """The probability of each class for each box, with the objects of its `hidden` class taken away."""
-        weights = self._views(self.values)
+        weights = self.weights
         hidden = np.full(len(boxes), NOTHING) if hidden is None else hidden.astype(np.int64)
         probability = np.empty((len(boxes), self.classes), np.float32)
         for start in range(0, len(boxes), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            batch = gather(around, boxes[rows], hidden[rows], self.classes, len(weights.hidden))
-            probability[rows] = _forward(weights, batch, _exact_product).probability
+            batch = gather(around, boxes[rows], hidden[rows], self.classes, len(weights.hidden) - 1)
+            probability[rows] = _forward(weights, batch, _exact_product)[0]
         return probability
 
     def trained(self, around: Surroundings, boxes: Ints, most_examples: int) -> Guesser:
@@ -96,12 +87,15 @@ class Guesser:
         labels = around.label[boxes]
         counts = np.bincount(labels, minlength=self.classes)
         frequency = (counts + 0.5) / (counts + 0.5).sum()
-        state = np.zeros((5, len(self.values)), np.float32)
-        state[0], state[4] = self.values, min(1, 40 / np.sqrt(len(boxes) + self.seen.sum()))
-        weights, slopes, decays = (self._views(state[row]) for row in (0, 1, 4))
-        decays.bias[:] = decays.company[:] = 0
+        optimiser = AdamW(_shapes(self.classes, self.scene_types))
+        weights, gradients, decays = map(
+            Weights._make, (optimiser.weights, optimiser.gradients, optimiser.decays)
+        )
+        optimiser.flat_weights[:] = self.values
+        optimiser.flat_decays[:] = min(1, 40 / np.sqrt(len(boxes) + self.seen.sum()))
+        decays.output[-1] = decays.cooccurrence[:] = 0
         if not self.seen.any():
-            weights.bias[:] = np.log(frequency)
+            weights.output[-1] = np.log(frequency)
 
         random = np.random.default_rng(len(boxes))
         size = int(np.clip(len(boxes) // 32, min(len(boxes), 16), BATCH))
@@ -120,23 +114,24 @@ class Guesser:
                 noisy = around._replace(label=around.label.copy())
                 noisy.label[swapped] = random.choice(labels, swapped.sum())
             rows = order[step % epoch * size :][:size]
-            batch = gather(noisy, rows, nothing, self.classes, len(weights.hidden))
-            _backward(weights, batch, around.label[rows], frequency, slopes)
-            adam_step(state, rate * min((step + 1) / 30, 1 - step / steps), step + 1)
+            batch = gather(noisy, rows, nothing, self.classes, len(weights.hidden) - 1)
+            _backward(weights, batch, around.label[rows], frequency, gradients)
+            optimiser.step(rate * min((step + 1) / 30, 1 - step / steps))
         sums, own = self.traits.copy(), traits(around.shape[boxes])
         np.add.at(sums, labels, np.stack([own, own**2], axis=1))
-        return Guesser(self.classes, self.scene_types, state[0].copy(), self.seen + counts, sums)
+        return Guesser(
+            self.classes, self.scene_types, optimiser.flat_weights.copy(), self.seen + counts, sums
+        )
 
-    def _views(self, flat: Floats) -> Weights:
-        shapes = _shapes(self.classes, self.scene_types)
-        parts = np.split(flat, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
-        return Weights(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))
+    @property
+    def weights(self) -> Weights:
+        return Weights(*unflatten(self.values, _shapes(self.classes, self.scene_types)))
 
 
 def _shapes(classes: int, scene_types: int) -> list[tuple[int, ...]]:
     inputs = SHAPE_TERMS + classes + scene_types + MESSAGE
     messages: list[tuple[int, ...]] = [(PAIR_TERMS, MESSAGE), (classes, MESSAGE), (MESSAGE,)]
-    return [*messages, (inputs, HIDDEN), (HIDDEN,), (HIDDEN, classes), (classes,), (classes,)]
+    return [*messages, (inputs + 1, HIDDEN), (HIDDEN + 1, classes), (classes,)]
 
 
 def _present(batch: Batch, classes: int) -> Floats:
@@ -148,44 +143,37 @@ def _exact_product(first: Floats, second: Floats) -> Floats:
     return (first.astype(np.float64) @ second).astype(np.float32)
 
 
-def _forward(weights: Weights, batch: Batch, product: Callable[[Floats, Floats], Floats]) -> _Pass:
+def _forward(weights: Weights, batch: Batch, product: Product) -> tuple[Floats, Floats, Floats, Tape]:
+    """The probabilities, the messages, each neighbour's share of its class's votes, and the layers' tape."""
     messages = product(batch.pairs, weights.of_pair)
-    odds = _present(batch, len(weights.bias)) * weights.company
+    odds = _present(batch, len(weights.cooccurrence)) * weights.cooccurrence
     shares = _pool(batch, messages, weights.of_neighbour, weights.vote, odds)
-    hidden = product(batch.alone, weights.hidden)
-    hidden += weights.hidden_bias
-    np.maximum(hidden, 0, out=hidden)
-    odds += product(hidden, weights.output)
-    odds += weights.bias
+    outputs, tape = forward((weights.hidden, weights.output), batch.alone, product=product)
+    odds += outputs
     odds -= odds.max(axis=1, keepdims=True)
     # The floor keeps clear of subnormal numbers, which are slow.
     probability = np.exp(np.maximum(odds, -30, out=odds), out=odds)
     probability /= probability.sum(axis=1, keepdims=True)
-    return _Pass(messages, shares, hidden, probability)
+    return probability, messages, shares, tape
 
 
-def _backward(weights: Weights, batch: Batch, label: Ints, frequency: Floats, slopes: Weights) -> None:
-    """Fill `slopes` with the gradient of the mean negative log likelihood, allowing for wrong labels."""
-    messages, shares, hidden, error = _forward(weights, batch, np.matmul)
+def _backward(weights: Weights, batch: Batch, label: Ints, frequency: Floats, gradients: Weights) -> None:
+    """Fill `gradients` with the gradient of the mean negative log likelihood, allowing for wrong labels."""
+    error, messages, shares, tape = _forward(weights, batch, np.matmul)
     rows = np.arange(len(label))
     right = (1 - ERROR_RATE) * error[rows, label]
     error[rows, label] -= 1
     error *= (right / (right + ERROR_RATE * frequency[label]) / len(label)).astype(np.float32)[:, None]
-    slopes.bias[:] = error.sum(axis=0)
-    slopes.company[:] = np.einsum("ij,ij->j", error, _present(batch, len(weights.bias)))
-    np.matmul(hidden.T, error, out=slopes.output)
-    inner = error @ weights.output.T
-    inner *= hidden > 0
-    slopes.hidden_bias[:] = inner.sum(axis=0)
-    np.matmul(batch.alone.T, inner, out=slopes.hidden)
-    slopes.of_neighbour[:] = slopes.vote[:] = 0
-    pooled = inner @ weights.hidden[-MESSAGE:].T
-    _unpool(batch, messages, shares, error, pooled, weights.vote, slopes.of_neighbour, slopes.vote)
-    np.matmul(batch.pairs.T, messages, out=slopes.of_pair)
+    gradients.cooccurrence[:] = np.einsum("ij,ij->j", error, _present(batch, len(frequency)))
+    inner = backward((weights.hidden, weights.output), tape, error, (gradients.hidden, gradients.output))
+    gradients.of_neighbour[:] = gradients.vote[:] = 0
+    pooled = inner @ weights.hidden[_POOLED].T
+    _unpool(batch, messages, shares, error, pooled, weights.vote, gradients.of_neighbour, gradients.vote)
+    np.matmul(batch.pairs.T, messages, out=gradients.of_pair)
 
 
 @kernel(forceinline=True)
-def _heed(rank: int) -> np.float32:
+def _rank_weight(rank: int) -> np.float32:
     """Nearer neighbours count for more."""
     return np.float32(1 / (2 + rank))
 
@@ -199,11 +187,11 @@ def _pool(batch: Batch, messages: Floats, of_neighbour: Floats, vote: Floats, od
         first, last = batch.offsets[row], batch.offsets[row + 1]
         pooled = batch.alone[row, -MESSAGE:]
         for pair in range(first, last):
-            label, heed, strength = batch.neighbour[pair], _heed(pair - first), np.float32(0)
+            label, weight, strength = batch.neighbour[pair], _rank_weight(pair - first), np.float32(0)
             for unit in range(MESSAGE):
                 message = max(messages[pair, unit] + of_neighbour[label, unit], np.float32(0))
                 messages[pair, unit] = message
-                pooled[unit] += heed * message
+                pooled[unit] += weight * message
                 strength += vote[unit] * message
             shares[pair] = np.exp(min(max(float(strength), -20.0), 20.0))
             votes[label] += shares[pair]
@@ -224,17 +212,17 @@ def _unpool(
     error: Floats,
     pooled: Floats,
     vote: Floats,
-    of_neighbour_slope: Floats,
-    vote_slope: Floats,
+    neighbour_gradient: Floats,
+    vote_gradient: Floats,
 ) -> None:
     """The reverse of `_pool`. Each message is replaced by its gradient."""
     for row in range(len(error)):
         for pair in range(batch.offsets[row], batch.offsets[row + 1]):
-            label, heed = batch.neighbour[pair], _heed(pair - batch.offsets[row])
-            pull = error[row, label] * shares[pair]
+            label, weight = batch.neighbour[pair], _rank_weight(pair - batch.offsets[row])
+            vote_error = error[row, label] * shares[pair]
             for unit in range(MESSAGE):
                 message = messages[pair, unit]
-                slope = (heed * pooled[row, unit] + pull * vote[unit]) * np.float32(message > 0)
-                vote_slope[unit] += pull * message
-                of_neighbour_slope[label, unit] += slope
-                messages[pair, unit] = slope
+                gradient = (weight * pooled[row, unit] + vote_error * vote[unit]) * np.float32(message > 0)
+                vote_gradient[unit] += vote_error * message
+                neighbour_gradient[label, unit] += gradient
+                messages[pair, unit] = gradient

@@ -1,4 +1,4 @@
-"""Evidence on each class of a box from beyond the annotations, and the weighing of all evidence together."""
+"""Evidence on each class of a box from a detector and from a trained model's tables."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.audit.surroundings import Surroundings
-from ctxdask.correction.shapes import Objects, box_shares, iou_of, pair_bins, prior_bins
+from ctxdask.correction.shapes import Objects, pair_bins, prior_bins
 from ctxdask.correction.tables import PAIR_STEP, ContextTables
+from ctxdask.geometry import box_iou
 from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Scenes
 
@@ -21,6 +22,7 @@ _ELSEWHERE = len(IOU_LEVELS)
 DETECTOR_WEIGHTS = (*[1.0] * len(IOU_LEVELS), 0.5, *[0.5] * len(IOU_LEVELS), 0.0, 1.0, 4.0)
 TABLE_WEIGHTS = (0.15, 0.8, 0.7, 0.2)
 """What each kind of evidence weighs before any fitting, and so on a small dataset."""
+L2_PENALTY = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,7 @@ def _closest(offsets: Ints, shape: Floats, image: Ints) -> tuple[Ints, Floats]:
     closest, iou = np.full(len(image), -1), np.zeros(len(image))
     for candidate in range(len(image)):
         for other in range(offsets[image[candidate]], offsets[image[candidate] + 1]):
-            overlap = iou_of(*box_shares(shape, offsets[-1] + candidate, other))
+            overlap = box_iou(shape, offsets[-1] + candidate, shape, other)
             if overlap > iou[candidate]:
                 closest[candidate], iou[candidate] = other, overlap
     return closest, iou
@@ -129,31 +131,3 @@ def _look_up(
                 evidence[row, label, 2] += fit / count
                 evidence[row, label, 3] = max(evidence[row, label, 3], fit + lift[label, reference])
     return evidence
-
-
-def weigh(evidence: Floats, weights: Floats) -> Floats:
-    """Each class's probability, from (box, class, kind of evidence) and weights for all boxes or each."""
-    odds = np.matvec(evidence, weights.astype(np.float32))
-    chance = np.exp(np.maximum(odds - odds.max(axis=1, keepdims=True), -60), dtype=np.float64)
-    probability: Floats = chance / chance.sum(axis=1, keepdims=True)
-    return probability
-
-
-def fit_weights(evidence: Floats, label: Ints, prior: Floats, stray: Floats) -> Floats:
-    """The weights that best predict labels, drawn toward `prior`. Each label has a `stray` chance anyway."""
-    from scipy.optimize import minimize
-
-    rows, flat = np.arange(len(label)), evidence.reshape(-1, len(prior))
-
-    def cost(weights: Floats) -> tuple[float, Floats]:
-        error = weigh(evidence, weights)
-        right = error[rows, label]
-        error[rows, label] -= 1
-        error *= (right / (right + stray))[:, None]
-        away = weights - prior
-        return away @ away - np.log(right + stray).sum(), 2 * away + error.astype(np.float32).ravel() @ flat
-
-    fitted: Floats = minimize(
-        cost, prior, jac=True, method="L-BFGS-B", options={"maxiter": 60, "ftol": 1e-6}
-    ).x
-    return fitted

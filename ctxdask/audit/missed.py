@@ -5,10 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
-from ctxdask.audit.evidence import Sightings, fit_weights, weigh
+from ctxdask.audit.evidence import L2_PENALTY, Sightings
 from ctxdask.audit.surroundings import Surroundings
-from ctxdask.correction.shapes import LOG_HEIGHT, LOG_WIDTH, box_shares, iou_of
+from ctxdask.correction.shapes import LOG_HEIGHT, LOG_WIDTH
 from ctxdask.evaluation.matching import Overlaps
+from ctxdask.geometry import box_iou, box_shares
+from ctxdask.learning.calibration import logit
+from ctxdask.learning.logistic import binary_options, fit_logistic, softmax
 from ctxdask.scenes import Scenes
 
 LEAST_SCORE = 0.1
@@ -24,13 +27,15 @@ Guess = Callable[[Ints], Floats]
 def fit(scenes: Scenes, sightings: Sightings, guess: Guess) -> Floats:
     """Weights that tell which detections have an annotation, from all but that annotation."""
     rows, evidence, _ = _describe(sightings, guess)
-    return fit_weights(evidence, _annotated(scenes)[rows].astype(np.int64), WEIGHTS, np.full(len(rows), 0.01))
+    return fit_logistic(evidence, _annotated(scenes)[rows], [WEIGHTS], L2_PENALTY, label_noise=0.01)[
+        0
+    ].ravel()
 
 
 def find(scenes: Scenes, sightings: Sightings, guess: Guess, weights: Floats) -> tuple[Ints, Floats]:
     """Candidates, and the probability that one like each has an annotation. These have none."""
     rows, evidence, shared = _describe(sightings, guess)
-    probability = weigh(evidence, weights)[:, 1]
+    probability = softmax(evidence, weights)[:, 1]
     bare = ~_annotated(scenes)[rows] & (sightings.around.own[len(sightings.around.label) + rows] < 0)
     listed = bare & (shared < PART_OF_ANOTHER) & (probability >= LEAST_PROBABILITY)
     return rows[listed], probability[listed]
@@ -52,10 +57,8 @@ def _describe(sightings: Sightings, guess: Guess) -> tuple[Ints, Floats, Floats]
     for piece in np.array_split(np.arange(len(rows)), len(rows) // 4096 + 1):
         fits[piece] = guess(boxes[piece])[np.arange(len(piece)), sightings.label[rows[piece]]]
     log_area = around.shape[boxes, LOG_WIDTH] + around.shape[boxes, LOG_HEIGHT]
-    terms = [np.ones(len(rows)), np.log(score / (1 - score)), score, np.log(fits), log_area + 4, shared]
-    evidence = np.zeros((len(rows), 2, len(WEIGHTS)), np.float32)
-    evidence[:, 1] = np.stack(terms, axis=1)
-    return rows, evidence, shared
+    terms = [np.ones(len(rows)), logit(score), score, np.log(fits), log_area + 4, shared]
+    return rows, binary_options(*terms), shared
 
 
 @kernel()
@@ -75,7 +78,7 @@ def _survey(around: Surroundings, boxes: Ints, label: Ints) -> Floats:
                 inside, covered = box_shares(around.shape, box, other)
                 shared[row] = max(shared[row], inside, covered)
         for better in range(first, row):
-            if shared[better] >= 0 and iou_of(*box_shares(around.shape, box, boxes[better])) > 0.5:
+            if shared[better] >= 0 and box_iou(around.shape, box, around.shape, boxes[better]) > 0.5:
                 shared[row] = -1
                 break
     return shared

@@ -14,8 +14,9 @@ import numpy as np
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.classes import Geometry
 from ctxdask.detectors.grid import GRID
-from ctxdask.detectors.network import BATCH, Network, sigmoid
+from ctxdask.detectors.network import BATCH, Network
 from ctxdask.detectors.view import CELLS, View, enlarged, with_surroundings
+from ctxdask.learning.calibration import sigmoid
 
 GEOMETRIES: tuple[Geometry, ...] = get_args(Geometry)
 SPREAD_TOKENS = 12

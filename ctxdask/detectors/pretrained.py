@@ -11,10 +11,10 @@ import scipy
 from ctxdask.arrays import Floats, Ints, Pixels
 from ctxdask.detectors import grid
 from ctxdask.detectors.hub import HubModel
-from ctxdask.detectors.network import sigmoid
 from ctxdask.detectors.pyramid import MOST_ENLARGEMENT
 from ctxdask.detectors.view import View
 from ctxdask.errors import InputError
+from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.tables import Ragged
 

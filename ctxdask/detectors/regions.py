@@ -11,9 +11,10 @@ from ctxdask import masks
 from ctxdask.arrays import Floats
 from ctxdask.detectors import grid
 from ctxdask.detectors.layout import Layout, Truth
-from ctxdask.detectors.network import BATCH, Network, sigmoid
+from ctxdask.detectors.network import BATCH, Network
 from ctxdask.detectors.proposals import propose
 from ctxdask.detectors.view import View
+from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.tables import Ragged
 

@@ -17,6 +17,7 @@ from ctxdask.detectors.pyramid import Pyramid
 from ctxdask.detectors.sliding import MOST_DETECTIONS, SlidingDetector, suppress
 from ctxdask.detectors.training import LEAST_EXAMPLES, Census, Example, TrainingSet
 from ctxdask.geometry import pairwise_iou
+from ctxdask.learning.calibration import platt_scaling
 from ctxdask.scenes import Annotations
 from ctxdask.tables import Column, Table, concat
 
@@ -248,19 +249,3 @@ def _finish(detector: SlidingDetector, samples: Samples, trials: Trials) -> Slid
     return replace(
         _train(detector, samples) if samples.held_out.any() else detector, slope=slope, intercept=intercept
     )
-
-
-def platt_scaling(margin: Floats, correct: Bools) -> tuple[float, float]:
-    """A rising logistic curve. A weak prior settles it where few detections, or none, were correct."""
-    from scipy.optimize import minimize
-
-    centre, spread = (float(margin.mean()), float(margin.std()) or 1.0) if len(margin) else (0.0, 1.0)
-    standard = (margin - centre) / spread
-
-    def loss(curve: Floats) -> float:
-        log_odds = curve[0] * standard + curve[1]
-        prior = (curve[0] - 1) ** 2 / 2 + (curve[1] + 3) ** 2 / 8
-        return float(np.sum(np.logaddexp(0, log_odds) - correct * log_odds) + prior)
-
-    slope, intercept = minimize(loss, [1, -3], bounds=[(0.25, None), (None, None)]).x
-    return float(slope / spread), float(intercept - slope * centre / spread)

@@ -12,11 +12,11 @@ import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, Pixels, kernel
 from ctxdask.detectors.feature_map import FeatureMap
-from ctxdask.detectors.network import sigmoid
 from ctxdask.detectors.protocol import Windows
 from ctxdask.detectors.pyramid import BORDER, Pyramid, level_sizes
 from ctxdask.errors import InputError
 from ctxdask.geometry import box_shares
+from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Candidates, Detections
 
 LEAST_PROBABILITY = 0.002

@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.learning.logistic import binary_options, fit_logistic
 from ctxdask.scenes import Candidates
 
 _EDGE = 1e-9
 _LEAST_SLOPE = 0.02
 _CHANCE_DEVIANCE = 12.0
-"""A group leaves the pooled line only as far as its fit improves by more than this: 1 in 400 by chance."""
+"""A group keeps the pooled line unless its own lowers the deviance by this much: 1 in 400 by chance."""
 
 
 def sigmoid(log_odds: Floats) -> Floats:
@@ -58,40 +60,33 @@ def _group(label: Ints, family: Ints) -> Ints:
 
 
 def fit_lines(evidence: Floats, group: Ints, correct: Bools, groups: int) -> Floats:
-    """A logistic regression for each group, drawn toward the pooled one."""
+    """A rising logistic regression (slope, intercept) for each group, shrunk toward the pooled one."""
     # A few equal scores must not pass for a narrow scale.
     centre, spread = evidence.mean(), np.sqrt(evidence.var() + 1 / len(evidence))
-    standard = (evidence - centre) / spread
-    pooled = _newton(standard, np.zeros_like(group), correct, np.array([[1.0, 0.0]]), 0.5)
-    line = _newton(standard, group, correct, np.repeat(pooled, groups, axis=0), 3.0)
-    before, after = (
-        _deviance(standard, group, correct, one) for one in (pooled.repeat(groups, axis=0), line)
-    )
-    earned = 1 - _CHANCE_DEVIANCE / np.maximum(before - after, _CHANCE_DEVIANCE)
-    line = pooled + earned[:, None] * (line - pooled)
+    options = binary_options((evidence - centre) / spread, np.ones(len(evidence)))
+    pooled, _ = fit_logistic(options, correct, [[1, 0]], 0.5, least_first=_LEAST_SLOPE)
+    line, gain = fit_logistic(options, correct, pooled.repeat(groups, 0), 3, group, least_first=_LEAST_SLOPE)
+    earned = 1 - _CHANCE_DEVIANCE / np.maximum(2 * gain, _CHANCE_DEVIANCE)
+    return _unscaled(pooled + earned[:, None] * (line - pooled), centre, spread)
+
+
+def platt_scaling(
+    margin: Floats,
+    correct: Bools,
+    prior: ArrayLike = (1, -3),
+    l2_penalty: ArrayLike = (1, 0.25),
+    least_slope: float = 0.25,
+) -> tuple[float, float]:
+    """The slope and intercept from margins to log-odds. The options apply to standardised margins.
+
+    The default is a rising curve, whose weak prior settles it where few detections, or none, were correct.
+    """
+    centre, spread = (margin.mean(), margin.std() or 1.0) if len(margin) else (0.0, 1.0)
+    options = binary_options((margin - centre) / spread, np.ones(len(margin)))
+    line, _ = fit_logistic(options, correct, np.atleast_2d(prior), l2_penalty, least_first=least_slope)
+    slope, intercept = _unscaled(line, centre, spread)[0].tolist()
+    return slope, intercept
+
+
+def _unscaled(line: Floats, centre: float, spread: float) -> Floats:
     return np.stack([line[:, 0] / spread, line[:, 1] - line[:, 0] * centre / spread], axis=1)
-
-
-def _deviance(evidence: Floats, group: Ints, correct: Bools, line: Floats) -> Floats:
-    log_odds = evidence * line[group, 0] + line[group, 1]
-    return 2.0 * np.bincount(group, np.logaddexp(0, np.where(correct, -log_odds, log_odds)), len(line))
-
-
-def _newton(evidence: Floats, label: Ints, correct: Bools, prior: Floats, pull: float) -> Floats:
-    line = prior.copy()
-    for _ in range(30):
-        predicted = sigmoid(evidence * line[label, 0] + line[label, 1])
-        error, curvature = predicted - correct, predicted * (1 - predicted)
-        terms = (error * evidence, error, curvature * evidence**2, curvature * evidence, curvature)
-        sums = np.stack([np.bincount(label, term, len(line)) for term in terms], axis=1)
-        gradient = sums[:, :2] + pull * (line - prior)
-        hessian = sums[:, [2, 3, 3, 4]].reshape(-1, 2, 2) + pull * np.eye(2)
-        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
-        # Where the slope rests on its floor, only the intercept moves.
-        floored = (line[:, 0] <= _LEAST_SLOPE) & (step[:, 0] > 0)
-        step[floored, 0], step[floored, 1] = 0, gradient[floored, 1] / hessian[floored, 1, 1]
-        line -= step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 1.5, 1)
-        line[:, 0] = np.maximum(line[:, 0], _LEAST_SLOPE)
-        if np.abs(step).max() < 1e-2:
-            break
-    return line

@@ -1,18 +1,78 @@
-"""Small perceptrons as plain arrays: trained with NumPy, applied by a kernel."""
+"""Perceptrons as plain arrays: the trainer that all of ctxdask's networks share, and an ensemble of them.
+
+A layer is a matrix of weights, with the biases as its last row.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.arrays import Bools, Floats, Ints, kernel
+from ctxdask.learning.calibration import sigmoid
 from ctxdask.tables import Table
+
+Product = Callable[[Floats, Floats], Floats]
+Activation = Callable[[Floats], Floats | Bools]
+"""Works in place, and returns its derivative."""
+Tape = list[tuple[Floats, Floats | Bools]]
+"""Each layer's input, and the derivative of the activation that gave it."""
 
 _HIDDEN, _INNER = 64, 32
 _EPOCHS, _BATCH, _RATE = 8, 256, 5e-3
-# Detections with truth are scarce, and a class's own are scarcer: inputs are blurred and weights pulled hard.
+# Detections with truth are scarce, and a class's own are scarcer: inputs get noise, and weights decay fast.
 _NOISE, _DECAY, _CLASS_DECAY = 0.25, 0.5, 10.0
+
+
+def unflatten(flat: Floats, shapes: Sequence[tuple[int, ...]]) -> list[Floats]:
+    parts = np.split(flat, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+class AdamW:
+    """Weights of these shapes, each with a gradient to fill before a step, and a weight decay."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        self._state, self._steps = np.zeros((5, sum(map(np.prod, shapes))), np.float32), 0
+        self.flat_weights, _, self.flat_decays = self._state[:3]
+        self.weights, self.gradients, self.decays = (unflatten(row, shapes) for row in self._state[:3])
+
+    def step(self, learning_rate: float) -> None:
+        self._steps += 1
+        _adam_step(self._state, learning_rate, self._steps)
+
+
+def relu(values: Floats) -> Bools:
+    return np.maximum(values, 0, out=values) > 0
+
+
+def forward(
+    layers: Sequence[Floats],
+    values: Floats,
+    activate: Activation = relu,
+    offset: Floats | None = None,
+    product: Product = np.matmul,
+) -> tuple[Floats, Tape]:
+    """The outputs for inputs `values`, and what `backward` needs. `offset` is added to the first layer's."""
+    tape: Tape = []
+    for layer in layers:
+        tape.append((values, activate(values) if tape else np.True_[None]))
+        values = product(values, layer[:-1])
+        values += layer[-1] if offset is None or len(tape) > 1 else layer[-1] + offset
+    return values, tape
+
+
+def backward(layers: Sequence[Floats], tape: Tape, error: Floats, gradients: Sequence[Floats]) -> Floats:
+    """Fill `gradients` from the loss's gradient at the outputs. Returns that at the first layer's outputs."""
+    for depth, (inputs, derivative) in reversed(list(enumerate(tape))):
+        np.matmul(inputs.T, error, out=gradients[depth][:-1])
+        gradients[depth][-1] = error.sum(axis=0)
+        if depth:
+            error = error @ layers[depth][:-1].T
+            error *= derivative
+    return error
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,54 +104,36 @@ def train(
         rng.standard_normal((4096 + 2 * _BATCH, len(scale)), np.float32) * np.float32(_NOISE) * (scale > 0)
     )
 
-    shapes = [
-        (len(scale), _HIDDEN),
-        (classes + 1, _HIDDEN),
-        (_HIDDEN + 1, _INNER),
-        (_INNER + 1, start.shape[1]),
-    ]
-    ends = np.cumsum([rows * columns for rows, columns in shapes])
-    state = np.zeros((5, ends[-1]), np.float32)
-    values, slopes, _, _, decays = (
-        [part.reshape(shape) for part, shape in zip(np.split(row, ends[:-1]), shapes, strict=True)]
-        for row in state
-    )
-    first, by_class, second, third = values
-    first[:] = rng.normal(0, 0.5 / np.sqrt(len(first)), first.shape)
-    second[:-1] = rng.normal(0, 1 / np.sqrt(_HIDDEN), (_HIDDEN, _INNER))
-    decays[0][:], decays[1][:-1], decays[2][:], decays[3][:-1] = _DECAY, _CLASS_DECAY, _DECAY, _DECAY
+    shapes = [(len(scale) + 1, _HIDDEN), (_HIDDEN + 1, _INNER), (_INNER + 1, start.shape[1])]
+    optimiser = AdamW([*shapes, (classes, _HIDDEN)])
+    first, second, third, by_class = optimiser.weights
+    first[:-1] = rng.normal(0, 0.5 / np.sqrt(len(scale)), first[:-1].shape)
+    second[:-1] = rng.normal(0, 1 / np.sqrt(_HIDDEN), second[:-1].shape)
+    decays = optimiser.decays
+    decays[0][:-1], decays[1][:], decays[2][:-1], decays[3][:] = _DECAY, _DECAY, _DECAY, _CLASS_DECAY
 
     # A small set gets small batches, or it would get too few steps.
     batches = max(len(inputs) // _BATCH, min(len(inputs) // 32, 40), 1)
     passes = (np.array_split(rng.permutation(len(inputs)), batches) for _ in range(_EPOCHS))
     for step, rows in enumerate((rows for one in passes for rows in one), 1):
         shift = rng.integers(4096)
-        blurred, labels = inputs[rows] + noise[shift : shift + len(rows)], label[rows]
-        hidden = blurred @ first + (by_class[:-1] + by_class[-1])[labels]
-        hidden_slope = _activate(hidden)
-        inner = hidden @ second[:-1] + second[-1]
-        inner_slope = _activate(inner)
-        predicted = 0.5 + 0.5 * np.tanh(0.5 * (inner @ third[:-1] + third[-1] + start[rows]))
-        error = (predicted - target[rows]) * weight[rows] / len(rows)
-        slopes[3][:-1], slopes[3][-1] = inner.T @ error, error.sum(axis=0)
-        error = (error @ third[:-1].T) * inner_slope
-        slopes[2][:-1], slopes[2][-1] = hidden.T @ error, error.sum(axis=0)
-        error = (error @ second[:-1].T) * hidden_slope
-        np.matmul(blurred.T, error, out=slopes[0])
-        _sum_by_class(error, labels, slopes[1])
+        noisy, labels = inputs[rows] + noise[shift : shift + len(rows)], label[rows]
+        outputs, tape = forward((first, second, third), noisy, _activate, by_class[labels])
+        error = (sigmoid(outputs + start[rows]) - target[rows]) * weight[rows] / len(rows)
+        error = backward((first, second, third), tape, error, optimiser.gradients)
+        _sum_by_class(error, labels, optimiser.gradients[-1])
         progress = step / (_EPOCHS * batches)
-        adam_step(state, _RATE * min(progress * 10, 1.02 - progress), step)
+        optimiser.step(_RATE * min(progress * 10, 1.02 - progress))
 
-    first = first * scale[:, None]
-    limits = np.stack([features.min(axis=0), features.max(axis=0)])
-    parts = limits, first, by_class[:-1] + by_class[-1] - centre @ first, second, third
+    scaled, limits = first[:-1] * scale[:, None], np.stack([features.min(axis=0), features.max(axis=0)])
+    parts = limits, scaled, by_class + first[-1] - centre @ scaled, second, third
     return Networks(*(part[None].astype(np.float32) for part in parts))
 
 
 @kernel(fastmath=True)
 def _activate(values: Floats) -> Floats:
-    """A smooth ramp like SiLU, in place, that needs no exponential. Returns its slopes."""
-    slopes = np.empty(values.shape, np.float32)
+    """A smooth ramp like SiLU, in place, that needs no exponential. Returns its derivative."""
+    derivative = np.empty(values.shape, np.float32)
     half = np.float32(0.5)
     for row in range(len(values)):
         for unit in range(values.shape[1]):
@@ -99,30 +141,26 @@ def _activate(values: Floats) -> Floats:
             inverse = np.float32(1) / np.sqrt(value * value + np.float32(3))
             gate = half + half * value * inverse
             values[row, unit] = value * gate
-            slopes[row, unit] = gate + np.float32(1.5) * value * inverse * inverse * inverse
-    return slopes
+            derivative[row, unit] = gate + np.float32(1.5) * value * inverse * inverse * inverse
+    return derivative
 
 
 @kernel()
 def _sum_by_class(rows: Floats, label: Ints, sums: Floats) -> None:
-    """The last row of `sums` takes the total."""
     sums.fill(0)
     for row in range(len(label)):
         for unit in range(_HIDDEN):
             sums[label[row], unit] += rows[row, unit]
-        for unit in range(_HIDDEN):
-            sums[-1, unit] += rows[row, unit]
 
 
 @kernel(fastmath=True)
-def adam_step(state: Floats, rate: float, step: int) -> None:
-    """One step of AdamW. The rows of `state` are value, slope, mean slope, mean square and decay."""
-    value, slope, mean, square, decay = state[0], state[1], state[2], state[3], state[4]
+def _adam_step(state: Floats, rate: float, step: int) -> None:
+    value, gradients, decay, mean, square = state[0], state[1], state[2], state[3], state[4]
     pace = np.float32(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
     shrink = np.float32(rate)
     for index in range(len(value)):
-        # The tiny slope keeps idle weights out of the slow, subnormal range.
-        gradient = slope[index] + np.float32(1e-12)
+        # The tiny addition keeps idle weights out of the slow, subnormal range.
+        gradient = gradients[index] + np.float32(1e-12)
         mean[index] += np.float32(0.1) * (gradient - mean[index])
         square[index] += np.float32(0.01) * (gradient * gradient - square[index])
         move = pace * mean[index] / (np.sqrt(square[index]) + np.float32(1e-5))

@@ -1,11 +1,10 @@
-"""Boosted oblivious trees: every node of a level asks the same question, so a tree is a table lookup.
-
-They fit several times faster than scikit-learn's trees, and answer for a hundred rows in microseconds.
-"""
+"""Boosted oblivious trees: all nodes of a level share one split, so a tree is a table lookup."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,33 @@ from ctxdask.tables import Table
 DEPTH = 5
 _BINS = 32
 _BLOCK = 256
-_RATE, _DOUBT = 0.12, 20.0
+_RATE, _L2_PENALTY = 0.12, 20.0
+
+
+class Loss(NamedTuple):
+    derivatives: Callable[[Floats, Floats], tuple[Floats, Floats]]
+    """From predictions and targets to the negative gradient and the Hessian."""
+    largest_gradient: float
+
+
+def _logistic(log_odds: Floats, target: Floats) -> tuple[Floats, Floats]:
+    predicted = sigmoid(log_odds)
+    return target - predicted, predicted * (1 - predicted)
+
+
+LOGISTIC = Loss(_logistic, 1.0)
+"""Predicts log-odds, for targets from 0 to 1."""
+
+
+def huber(delta: float) -> Loss:
+    """Squared error up to `delta`, in the target's units, and absolute error beyond."""
+
+    def derivatives(predicted: Floats, target: Floats) -> tuple[Floats, Floats]:
+        # Iteratively reweighted least squares: the true Hessian is zero beyond `delta`.
+        weight = delta / np.maximum(np.abs(target - predicted), delta)
+        return weight * (target - predicted), weight
+
+    return Loss(derivatives, delta)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,31 +73,43 @@ class Binned:
         return Binned(bins, edges)
 
 
-def boost(binned: Binned, rows: Ints, start: Floats, target: Floats, count: int, seed: int) -> Trees:
-    """Fit `count` trees, on some rows, to correct the log-odds `start` toward targets in [0, 1]."""
+def boost(
+    binned: Binned,
+    rows: Ints,
+    start: Floats,
+    target: Floats,
+    count: int,
+    seed: int,
+    loss: Loss = LOGISTIC,
+    weight: Floats | None = None,
+) -> Trees:
+    """Fit `count` trees, on some `rows`, whose sum corrects the predictions `start` toward `target`.
+
+    `start`, `target` and `weight` have a value for every row of `binned`. Weights should average about 1.
+    """
     rng = np.random.default_rng(seed)
-    bins, log_odds, target = binned.bins.take(rows, axis=1), start[rows], target[rows]
+    bins, prediction, target = binned.bins.take(rows, axis=1), start[rows], target[rows]
     varying = np.flatnonzero(bins.max(axis=1) > bins.min(axis=1))
     feature, cut = np.zeros((2, count, DEPTH), np.int64)
     leaves = np.zeros((count, 2**DEPTH), np.float32)
     for tree in range(count if len(varying) else 0):
-        predicted = sigmoid(log_odds)
-        slope, curvature = target - predicted, predicted * (1 - predicted)
-        # Rows with small errors are rarely asked about a split, and count for more when they are.
-        chance = np.minimum(2 * np.abs(slope) + 0.04, 1)
+        gradient, hessian = loss.derivatives(prediction, target)
+        # Splits are chosen on a sample that favours large gradients, reweighted to stay unbiased.
+        chance = np.minimum(2 / loss.largest_gradient * np.abs(gradient) + 0.04, 1)
+        if weight is not None:
+            gradient, hessian = gradient * weight[rows], hessian * weight[rows]
         sample = np.flatnonzero(rng.random(len(rows), np.float32) < chance)
-        slopes = np.stack([slope[sample], curvature[sample]], axis=1) / chance[sample, None]
+        derivatives = np.stack([gradient[sample], hessian[sample]], axis=1) / chance[sample, None]
         offered = varying[rng.integers(len(varying), size=(DEPTH, len(varying) // 4 + 1))]
-        leaf = _grow(bins, sample, slopes, offered, feature[tree], cut[tree]).astype(np.intp)
-        leaves[tree] = (
-            _RATE * np.bincount(leaf, slope, 2**DEPTH) / (np.bincount(leaf, curvature, 2**DEPTH) + _DOUBT)
-        )
-        log_odds += leaves[tree][leaf]
+        leaf = _grow(bins, sample, derivatives, offered, feature[tree], cut[tree]).astype(np.intp)
+        total, mass = (np.bincount(leaf, values, 2**DEPTH) for values in (gradient, hessian))
+        leaves[tree] = _RATE * total / (mass + _L2_PENALTY)
+        prediction += leaves[tree][leaf]
     return Trees(feature, binned.edges[feature, cut], leaves)
 
 
 @kernel(fastmath=True)
-def _grow(bins: Ints, sample: Ints, slopes: Floats, offered: Ints, feature: Ints, cut: Ints) -> Ints:
+def _grow(bins: Ints, sample: Ints, derivatives: Floats, offered: Ints, feature: Ints, cut: Ints) -> Ints:
     """Choose each level's split among its `offered` features. Returns every row's leaf."""
     leaf = np.zeros(bins.shape[1], np.uint8)
     first_cell = np.zeros(len(sample), np.uint32)
@@ -88,18 +125,18 @@ def _grow(bins: Ints, sample: Ints, slopes: Floats, offered: Ints, feature: Ints
                 histogram[cell, 0] = histogram[cell, 1] = 0
             for row in range(len(sample)):
                 place = first_cell[row] + column[np.uint64(sample[row])]
-                histogram[place, 0] += slopes[row, 0]
-                histogram[place, 1] += slopes[row, 1]
+                histogram[place, 0] += derivatives[row, 0]
+                histogram[place, 1] += derivatives[row, 1]
             gains.fill(0)
             for start in range(0, _BINS << level, _BINS):
                 for cell in range(start + 1, start + _BINS):
                     histogram[cell, 0] += histogram[cell - 1, 0]
                     histogram[cell, 1] += histogram[cell - 1, 1]
-                slope, curvature = histogram[start + _BINS - 1, 0], histogram[start + _BINS - 1, 1]
+                gradient, hessian = histogram[start + _BINS - 1, 0], histogram[start + _BINS - 1, 1]
                 for edge in range(_BINS - 1):
-                    low, low_curvature = histogram[start + edge, 0], histogram[start + edge, 1]
-                    gains[edge] += low * low / (low_curvature + _DOUBT)
-                    gains[edge] += (slope - low) * (slope - low) / (curvature - low_curvature + _DOUBT)
+                    low, low_hessian = histogram[start + edge, 0], histogram[start + edge, 1]
+                    gains[edge] += low * low / (low_hessian + _L2_PENALTY)
+                    gains[edge] += (gradient - low) ** 2 / (hessian - low_hessian + _L2_PENALTY)
             for edge in range(_BINS - 1):
                 if gains[edge] > best:
                     best, feature[level], cut[level] = gains[edge], choice, edge

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.errors import InputError
+from ctxdask.learning.calibration import logit, sigmoid
 from ctxdask.learning.mixture import MOST_COMPONENTS, VARIANCE_FLOOR, fit_mixture
 from ctxdask.maps import statistics
 from ctxdask.maps.conditional import PairMaps, box_gaussians, gaussian_of, moments_of
@@ -193,7 +193,7 @@ class MapSet:
         given = (both + 2 * usual) / (trials + 2)
         shift = logit(certainty * given + (1 - certainty) * usual) - logit(usual)
         repeats = np.abs(shift).sum() / np.abs(shift).max(initial=1e-9)
-        return float(expit(logit(usual) + shift.sum() / max(repeats, 1) ** OVERLAP))
+        return float(sigmoid(logit(usual) + shift.sum() / max(repeats, 1) ** OVERLAP))
 
     def _box(self, target: int, kind: int = 0) -> BoxGaussian:
         return BoxGaussian(self.boxes[kind, target, 0], self.boxes[kind, target, 1:])

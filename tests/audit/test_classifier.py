@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ctxdask.audit import classifier as network
 from ctxdask.audit.classifier import ERROR_RATE, Guesser
-from ctxdask.audit.evidence import Sightings, fit_weights, table_evidence, weigh
+from ctxdask.audit.evidence import Sightings, table_evidence
 from ctxdask.audit.surroundings import NEIGHBOURS, NOTHING, Sketches, Surroundings, gather
 from ctxdask.correction.tables import ContextTables, count_context
 
@@ -26,22 +26,22 @@ def shaken(classes):
 def test_the_gradient_matches_finite_differences():
     around, guesser = surroundings(random_scenes(0, images=8, most=6)), shaken(3)
     frequency, label = np.array([0.5, 0.3, 0.2]), around.label
-    weights, slopes = guesser._views(guesser.values), guesser._views(np.zeros_like(guesser.values))
-    batch = gather(around, around.own, np.full(len(label), NOTHING), 3, len(weights.hidden))
-    network._backward(weights, batch, label, frequency, slopes)
+    weights, gradients = guesser.weights, Guesser.untrained(3, 0).weights
+    batch = gather(around, around.own, np.full(len(label), NOTHING), 3, len(weights.hidden) - 1)
+    network._backward(weights, batch, label, frequency, gradients)
 
     def loss():
         right = guesser.guess(around, around.own)[around.own, label].astype(float)
         return -np.log((1 - ERROR_RATE) * right + ERROR_RATE * frequency[label]).mean()
 
-    for part, slope in zip(weights, slopes, strict=True):
-        step = 2e-3 * slope / np.linalg.norm(slope)
+    for part, gradient in zip(weights, gradients, strict=True):
+        step = 2e-3 * gradient / np.linalg.norm(gradient)
         part += step
         ahead = loss()
         part -= 2 * step
         behind = loss()
         part += step
-        assert (ahead - behind) / 4e-3 == pytest.approx(np.linalg.norm(slope), rel=0.02)
+        assert (ahead - behind) / 4e-3 == pytest.approx(np.linalg.norm(gradient), rel=0.02)
 
 
 @given(st.integers(0, 1000))
@@ -97,10 +97,3 @@ def test_a_models_tables_point_to_the_true_class():
     around = surroundings(desks(20, seed=1))
     evidence = table_evidence(ContextTables.fit(count_context(desks(200))), around, around.own)
     np.testing.assert_array_equal(evidence.sum(axis=2).argmax(axis=1), around.label)
-
-
-def test_fitting_recovers_the_weights_that_drew_the_labels():
-    rng = np.random.default_rng(0)
-    evidence, truth = rng.normal(size=(5000, 4, 3)).astype(np.float32), np.array([2, -1, 0.0])
-    label = (weigh(evidence, truth).cumsum(axis=1) < rng.random((5000, 1))).sum(axis=1)
-    np.testing.assert_allclose(fit_weights(evidence, label, np.ones(3), np.zeros(5000)), truth, atol=0.12)

@@ -9,8 +9,9 @@ from skimage.feature import match_template
 
 from ctxdask import masks
 from ctxdask.detectors import boosting, gradients, grid, pyramid
-from ctxdask.detectors.network import Network, sigmoid
+from ctxdask.detectors.network import Network
 from ctxdask.detectors.view import View
+from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Annotations, Candidates
 from ctxdask.tables import Ragged
 

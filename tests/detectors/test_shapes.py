@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from ctxdask.detectors.network import sigmoid
 from ctxdask.detectors.protocol import WindowDetector
 from ctxdask.detectors.pyramid import Pyramid
-from ctxdask.detectors.shape_fitting import platt_scaling
 from ctxdask.detectors.sliding import suppress
 from ctxdask.errors import InputError
+from ctxdask.learning.calibration import platt_scaling, sigmoid
 
 from support.scenes import assert_same
 

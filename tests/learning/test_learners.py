@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from ctxdask.learning.calibration import fit_lines, logit, sigmoid
+from ctxdask.learning.calibration import fit_lines, logit, platt_scaling, sigmoid
+from ctxdask.learning.logistic import fit_logistic, softmax
 from ctxdask.learning.network import train
-from ctxdask.learning.trees import DEPTH, Binned, boost
+from ctxdask.learning.trees import DEPTH, Binned, boost, huber
 from ctxdask.tables import concat
 
 
@@ -57,3 +58,33 @@ def test_a_class_gets_its_own_line_only_where_it_differs_and_never_a_falling_one
 def test_any_scores_keep_their_order():
     scores = np.array([-1e6, -3, -0.1, 0, 1e-12, 0.5, 1 - 1e-12, 1, 1.5, 100])
     assert (np.diff(sigmoid(logit(scores))) > 0).all()
+
+
+def test_huber_trees_ignore_outliers_and_rows_without_weight(problem):
+    features, rng = problem[0], np.random.default_rng(1)
+    truth = 0.1 * np.abs(features[:, 0]) - 0.05 * (features[:, 3] > 0)
+    target = truth + rng.normal(0, 0.02, len(truth)) + 5 * (rng.random(len(truth)) < 0.1)
+    weight = 2.0 * (np.arange(len(truth)) % 2)
+    target[weight == 0] = -1
+    trees = boost(Binned.of(features), np.arange(9000), 0 * target, target, 80, 0, huber(0.05), weight)
+    assert np.abs(trees.apply(np.ascontiguousarray(features[9000:].T)) - truth[9000:]).mean() < 0.012
+
+
+def test_fitting_recovers_the_weights_that_drew_the_labels():
+    rng = np.random.default_rng(0)
+    features, truth = rng.normal(size=(5000, 4, 3)).astype(np.float32), np.array([2, -1, 0.0])
+    label = (softmax(features, truth).cumsum(axis=1) < rng.random((5000, 1))).sum(axis=1)
+    np.testing.assert_allclose(fit_logistic(features, label, np.ones((1, 3)), 2)[0][0], truth, atol=0.12)
+    label[::10] = rng.integers(4, size=500)
+    noisy = fit_logistic(features, label, np.ones((1, 3)), 2, label_noise=0.1 / 4 / 0.9)[0][0]
+    np.testing.assert_allclose(noisy, truth, atol=0.12)
+
+
+def test_platt_scaling_equals_scikit_learns_regression():
+    rng = np.random.default_rng(0)
+    margin = rng.normal(3, 5, 200)
+    correct = rng.random(200) < sigmoid(0.4 * margin - 2)
+    standard = (margin[:, None] - margin.mean()) / margin.std()
+    slope, intercept = platt_scaling(margin, correct, (0, 0), (1, 0), -np.inf)
+    expected = LogisticRegression(tol=1e-8).fit(standard, correct).decision_function(standard)
+    np.testing.assert_allclose(slope * margin + intercept, expected, atol=1e-3)
