@@ -6,13 +6,14 @@ import numpy as np
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.common import best_seconds, print_table, real_data
-from ctxdask.commands.maps import MOST_IMAGES, TARGETS_FOUND
+from ctxdask.commands.maps import MOST_IMAGES
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.learning.mixture import MOST_COMPONENTS, RESTARTS, VARIANCE_FLOOR, fit_components
 from ctxdask.maps.holdout import MAPS, Split, efforts, eligible, lowest_hashes, score_split
 from ctxdask.maps.map_set import MapSet
 from ctxdask.maps.statistics import count_maps
 from ctxdask.scenes import Scenes
+from ctxdask.stages.maps import TARGETS_FOUND
 from ctxdask.tables import concat
 
 OTHER_PAIRS = 20

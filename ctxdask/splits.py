@@ -1,13 +1,22 @@
-"""Splits that depend only on an image's name, so they survive reordering, sharding and a growing dataset."""
+"""Which images are the same, which fold each is in, and which a fit must not see.
 
-from collections.abc import Iterable
+A fold depends only on the image itself, so it survives reordering, sharding and a growing dataset. Across
+datasets, an image is recognised by hashes: its fingerprints, or the hash of its photograph's bytes.
+"""
+
+import posixpath
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctxdask.arrays import Ints
+from ctxdask.arrays import Bools, Ints
 from ctxdask.errors import InputError
+from ctxdask.scenes import Images, Scenes
+
+HELD_OUT_ONE_IN = 5
+SET_ASIDE_ONE_IN = 4
 
 
 def stable_hash(names: Iterable[str], salt: str = "") -> NDArray[np.uint64]:
@@ -22,3 +31,50 @@ def fold_of(names: Iterable[str], folds: int, salt: str = "fold") -> Ints:
     if folds < 1:
         raise InputError(f"the number of folds must be positive, not {folds}")
     return (stable_hash(names, salt) % np.uint64(folds)).astype(np.int64)
+
+
+def assign_folds(images: Images, folds: int, salt: str = "fold") -> Ints:
+    """Each image's fold. Every fold and hold-out comes from here; different salts give independent ones."""
+    return fold_of(images.name, folds, salt)
+
+
+def held_out(images: Images) -> Bools:
+    """The images on which `retrain` compares models."""
+    return np.asarray(assign_folds(images, HELD_OUT_ONE_IN, "held out") == 0)
+
+
+def for_detectors(images: Images) -> Bools:
+    """The images that detectors may be fitted on, when the rest of the dataset is to be scored."""
+    return np.asarray(assign_folds(images, SET_ASIDE_ONE_IN, "set aside") == 0)
+
+
+def fingerprints(*versions: Scenes) -> Ints:
+    """Hashes of each image's file name and of where its objects lie, with a column for each version given."""
+    names = stable_hash(map(posixpath.basename, versions[0].images.name.tolist()), "fingerprint")
+    layouts = [np.where(one.annotations.counts > 0, names ^ _layout(one), 0) for one in versions]
+    return np.stack(layouts, axis=1)
+
+
+def _layout(scenes: Scenes) -> Ints:
+    """The number of objects and their mean box, in fiftieths of the frame, packed into one integer."""
+    images, objects = scenes.images, scenes.annotations
+    frame = np.tile(np.stack([images.width, images.height], axis=1), 2)[objects.owner]
+    places = np.clip(objects.rows.xyxy / frame, 0, 1)
+    totals = np.stack([np.bincount(objects.owner, side, len(scenes)) for side in places.T], axis=1)
+    # The offset keeps round fractions, such as one eighth, away from the edges of the steps.
+    steps = (totals * 50 / np.maximum(objects.counts, 1)[:, None] + 0.381966).astype(np.uint64)
+    packed: Ints = steps @ (np.uint64(64) ** np.arange(4, dtype=np.uint64))
+    return packed + (objects.counts.astype(np.uint64) << 24)
+
+
+def sorted_union(hashes: Sequence[Ints]) -> Ints:
+    """Without 0, which stands for no hash."""
+    joined = np.sort(np.concatenate([np.zeros(1, np.uint64), *(own.ravel() for own in hashes)]))
+    distinct: Ints = joined[1:][joined[1:] != joined[:-1]]
+    return distinct
+
+
+def among(hashes: Ints, union: Ints) -> Bools:
+    """Whether each image has a hash in a `sorted_union`. `hashes` has a value, or a row, for each image."""
+    found = np.searchsorted(union, hashes, "right") > np.searchsorted(union, hashes)
+    return np.asarray(found if found.ndim == 1 else found.any(axis=1))

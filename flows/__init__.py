@@ -15,14 +15,8 @@ SAFE_DEFAULTS = {
 for _name, _value in SAFE_DEFAULTS.items():
     os.environ.setdefault(_name, _value)
 
-from .commands import FLOWS, crossval_flow, detect_flow, ingest_flow, relabel_flow, retrain_flow, train_flow  # noqa: E402
+from .commands import FLOWS  # noqa: E402
+from .commands import __getattr__ as __getattr__  # noqa: E402
 
-__all__ = [
-    "FLOWS",
-    "crossval_flow",
-    "detect_flow",
-    "ingest_flow",
-    "relabel_flow",
-    "retrain_flow",
-    "train_flow",
-]
+__all__ = ["FLOWS"]
+__all__ += [f"{name}_flow" for name in FLOWS]

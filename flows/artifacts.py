@@ -1,5 +1,6 @@
 """What a run leaves in the dashboard. Artifacts are Markdown, so they hold no text of the user's."""
 
+from collections.abc import Callable
 from typing import Any
 
 from prefect.artifacts import create_image_artifact, create_table_artifact
@@ -44,5 +45,9 @@ def show_retrain(entry: dict[str, Any]) -> None:
     _table("retrain", verdict, rows)
 
 
-def show_relabel(tally: dict[str, Any]) -> None:
-    _table("relabel", "Detections re-labelled.", [tally])
+BY_COMMAND: dict[str, Callable[[Any], None]] = {
+    "crossval": show_crossval,
+    "train": show_model,
+    "retrain": show_retrain,
+    "relabel": lambda tally: _table("relabel", "Detections re-labelled.", [tally]),
+}

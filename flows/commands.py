@@ -1,65 +1,50 @@
-"""The flows. Each takes its command's parameters, typed so that the dashboard can show a form for them."""
+"""The flows, generated from the commands' declarations and typed so that the dashboard shows a form."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from prefect import Flow, flow
 
-from ctxdask.commands.crossval import crossval
-from ctxdask.commands.ingest import detect, ingest
-from ctxdask.commands.relabel import relabel
-from ctxdask.commands.retrain import retrain
-from ctxdask.commands.train import train
-from ctxdask.files import Location
+from ctxdask.commands import COMMANDS, Command, Parameter
+from ctxdask.options import Input, Location, Output
 
 from . import artifacts
 from .watcher import on_dashboard
 
-FLOWS: dict[str, Flow[..., Any]] = {}
-"""By command."""
 
-# Parameters travel as JSON, so the objects that Python callers may pass are left out.
-_AS_JSON: dict[Any, Any] = {
-    "detectors": str | None,
-    Sequence[Location]: tuple[Location, ...],
-    Sequence[str] | None: list[str] | None,
-}
-
-
-def _plain(parameter: inspect.Parameter) -> inspect.Parameter:
-    if parameter.name == "model" and parameter.default is parameter.empty:
-        return parameter.replace(annotation=Location)
-    return parameter.replace(
-        annotation=_AS_JSON.get(parameter.name) or _AS_JSON.get(parameter.annotation, parameter.annotation)
-    )
+def _json_type(one: Parameter) -> Any:
+    """Parameters travel as JSON, so the objects that Python callers may pass are left out."""
+    kind: Any = Location if isinstance(one.option, Input | Output) else one.scalar
+    if one.option.choices:
+        kind = Literal[tuple(one.option.choices)]
+    if one.is_list:
+        kind = list[kind] if one.default is None else tuple[kind, ...]
+    return kind | None if one.default is None else kind
 
 
-def _flow_of(
-    command: Callable[..., Any], show: Callable[[Any], None] | None = None, without: str = ""
-) -> Flow[..., Any]:
+def flow_of(command: Command) -> Flow[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         with on_dashboard():
-            result = command(*args, **kwargs)
-        if show is not None:
+            result = command.function(*args, **kwargs)
+        if show := artifacts.BY_COMMAND.get(command.name):
             show(result)
         return result
 
-    parameters = [
-        _plain(one) for one in inspect.signature(command).parameters.values() if one.name != without
-    ]
+    types = {one.name: _json_type(one) for one in command.parameters if one.option.given_as != "python"}
+    declared = inspect.signature(command.function).parameters
+    parameters = [declared[name].replace(annotation=kind) for name, kind in types.items()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {one.name: one.annotation for one in parameters}
-    # A deployment finds its flow by this name.
-    run.__name__ = run.__qualname__ = f"{command.__name__}_flow"
-    name = command.__name__
-    FLOWS[name] = flow(name=f"ctxdask-{name}", description=inspect.getdoc(command), persist_result=False)(run)
-    return FLOWS[name]
+    # The form takes its help from the docstring, and a deployment finds its flow by name.
+    run.__annotations__, run.__doc__ = types, command.function.__doc__
+    run.__name__ = run.__qualname__ = f"{command.name}_flow"
+    return flow(name=f"ctxdask-{command.name}", description=command.help, persist_result=False)(run)
 
 
-ingest_flow = _flow_of(ingest)
-detect_flow = _flow_of(detect)
-train_flow = _flow_of(train, artifacts.show_model)
-retrain_flow = _flow_of(retrain, artifacts.show_retrain)
-crossval_flow = _flow_of(crossval, artifacts.show_crossval)
-relabel_flow = _flow_of(relabel, artifacts.show_relabel, without="detectors")
+FLOWS = {name: flow_of(command) for name, command in COMMANDS.items() if command.flow}
+"""By command. Each is also an attribute of this module and of its package, such as `train_flow`."""
+
+
+def __getattr__(name: str) -> Flow[..., Any]:
+    if not name.endswith("_flow") or name.removesuffix("_flow") not in FLOWS:
+        raise AttributeError(f"ctxdask.flows has no attribute {name!r}")
+    return FLOWS[name.removesuffix("_flow")]

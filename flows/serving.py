@@ -26,8 +26,9 @@ from prefect.settings import (
 from prefect.types.entrypoint import EntrypointType
 
 from ctxdask import files
+from ctxdask.commands import COMMANDS, Parameter
 from ctxdask.errors import CtxdaskError, InputError
-from ctxdask.files import Location
+from ctxdask.options import Input, Output
 
 from .commands import FLOWS
 
@@ -36,19 +37,10 @@ log = logging.getLogger("ctxdask.flows")
 START_SECONDS = 180
 
 
-def serve(
-    dataset: Location | None = None,
-    registry: Location | None = None,
-    *,
-    cron: str | None = None,
-    host: str = "127.0.0.1",
-    port: int = 4200,
-    **retraining: Any,
-) -> None:
-    """Serve the flows until interrupted. With `cron`, `retrain` runs on that schedule, given the rest."""
-    if (dataset is None) != (registry is None) or (cron is not None and dataset is None):
-        raise InputError("scheduled training needs both a DATASET and --registry")
-    parameters = {} if dataset is None else {"dataset": dataset, "registry": registry, **retraining}
+def serve_flows(retraining: dict[str, Any] | None, cron: str | None, host: str, port: int) -> None:
+    """Serve the flows until interrupted. With `cron`, `retrain` runs on that schedule, as given."""
+    declared = COMMANDS["retrain"].parameters
+    parameters = {one.name: _located(one, retraining[one.name]) for one in declared} if retraining else {}
     deployments = [
         _deployment(name, parameters, cron) if name == "retrain" else _deployment(name) for name in FLOWS
     ]
@@ -74,7 +66,7 @@ def _deployment(name: str, parameters: dict[str, Any] | None = None, cron: str |
         return FLOWS[name].to_deployment(
             "ctxdask",
             cron=cron,
-            parameters={key: _located(key, value) for key, value in (parameters or {}).items()},
+            parameters=parameters,
             concurrency_limit=one_at_a_time if name == "retrain" else None,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
@@ -84,12 +76,11 @@ def _deployment(name: str, parameters: dict[str, Any] | None = None, cron: str |
         ) from error
 
 
-def _located(key: str, value: Any) -> Any:
+def _located(one: Parameter, value: Any) -> Any:
     """Runs may start in another folder."""
-    if key == "fit_on":
-        return [files.absolute(one) for one in value]
-    located = key in ("dataset", "registry", "detections", "detectors_from", "context_from", "classes")
-    return files.absolute(value) if located and value not in (None, "thesis") else value
+    if not isinstance(one.option, Input | Output) or value in (None, "thesis"):
+        return value
+    return [files.absolute(each) for each in value] if one.is_list else files.absolute(value)
 
 
 @contextmanager

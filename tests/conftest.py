@@ -56,7 +56,7 @@ def made_once(tmp_path_factory, name, make):
 @pytest.fixture(scope="session")
 def drawn(tmp_path_factory):
     """40 synthetic scenes in `data`, with `detections.json`. Copy it before changing it."""
-    from ctxdask.commands.demo import draw_dataset
+    from ctxdask.stages.demo import draw_dataset
 
     return made_once(tmp_path_factory, "drawn", lambda folder: draw_dataset(folder, 40))
 

@@ -63,7 +63,7 @@ def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
 def refusal(arguments):
     if arguments[0].startswith("-"):
         command, rest = main, arguments
-    elif (command := main.commands.get(arguments[0])) is None:
+    elif (command := main.get_command(None, arguments[0])) is None:
         return "no such command"
     else:
         rest = arguments[1:]

@@ -70,6 +70,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     """Cells are plain text, never markup. Floats get three decimals, and None a dash."""
 
     def cell(value: object) -> Text:
+        if isinstance(value, str) and not value.isprintable():
+            value = repr(value)  # A name must not be able to steer the terminal.
         return Text("-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value))
 
     listed = [list(row) for row in rows]

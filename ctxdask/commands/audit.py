@@ -1,217 +1,46 @@
-"""`audit`: the annotations that are probably wrong, and the objects that were probably missed."""
+from typing import TYPE_CHECKING, Annotated, Unpack
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from ctxdask.commands import Arguments, Job, Lines, TextTable, command
+from ctxdask.errors import InputError
+from ctxdask.options import ContextFrom, Dataset, Detections, Location, Option, Reading, out_folder
 
-import numpy as np
-import pandas as pd
-
-from ctxdask import files
-from ctxdask.arrays import Ints
-from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, Sight, learn_context, learn_fold
-from ctxdask.audit.classifier import Guesser
-from ctxdask.audit.findings import Issues, Missed, Ranked, examine
-from ctxdask.audit.surroundings import Sketches, sample
-from ctxdask.correction.tables import ContextTables
-from ctxdask.errors import InputError, some
-from ctxdask.files import Location
-from ctxdask.formats.spreadsheets import write_csv
-from ctxdask.model.trained import is_model
-from ctxdask.report.audit_page import MOST_ISSUES, MOST_MISSED, audit_page
-from ctxdask.runtime.run import Run, open_run
-from ctxdask.scenes import Scenes
-from ctxdask.stages.fit import read_context
-from ctxdask.stages.ingest import Reader
-from ctxdask.stages.shards import Dataset, Shard, sorted_union
-from ctxdask.tables import concat
-
-log = logging.getLogger(__name__)
-
-MOST_ROWS = 250_000
-MOST_LEARNED = 1_000_000
-"""Annotations to learn from, of the dataset and of the context each. Larger sets are sampled by image."""
-MOST_WEIGHED_CANDIDATES = 200_000
-MOST_SCENE_TYPES = 400
-FEW_ANNOTATIONS, MANY_ANNOTATIONS = 500, 30_000
-ISSUES, MISSED, PAGE = "issues.csv", "missed.csv", "audit.html"
+if TYPE_CHECKING:
+    from ctxdask.stages.audit import AuditResult
 
 
-@dataclass(frozen=True)
-class AuditResult:
-    annotations: int
-    suspects: int
-    """Those likelier wrong than right."""
-    missed: int | None
-    """None without detections."""
-    worst: list[dict[str, Any]]
-    """The first rows of issues.csv."""
+def _show(result: "AuditResult", arguments: Arguments) -> Lines:
+    shown = ["image", "annotation_id", "suspicion", "label", "suggested", "reason"]
+    yield TextTable(shown, [[row[name] for name in shown] for row in result.worst])
+    missed = "" if result.missed is None else f"; {result.missed:,} objects were probably missed"
+    yield f"{result.suspects:,} of {result.annotations:,} labels look wrong{missed}"
+    yield f"Wrote {arguments['out']}"
 
 
-@dataclass(frozen=True, eq=False)
-class _Tally:
-    annotations: int
-    suspects: int
-    all_missed: int
-    issues: Issues
-    missed: Missed
-
-
+@command(_show)
 def audit(
-    dataset: Location,
-    out: Location,
+    job: Job,
+    dataset: Dataset,
+    out: Annotated[Location, out_folder("issues.csv", "missed.csv", "audit.html")],
     *,
-    detections: Location | None = None,
-    context_from: Location | None = None,
-    top: int = MOST_ROWS,
-    classes: Location | None = None,
-    format: str | None = None,
-    skip_bad: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    shard_size: int | None = None,
-) -> AuditResult:
-    """Rank every annotation by the chance that its label is wrong. Writes the `top` rows, and a gallery."""
+    detections: Detections = None,
+    context_from: ContextFrom = None,
+    top: Annotated[int, Option("The most rows to write.", least=1)] = 250_000,
+    **options: Unpack[Reading],
+) -> "AuditResult":
+    """Rank the annotations that are probably wrong.
+
+    Writes issues.csv, worst first, and the gallery audit.html. It needs no detector and no photographs.
+    With --detections it does better, and missed.csv lists objects that probably lack an annotation.
+
+    Returns:
+        The counts of annotations, suspects and missed objects, and the first rows of issues.csv.
+    """
+    from ctxdask.stages import audit, inputs
+
     if top < 1:
         raise InputError(f"top must be 1 or more, not {top}")
-    with open_run(out, writes=(ISSUES, MISSED, PAGE), workers=workers, scheduler=scheduler) as run:
-        reader = Reader(run, skip_bad, shard_size)
-        data = run.stage("ingest", reader.read, dataset, classes, detections, format=format)
-        if not data.summary.annotations or len(data.classes) < 2:
-            raise InputError(f"an audit needs annotations, and two classes or more; {dataset} lacks them")
-        if context_from is None and data.summary.annotations.total() < FEW_ANNOTATIONS:
-            log.warning("So few annotations teach little: give --context-from a larger set of these classes")
-        auditor = fit_auditor(reader, data, context_from)
-        merge = partial(_merge, top=top)
-        tally = run.stage("audit", run.reduce, "audit", _examine, data.shards, merge, auditor, top)
-        if tally.annotations > top:
-            log.info("%s lists the first %s of %s annotations", ISSUES, f"{top:,}", f"{tally.annotations:,}")
-        result = AuditResult(
-            tally.annotations,
-            tally.suspects,
-            tally.all_missed if auditor.sight else None,
-            _issue_rows(tally.issues[:10], data.classes).to_dict("records"),
-        )
-        run.stage("report", _write, run, out, data, tally, result)
-        return result
-
-
-def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) -> Auditor:
-    run, summary = reader.run, data.summary
-    scene_types = sorted(summary.scene_types, key=lambda name: (-summary.scene_types[name], name))
-    scene_types = scene_types[:MOST_SCENE_TYPES]
-    start, tables = Guesser.untrained(len(data.classes), len(scene_types)), None
-    if context_from is not None:
-        ours = sorted_union(run.stage("identify images", data.fingerprints, run))
-        if is_model(context_from):
-            tables = ContextTables.fit(read_context(reader, context_from, data, ours).counts)
-        elif (others := _other_images(reader, context_from, data, ours)).shards:
-            theirs = run.stage("sketch", _sketch, run, others, scene_types)
-            [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
-    sketches = run.stage("sketch", _sketch, run, data, scene_types)
-    if summary.annotations.total() >= MANY_ANNOTATIONS:
-        run.use_cluster()
-    guessers = run.stage("learn", run.map, "learn", learn_fold, range(FOLDS), sketches, start)
-
-    labels = np.array([summary.annotations[name] for name in data.classes])
-    sight = Sight.of(np.array([summary.candidates[name] for name in data.classes]), summary.margins > 0)
-    share = min(
-        CELLS_AT_ONCE / len(data.classes) / summary.annotations.total(),
-        MOST_WEIGHED_CANDIDATES / max(summary.candidates.total(), 1),
-    )
-    sampled = concat(run.stage("sample", data.each_image, run, "sample", sample, share))
-    [auditor] = run.stage(
-        "weigh",
-        lambda: run.map("weigh", Auditor.fit, [sampled], scene_types, guessers, labels, tables, sight),
-    )
-    return auditor
-
-
-def _other_images(reader: Reader, location: Location, data: Dataset, ours: Ints) -> Dataset:
-    run = reader.run
-    whole = run.stage("ingest", reader.read, location, data.class_file)
-    if not whole.summary.annotations:
-        raise InputError(f"{location} has no objects of these classes: {some(data.classes)}")
-    if lacking := data.summary.annotations.keys() - whole.summary.annotations.keys():
-        log.info("%s has no objects of these classes: %s", location, some(sorted(lacking)))
-    others = run.stage("identify images", whole.without, run, ours)
-    if repeated := len(whole) - len(others):
-        log.info("%s: %s images are being audited, so they are left out", location, f"{repeated:,}")
-    return others
-
-
-def _sketch_sample(scenes: Scenes, share: float, scene_types: Sequence[str]) -> Sketches:
-    return Sketches.of(sample(scenes, share), scene_types)
-
-
-def _sketch(run: Run, data: Dataset, scene_types: Sequence[str]) -> Sketches:
-    share = MOST_LEARNED / data.summary.annotations.total()
-    sketches: Sketches = concat(data.each_image(run, "sketch", _sketch_sample, share, scene_types))
-    return sketches
-
-
-def _examine(shard: Shard, auditor: Auditor, top: int) -> _Tally:
-    issues, missed = examine(auditor, shard.load())
-    suspects = int((issues.log_odds > 0).sum())
-    return _Tally(len(issues), suspects, len(missed), issues.first(top), missed.first(top))
-
-
-def _merge(first: _Tally, second: _Tally, top: int) -> _Tally:
-    return _Tally(
-        first.annotations + second.annotations,
-        first.suspects + second.suspects,
-        first.all_missed + second.all_missed,
-        concat([first.issues, second.issues]).first(top),
-        concat([first.missed, second.missed]).first(top),
-    )
-
-
-def _corners(rows: Ranked) -> dict[str, Any]:
-    return dict(zip(("left", "top", "right", "bottom"), rows.xyxy.round(4).T, strict=True))
-
-
-def _issue_rows(issues: Issues, classes: Sequence[str]) -> pd.DataFrame:
-    names = np.array(classes, object)
-    columns = {
-        "annotation_id": issues.annotation_id.tolist(),
-        "image": issues.image.tolist(),
-        "suspicion": issues.probability,
-        "label": names[issues.label],
-        "suggested": names[issues.suggested],
-        "reason": issues.reason.tolist(),
-    }
-    return pd.DataFrame(columns | _corners(issues))
-
-
-def _missed_rows(missed: Missed, classes: Sequence[str]) -> pd.DataFrame:
-    columns = {
-        "image": missed.image.tolist(),
-        "probability": missed.probability,
-        "label": np.array(classes, object)[missed.label],
-        "detector_score": missed.score,
-    }
-    return pd.DataFrame(columns | _corners(missed))
-
-
-def _write(run: Run, out: Location, data: Dataset, tally: _Tally, result: AuditResult) -> None:
-    issues, missed = tally.issues[:MOST_ISSUES], tally.missed[:MOST_MISSED]
-    shown = np.concatenate([issues.image, missed.image])
-    scenes = concat(data.each_image(run, "draw scenes", _named, frozenset(shown.tolist())))
-    page = audit_page(
-        data.location, scenes, issues, missed, result.annotations, result.suspects, result.missed
-    )
-    run.check_claim()
-    with files.publishing(files.join(out, ISSUES)) as stream:
-        write_csv([_issue_rows(tally.issues, data.classes)], stream)
-    if result.missed is None:
-        files.remove(files.join(out, MISSED))
-    else:
-        with files.publishing(files.join(out, MISSED)) as stream:
-            write_csv([_missed_rows(tally.missed, data.classes)], stream)
-    files.publish(files.join(out, PAGE), page)
-
-
-def _named(scenes: Scenes, names: frozenset[str]) -> Scenes:
-    return scenes[np.array([name in names for name in scenes.images.name.tolist()], np.bool_)]
+    with job.open() as reader:
+        data = inputs.read(reader, dataset, options, detections)
+        auditor = audit.fit_auditor(reader, data, context_from)
+        tally = reader.run.stage("audit", audit.rank, reader.run, data, auditor, top)
+        return reader.run.stage("report", audit.write, reader.run, out, data, tally, bool(auditor.sight))

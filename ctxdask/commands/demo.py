@@ -1,90 +1,38 @@
-"""`demo`: synthetic scenes, written as a user's dataset would be, and sent through `crossval`."""
+from typing import Annotated, Any, Unpack
 
-import io
-from typing import Any
-from xml.etree import ElementTree
-
-import msgspec
-from PIL import Image
-
-from ctxdask import files
-from ctxdask.errors import StoreError
-from ctxdask.files import Location
-from ctxdask.runtime import locks
-from ctxdask.synthetic import HEIGHT, WIDTH, Drawing, draw_scene, imitate_detector
-
-DATA, DETECTIONS, RELATIONS = "data", "detections.json", "relations.csv"
-NOTE = "SYNTHETIC.md"
+from ctxdask.commands import COMMANDS, Arguments, Job, Lines, command
+from ctxdask.options import Location, Option, Running, out_folder
 
 
+def _draw(arguments: Arguments) -> tuple[str, Arguments]:
+    from ctxdask.stages.demo import draw_dataset
+
+    shared = {name: arguments[name] for name in Running.__annotations__}
+    return "crossval", draw_dataset(arguments["out"], arguments["images"]) | shared
+
+
+def _show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
+    from ctxdask.commands.crossval import show
+
+    yield from show(metrics, arguments)
+    yield "The scenes are synthetic: these figures show that it runs, not how well it does on yours."
+
+
+ENTRIES = ("data", "detections.json", "relations.csv", "store.zarr", "metrics.json", "report.html")
+
+
+@command(_show, prepare=_draw)
 def demo(
-    out: Location = "demo",
+    job: Job,
+    out: Annotated[Location, out_folder(*ENTRIES)] = "demo",
     *,
-    images: int = 160,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    shard_size: int | None = None,
-) -> dict[str, Any]:
-    """Draw scenes into `out`, cross-validate on them, and return the metrics."""
-    from ctxdask.commands.crossval import crossval
+    images: Annotated[int, Option("Scenes to draw.", least=20)] = 160,
+    **options: Unpack[Running],
+) -> Any:
+    """Draw synthetic scenes, and run crossval on them.
 
-    return crossval(**draw_dataset(out, images), workers=workers, scheduler=scheduler, shard_size=shard_size)
-
-
-def draw_dataset(out: Location, images: int) -> dict[str, Any]:
-    """Write the scenes, an imitated detector's output and named relations. Returns `crossval`'s arguments."""
-    data = files.join(out, DATA)
-    if files.names_in(data) and not files.exists(f"{data}/{NOTE}"):
-        raise StoreError(f"{data} is not the demo's; choose another folder")
-    with locks.claim(out, [DATA, DETECTIONS, RELATIONS, "store.zarr", "metrics.json", "report.html"]):
-        files.publish(
-            f"{data}/{NOTE}", b"These scenes are synthetic. `ctxdask demo` drew them, and replaces them.\n"
-        )
-        for folder in ("Images", "Annotations"):
-            files.remove(f"{data}/{folder}")
-        drawings = {f"scene{number:04}": draw_scene(number) for number in range(images)}
-        classes = sorted({name for drawing in drawings.values() for name, _ in drawing.objects})
-        detections, relations = [], ["image,subject,object,relation"]
-        for name, drawing in drawings.items():
-            Image.fromarray(drawing.pixels()).save(picture := io.BytesIO(), "jpeg", quality=92)
-            files.publish(f"{data}/Images/{name}.jpg", picture.getvalue())
-            files.publish(f"{data}/Annotations/{name}.xml", _labelme(name, drawing))
-            relations += [
-                f"{name},{subject},{other},{relation}" for subject, other, relation in drawing.relations
-            ]
-            for label, xyxy, score in imitate_detector(drawing, classes):
-                bbox = [round(float(side), 1) for side in (*xyxy[:2], *(xyxy[2:] - xyxy[:2]))]
-                detections.append(
-                    {
-                        "image_id": name,
-                        "category_id": classes.index(label) + 1,
-                        "bbox": bbox,
-                        "score": round(score, 4),
-                    }
-                )
-        files.publish(files.join(out, DETECTIONS), msgspec.json.encode(detections))
-        files.publish(files.join(out, RELATIONS), "\n".join([*relations, ""]).encode())
-    return {"dataset": data, "out": files.absolute(out), "classes": "thesis"}
-
-
-def _labelme(name: str, drawing: Drawing) -> bytes:
-    def add(parent: ElementTree.Element, tag: str, **texts: object) -> ElementTree.Element:
-        element = ElementTree.SubElement(parent, tag)
-        for child, text in texts.items():
-            ElementTree.SubElement(element, child).text = str(text)
-        return element
-
-    root = add(
-        ElementTree.Element("file"),
-        "annotation",
-        filename=f"{name}.jpg",
-        scenedescription=f"synthetic {drawing.scene_type}",
-    )
-    add(root, "imagesize", nrows=HEIGHT, ncols=WIDTH)
-    for number, (label, points) in enumerate(drawing.objects):
-        polygon = add(add(root, "object", name=label, deleted=0, id=number), "polygon")
-        for x, y in points:
-            add(polygon, "pt", x=x, y=y)
-    ElementTree.indent(root)
-    content: bytes = ElementTree.tostring(root, "utf-8")
-    return content
+    Returns:
+        The content of metrics.json.
+    """
+    name, arguments = _draw(job.arguments)
+    return COMMANDS[name].function(**arguments)

@@ -1,63 +1,42 @@
-"""`evaluate`: how good a detector's output is, before or after `relabel`."""
+from typing import Annotated, Any, Unpack
 
-from dataclasses import asdict
-from typing import Any
-
-import numpy as np
-
+from ctxdask.commands import Arguments, Job, Lines, TextTable, command
 from ctxdask.errors import InputError
-from ctxdask.evaluation.matching import Matches, match
-from ctxdask.evaluation.measures import measure
-from ctxdask.files import Location
-from ctxdask.formats.detection_files import DetectionFile
-from ctxdask.runtime.parts import Part
-from ctxdask.runtime.run import open_run
-from ctxdask.stages.ingest import Reader, check_annotated
-from ctxdask.stages.shards import Shard
-from ctxdask.tables import concat
+from ctxdask.options import Dataset, Detections, Option, Reading
+
+_MIN_SCORE = Option("Count only detections that reach this in precision, recall and F2.")
 
 
+def _show(scores: dict[str, Any], _: Arguments) -> Lines:
+    keys = ("truths", "precision", "recall", "f2", "ap", "coco_ap", "voc_ap")
+    rows = [*scores["by_class"].items(), ("(all)", scores)]
+    header = ["class", "objects", "precision", "recall", "F2", "AP", "AP .5-.95", "VOC AP"]
+    yield TextTable(header, [[name, *(row[key] for key in keys)] for name, row in rows])
+
+
+@command(_show, json=True)
 def evaluate(
-    dataset: Location,
-    detections: Location | None = None,
+    job: Job,
+    dataset: Dataset,
+    detections: Detections = None,
     *,
-    min_score: float | None = None,
-    classes: Location | None = None,
-    format: str | None = None,
-    skip_bad: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    shard_size: int | None = None,
+    min_score: Annotated[float | None, _MIN_SCORE] = None,
+    **options: Unpack[Reading],
 ) -> dict[str, Any]:
-    """Precision, recall, F2 and AP, overall and under `by_class`.
+    """Score detections against annotations.
 
-    AP ranks every detection. The others count those that `relabel` kept, or that reach `min_score`.
+    AP ranks every detection. Precision, recall and F2 count those that relabel kept, or else all.
+
+    Returns:
+        The measures, overall and under `by_class`.
     """
-    with open_run(workers=workers, scheduler=scheduler) as run:
-        reader = Reader(run, skip_bad, shard_size)
-        data = run.stage("ingest", reader.read, dataset, classes, format=format)
-        check_annotated(data)
-        file = None
+    from ctxdask.stages import inputs, measure
+
+    with job.open() as reader:
+        run, file = reader.run, None
+        data = inputs.read(reader, dataset, options, annotated=True)
         if detections is not None:
-            data, file = run.stage(
-                "ingest", reader.with_detections, data, detections, keep_file=min_score is None
-            )
+            data, file = run.stage("ingest", reader.with_detections, data, detections, min_score is None)
         if not data.detected:
             raise InputError(f"{dataset} holds no detections; give --detections")
-        measures = run.stage(
-            "evaluate", lambda: measure(concat(run.map("match", _match, data.shards, file, min_score)))
-        )
-    return asdict(measures.overall) | {
-        "by_class": {name: asdict(own) for name, own in measures.by_class.items()}
-    }
-
-
-def _match(shard: Shard, file: Part[DetectionFile] | None, min_score: float | None) -> Matches:
-    scenes = shard.load()
-    scenes = scenes[~scenes.images.set_aside]
-    detections = scenes.detections.rows
-    if file is not None:
-        keep = file.load().kept[detections.source_row[detections.candidates.owner]]
-    else:
-        keep = scenes.candidates.rows.score >= (-np.inf if min_score is None else min_score)
-    return match(scenes, keep=keep, rank_all=True)
+        return run.stage("evaluate", measure.of_detections, run, data, file, min_score)

@@ -1,68 +1,32 @@
-"""`export`: a store's annotations or re-labelled detections, in another tool's format."""
+from typing import Annotated
 
-import logging
-from collections.abc import Iterator
+from ctxdask.commands import Job, command, wrote
+from ctxdask.options import Location, Option, Output, StoreIn
 
-import numpy as np
+FORMATS = ("coco", "coco-results", "labelme", "voc", "yolo")
 
-from ctxdask.errors import InputError
-from ctxdask.files import Location
-from ctxdask.formats.writers.base import Batch
-from ctxdask.formats.writers.export import write_dataset
-from ctxdask.store.columns import read_lists
-from ctxdask.store.reader import Store
-from ctxdask.store.view import labels
-
-log = logging.getLogger(__name__)
-
-IMAGES_A_BATCH = 2048
+_SETTING = Option("Whose labels, or `detector` for its own.  [default: learned]", "NAME")
 
 
+@command(wrote("out"))
 def export(
-    store: Location,
-    format: str,
-    out: Location,
+    job: Job,
+    store: StoreIn,
+    format: Annotated[str, Option("The format to write.", choices=FORMATS)],
+    out: Annotated[Location, Output("A folder; for COCO, a file.", "PATH")],
     *,
-    detections: bool = False,
-    setting: str | None = None,
-    rejected: bool = False,
-    boxes: bool = False,
-    photographs: bool = False,
-    overwrite: bool = False,
+    detections: Annotated[bool, Option("Export the re-labelled detections, with their scores.")] = False,
+    setting: Annotated[str | None, _SETTING] = None,
+    rejected: Annotated[bool, Option("Include the detections that the setting did not keep.")] = False,
+    boxes: Annotated[bool, Option("Leave masks out.")] = False,
+    photographs: Annotated[bool, Option("Copy the photographs too.")] = False,
+    overwrite: Annotated[bool, Option("Replace files and folders that are in the way.")] = False,
 ) -> None:
-    """Write a store's annotations, or with `detections` what `setting` kept, as coco, labelme, voc or yolo.
+    """Write a store's annotations or detections in another format.
 
-    A store with detections and no annotations gives its detections, as does the format coco-results.
+    Ids, masks and crowd flags survive where the format can hold them. The same store always gives the
+    same bytes.
     """
-    source = Store(store)
-    manifest = source.manifest
-    only_detections = manifest.detected and not manifest.sizes["annotation"]
-    chosen = None
-    if detections or setting or rejected or only_detections or format == "coco-results":
-        if not manifest.detected:
-            raise InputError(f"{store} holds no detections")
-        chosen = labels.default_setting(source, setting)
-        log.info("Exporting the detections, as labelled by `%s`", chosen)
+    from ctxdask.stages.export import export
 
-    def batches() -> Iterator[Batch]:
-        for start in range(0, len(source), IMAGES_A_BATCH):
-            images = slice(start, min(start + IMAGES_A_BATCH, len(source)))
-            if chosen is None:
-                batch = Batch.of_annotations(source.scenes(start, images.stop))
-            else:
-                batch = _detections(source, images, chosen, rejected)
-            yield batch.without_masks() if boxes else batch
-
-    class_ids = {name: manifest.class_ids[name] for name in source.classes}
-    notes = write_dataset(batches, class_ids, format, out, photographs=photographs, overwrite=overwrite)
-    for note, count in notes.items():
-        log.warning("%s %s", f"{count:,}", note)
-
-
-def _detections(store: Store, images: slice, setting: str, rejected: bool) -> Batch:
-    scenes = store.scenes(images.start, images.stop)
-    detections = read_lists(store.read, "image_detection", images, lambda rows: rows).rows
-    candidates = read_lists(store.read, "detection_candidate", detections, lambda rows: rows).rows
-    score, kept = labels.verdict(store, setting, candidates, scenes.detections.rows.candidates.owner)
-    store.check_unchanged()
-    return Batch.of_detections(scenes, score, np.isfinite(score) if rejected else kept)
+    export(**job.arguments)

@@ -1,61 +1,31 @@
-"""`info`: describe a store, a model or a registry, and verify it."""
+from typing import Annotated, Any
 
-from dataclasses import asdict
-from typing import Any
-
-from ctxdask import files
-from ctxdask.errors import StoreError
-from ctxdask.files import Location
-from ctxdask.store.manifest import is_store
+from ctxdask.commands import Arguments, Job, Lines, command
+from ctxdask.options import Input, Location, Option
 
 
-def info(location: Location, *, verify: bool = True) -> dict[str, Any]:
-    """Raises `StoreError` if anything is missing or damaged. `verify` reads every chunk of a store."""
-    if is_store(location):
-        return _of_store(location, verify)
-    if is_store(inside := files.join(location, "store.zarr")):
-        return _of_store(inside, verify)
-    from ctxdask.model.trained import CURRENT
+def _show(about: dict[str, Any], _: Arguments) -> Lines:
+    import yaml
 
-    if not (files.is_file(location) or files.is_file(files.join(location, CURRENT))):
-        raise StoreError(f"there is no store or model at {location}")
-    return _of_model(location)
+    yield yaml.safe_dump(
+        about, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
+    ).rstrip()
 
 
-def _of_store(location: Location, verify: bool) -> dict[str, Any]:
-    from ctxdask.store.reader import Store
+@command(_show, json=True)
+def info(
+    job: Job,
+    location: Annotated[
+        Location, Input("A store, a model or a registry.", "STORE|MODEL", given_as="argument")
+    ],
+    *,
+    verify: Annotated[bool, Option("Read and check every chunk.")] = True,
+) -> dict[str, Any]:
+    """Describe and verify a store, a model or a registry.
 
-    store = Store(location)
-    if verify and (problems := list(store.problems())):
-        raise StoreError(
-            "\n  ".join([f"{location} is damaged; run the command that made it again:", *problems])
-        )
-    manifest = store.manifest
-    rows = ("image", "annotation", "detection", "candidate", "annotation_pair", "detection_pair")
-    return {
-        "format": f"{manifest.format} {manifest.version}",
-        "content": manifest.content,
-        **{f"{name}s": manifest.sizes[name] for name in rows},
-        "classes": list(store.classes),
-        "settings": list(store.settings),
-        "made_by": manifest.made_by,
-        "verified": verify,
-    }
+    Returns:
+        A description. Anything missing or damaged raises `StoreError` instead.
+    """
+    from ctxdask.stages.describe import describe
 
-
-def _of_model(location: Location) -> dict[str, Any]:
-    from ctxdask.commands.retrain import history
-    from ctxdask.model.trained import FORMAT, VERSION, load_model
-
-    model = load_model(location)
-    check = model.learned.check
-    return {
-        "format": f"{FORMAT} {VERSION}",
-        "setting": model.setting,
-        "classes": list(model.classes),
-        "detectors": list(model.detectors.suite.classes) if model.detectors else [],
-        "trained_on": asdict(model.training),
-        "self_check": check and str(check),
-        **({} if files.is_file(location) else {"history": history(location)}),
-        "verified": True,
-    }
+    return describe(location, verify)

@@ -1,165 +1,65 @@
-"""`maps`: how well each kind of probability map finds a class in held-out images."""
+from typing import TYPE_CHECKING, Annotated, Unpack
 
-import logging
-from dataclasses import dataclass
-from functools import partial
+from ctxdask.commands import Arguments, Job, Lines, TextTable, command
+from ctxdask.options import Dataset, Location, Option, Reading, out_folder
 
-import msgspec
-import numpy as np
+if TYPE_CHECKING:
+    from ctxdask.stages.maps import MapsResult
 
-from ctxdask import files
-from ctxdask.arrays import Floats
-from ctxdask.errors import InputError
-from ctxdask.files import Location
-from ctxdask.learning.mixture import RESTARTS
-from ctxdask.maps.holdout import MAPS, Split, efforts, eligible, lowest_hashes, score_split
-from ctxdask.maps.map_set import unknown_class
-from ctxdask.report.backdrop import backdrop
-from ctxdask.runtime.run import open_run
-from ctxdask.scenes import Scenes
-from ctxdask.stages.ingest import Reader
-from ctxdask.stages.shards import Dataset, Shard
-from ctxdask.tables import concat
-
-log = logging.getLogger(__name__)
-
-FEWEST_IMAGES = 10
-MOST_IMAGES = 2000
-MOST_RESTARTS = 100_000
-TARGETS_FOUND = (0.5, 0.75, 0.9, 0.99)
 OUTPUTS = ("metrics.json", "efficacy.png", "maps.png")
+MOST_IMAGES = 2000
+
+_SOURCE = Option(
+    "The class already found. Only images with one of each are used.  [default: all other classes]", "CLASS"
+)
 
 
-@dataclass(frozen=True)
-class MapScores:
-    """Means over every split's held-out targets. None for a map that needs a source, when there is none."""
-
-    map: str
-    error: float | None = None
-    """The squared distance from the map's centroid to the target, in the 100 x 100 frame."""
-    size: float | None = None
-    """The share of the frame in the map's 90% region."""
-    coverage: float | None = None
-    """The share of targets in that region."""
-
-
-@dataclass(frozen=True)
-class Efficacy:
-    found: float
-    searched: dict[str, float]
-    """By map, and for a linear scan: the share of the frame searched to find that share of the targets."""
-
-
-@dataclass(frozen=True)
-class MapsResult:
-    target: str
-    source: str | None
-    images: int
-    components: list[int]
-    """Of each split's object map."""
-    results: list[MapScores]
-    efficacy: list[Efficacy]
-
-
-def maps(
-    dataset: Location,
-    target: str,
-    out: Location,
-    *,
-    source: str | None = None,
-    splits: int = 5,
-    seed: int = 0,
-    restarts: int = RESTARTS,
-    max_images: int = MOST_IMAGES,
-    classes: Location | None = None,
-    format: str | None = None,
-    skip_bad: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    shard_size: int | None = None,
-) -> MapsResult:
-    """Fit maps of `target` on half of the images and score them on the other half, `splits` times over."""
-    if splits < 1 or not 1 <= restarts <= MOST_RESTARTS or max_images < FEWEST_IMAGES:
-        raise InputError(
-            f"maps needs a split, 1 to {MOST_RESTARTS:,} restarts, and {FEWEST_IMAGES} or more images"
-        )
-    with open_run(out, writes=OUTPUTS, workers=workers, scheduler=scheduler) as run:
-        data = run.stage("ingest", Reader(run, skip_bad, shard_size).read, dataset, classes, format=format)
-        target, source = _class_in(data, target), None if source is None else _class_in(data, source)
-        if source == target:
-            raise InputError(f"the source and the target are both {target!r}; name two classes")
-        merge = partial(_merge_samples, most=max_images)
-        available, scenes = run.stage(
-            "select", run.reduce, "select", _sample_shard, data.shards, merge, target, source, max_images
-        )
-        if available < FEWEST_IMAGES:
-            wanted = f"a {target}" if source is None else f"exactly one {target} and one {source}"
-            raise InputError(f"maps needs {FEWEST_IMAGES} images with {wanted}; {dataset} has {available}")
-        if available > len(scenes):
-            log.info("Using %s of the %s images that qualify", f"{len(scenes):,}", f"{available:,}")
-        seeds = list(range(seed, seed + splits))
-        scored = run.stage("fit", run.map, "fit", _score, seeds, scenes, target, source, restarts)
-        searched = efforts(scored)
-        result = MapsResult(
-            target,
-            source,
-            len(scenes),
-            [split.components for split in scored],
-            [_scores(name, scored) for name in MAPS],
-            [
-                Efficacy(found, {name: float(np.quantile(one, found)) for name, one in searched.items()})
-                for found in TARGETS_FOUND
-            ],
-        )
-        figures = run.stage("report", _draw, scored[0], searched, target, source)
-        run.check_claim()
-        for name, content in zip(
-            OUTPUTS, [msgspec.json.format(msgspec.json.encode(result)), *figures], strict=True
-        ):
-            files.publish(files.join(out, name), content)
-        return result
-
-
-def _class_in(data: Dataset, name: str) -> str:
-    found = data.class_file.find(name)
-    if found is None:
-        raise unknown_class(name, data.classes)
-    return found
-
-
-Sample = tuple[int, Scenes]
-"""How many images qualify, and those of them with the lowest hashes."""
-
-
-def _sample_shard(shard: Shard, target: str, source: str | None, most: int) -> Sample:
-    loaded = shard.load()
-    scenes = eligible(Scenes.of(loaded.classes, loaded.images, loaded.annotations), target, source)
-    return len(scenes), lowest_hashes(scenes, most)
-
-
-def _merge_samples(first: Sample, second: Sample, most: int) -> Sample:
-    return first[0] + second[0], lowest_hashes(concat([first[1], second[1]]), most)
-
-
-def _score(seed: int, scenes: Scenes, target: str, source: str | None, restarts: int) -> Split:
-    return score_split(scenes, target, source, seed, restarts)
-
-
-def _scores(name: str, splits: list[Split]) -> MapScores:
-    if name not in splits[0].trials:
-        return MapScores(name)
-    trials = concat([split.trials[name] for split in splits])
-    return MapScores(
-        name, float(trials.error.mean()), float(trials.size.mean()), float(trials.covered.mean())
+def _show(result: "MapsResult", arguments: Arguments) -> Lines:
+    yield TextTable(
+        ["map", "error (px^2)", "90% region", "coverage"],
+        [
+            (row.map, None if row.error is None else round(row.error), row.size, row.coverage)
+            for row in result.results
+        ],
+        f"{result.images:,} images, scaled to 100 x 100",
     )
+    yield TextTable(
+        ["targets found", *result.efficacy[0].searched],
+        [(f"{row.found:.0%}", *row.searched.values()) for row in result.efficacy],
+        "Share of the image searched",
+    )
+    yield f"Wrote {arguments['out']}"
 
 
-def _draw(split: Split, searched: dict[str, Floats], target: str, source: str | None) -> list[bytes]:
-    from ctxdask.report.map_figures import efficacy_figure, examples_figure, figure_png
+@command(_show)
+def maps(
+    job: Job,
+    dataset: Dataset,
+    target: Annotated[str, Option("The class to look for.", "CLASS")],
+    out: Annotated[Location, out_folder(*OUTPUTS)],
+    *,
+    source: Annotated[str | None, _SOURCE] = None,
+    splits: Annotated[int, Option("Random half splits.", least=1)] = 5,
+    seed: Annotated[int, Option("The first split's seed.")] = 0,
+    restarts: Annotated[int, Option("Of EM, for each mixture size.", least=1)] = 1000,
+    max_images: Annotated[int, Option("Sample this many if more qualify.")] = MOST_IMAGES,
+    **options: Unpack[Reading],
+) -> "MapsResult":
+    """Measure and draw maps of where to look for a class.
 
-    examples = split.examples
-    pictures = [backdrop(example.photograph) for example in examples]
-    return [
-        figure_png(efficacy_figure(searched, examples[0].maps["object"], split.training_centres, target)),
-        figure_png(examples_figure(examples, pictures, target, source)),
-    ]
+    Writes metrics.json, efficacy.png and maps.png. To use maps rather than measure them, train a model.
+
+    Returns:
+        The content of metrics.json.
+    """
+    from ctxdask.stages import inputs, maps
+
+    maps.check_options(splits, restarts, max_images)
+    with job.open() as reader:
+        run, data = reader.run, inputs.read(reader, dataset, options)
+        scenes, target, source = run.stage("select", maps.select, run, data, target, source, max_images)
+        seeds = range(seed, seed + splits)
+        scored = run.stage("fit", run.map, "fit", maps.score, seeds, scenes, target, source, restarts)
+        result, contents = run.stage("report", maps.report, scored, len(scenes), target, source)
+        run.publish(out, dict(zip(OUTPUTS, contents, strict=True)))
+        return result

@@ -1,86 +1,93 @@
-"""`query`: a table from a store, returned or written to a file."""
-
 import sys
-from collections.abc import Iterator
-from typing import Any, Unpack
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
-import pandas as pd
+from ctxdask.commands import Arguments, Job, Lines, TextTable, command
+from ctxdask.options import (
+    Location,
+    Option,
+    Output,
+    StoreIn,
+)
 
-from ctxdask import files
-from ctxdask.errors import InputError
-from ctxdask.files import Location
-from ctxdask.store.view.filters import matching, one_of
-from ctxdask.store.view.view import TABLES, Choice, Names, StoreView, joined, open_store
+if TYPE_CHECKING:
+    import pandas as pd
 
-STATISTICS = ("co-occurrence", "histogram", "map")
+TABLES = (
+    "images",
+    "annotations",
+    "detections",
+    "pairs",
+    "detection-pairs",
+    "co-occurrence",
+    "histogram",
+    "map",
+)
+RELATIONS = ("above", "below", "left", "right", "inside", "around")
+ROWS_SHOWN = 40
+
+Names = str | Sequence[str] | None
+Text = str | None
 
 
+class Filters(TypedDict, total=False):
+    label: Annotated[Names, Option("Only this class; may be repeated.", "NAME", flag="class")]
+    reference: Annotated[Names, Option("The class that a pair is measured against.", "NAME")]
+    relation: Annotated[Text, Option("Where the object of a pair lies.", choices=RELATIONS)]
+    image: Annotated[Text | int, Option("Only this image, by name, id or file name.", "NAME")]
+    scene_type: Annotated[Text, Option("Only images of this type.", "TYPE")]
+    setting: Annotated[Text, Option("Whose scores and labels.  [default: learned]", "NAME")]
+    against: Annotated[Text, Option("The setting that `change` compares with.  [default: threshold]", "NAME")]
+    change: Annotated[Text, Option("removed, added, relabelled, replaced, kept or rejected.", "KIND")]
+    min_score: Annotated[float | None, Option("Only detections with at least this score.", "SCORE")]
+    feature: Annotated[Text, Option("A histogram's.  [default: O]", choices=("O", "E0", "E90", "H"))]
+    where: Annotated[Text, Option('Such as "score > 0.5 and not kept". Never run as code.', "FILTER")]
+    limit: Annotated[int | None, Option(f"Rows.  [default: {ROWS_SHOWN} printed; all written]", "N", least=0)]
+    out: Annotated[Location | None, Output("Write a .csv, .json or .parquet file.", "FILE")]
+    format: Annotated[Text, Option("Without --out, to standard output.", choices=("csv", "json", "parquet"))]
+
+
+def _shown(arguments: Arguments) -> int:
+    return ROWS_SHOWN if arguments["limit"] is None else int(arguments["limit"])
+
+
+def _prepare(arguments: Arguments) -> tuple[str, Arguments]:
+    if arguments["out"] or arguments["format"]:
+        return "query", arguments | {"out": arguments["out"] or "-"}
+    return "query", arguments | {"limit": _shown(arguments) + 1}
+
+
+def _show(rows: "pd.DataFrame | None", arguments: Arguments) -> Lines:
+    if rows is not None:
+        shown = _shown(arguments)
+        yield TextTable(list(rows.columns), rows[:shown].itertuples(index=False))
+        if len(rows) > shown:
+            print(f"These are the first {shown} rows; see --limit and --out.", file=sys.stderr)
+    elif (arguments["out"] or "-") != "-":
+        yield f"Wrote {arguments['out']}"
+
+
+@command(_show, prepare=_prepare)
 def query(
-    store: Location,
-    table: str = "annotations",
-    *,
-    label: Names = None,
-    reference: Names = None,
-    feature: str | None = None,
-    out: Location | None = None,
-    format: str | None = None,
-    **choice: Unpack[Choice],
-) -> pd.DataFrame | None:
-    """The rows of a table that pass the filters.
+    job: Job,
+    store: StoreIn,
+    table: Annotated[
+        str, Option("The table.", "[TABLE]", choices=TABLES, given_as="argument")
+    ] = "annotations",
+    **filters: Unpack[Filters],
+) -> "pd.DataFrame | None":
+    """Print or write a table from a store.
 
-    With `out`, a file or `-` for standard output, they are written there instead. `format` is csv, json
-    or parquet, and by default the ending of `out`.
+    TABLE is images, annotations (the default), detections, pairs, detection-pairs, co-occurrence, histogram
+    or map.
+
+    \b
+    ctxdask query store.zarr pairs --class screen --reference keyboard --relation above
+    ctxdask query store.zarr detections --change removed --out removed.csv
+
+    Returns:
+        The rows, or None if they were written to `out`: a file, or `-` for standard output.
     """
-    view = open_store(store)
-    if feature is not None and table != "histogram":
-        raise InputError(f"`feature` does not apply to {table}")
-    if one_of(table, (*TABLES, *STATISTICS), "table") in TABLES:
-        pieces = view.stream(table, label, reference, **choice)
-    else:
-        pieces = _statistic(view, table, _listed(view, label), _listed(view, reference), feature, choice)
-    if out is None:
-        return joined(pieces)
+    from ctxdask.stages.query import query
 
-    from ctxdask.formats.spreadsheets import TABLE_WRITERS
-
-    write = TABLE_WRITERS[
-        one_of(format or files.suffix(str(out))[1:] or "csv", TABLE_WRITERS, "output format")
-    ]
-    if out == "-":
-        write(pieces, sys.stdout.buffer)
-    else:
-        with files.publishing(out) as stream:
-            write(pieces, stream)
-    return None
-
-
-def _listed(view: StoreView, names: Names) -> list[str]:
-    return [
-        one_of(name, view.classes, "class") for name in ([names] if isinstance(names, str) else names or ())
-    ]
-
-
-def _statistic(
-    view: StoreView, table: str, labels: list[str], references: list[str], feature: str | None, choice: Choice
-) -> Iterator[pd.DataFrame]:
-    """One of the view's arrays in long form, without its zeros."""
-    allowed = {"where", "limit", "scene_type"} if table == "map" else {"where", "limit"}
-    if refused := sorted({key for key, value in choice.items() if value is not None} - allowed):
-        raise InputError(f"`{refused[0]}` does not apply to {table}")
-    array: Any
-    if table == "map":
-        if len(labels) != 1 or references:
-            raise InputError("a map is of one class: give it with --class")
-        array = view.map(labels[0], scene_type=choice.get("scene_type"))
-    else:
-        if table == "histogram" and not (labels or references):
-            raise InputError("a histogram needs a --class, a --reference, or both")
-        array = view.co_occurrence() if table == "co-occurrence" else view.histograms(feature or "O")
-        array = array.sel(object=labels or slice(None), reference=references or slice(None))
-    rows = array.to_series().reset_index()
-    rows = rows[rows[array.name] > 0]
-    if table == "co-occurrence":
-        rows = rows.sort_values(array.name, ascending=False, kind="stable")
-    if where := choice.get("where"):
-        rows = rows[matching(rows, where)]
-    yield rows.iloc[: choice.get("limit")]
+    return query(store, table, **filters)

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from ctxdask import files
 from ctxdask.errors import InputError, StoreError
 from ctxdask.files import Location
+from ctxdask.options import Output
 from ctxdask.runtime import locks
 from ctxdask.runtime.parts import Part, Parts, code_digest
 from ctxdask.runtime.watching import current_watcher
@@ -56,6 +58,12 @@ class Run:
     def keep(self, *parts: Part[Any]) -> None:
         """Spare these when a store's stale parts are removed at the end."""
         self.used_parts.update(part.name for part in parts)
+
+    def publish(self, folder: Location, contents: dict[str, bytes]) -> None:
+        """Write these files, by name, if the run still holds its output."""
+        self.check_claim()
+        for name, content in contents.items():
+            files.publish(files.join(folder, name), content)
 
     @property
     def on_cluster(self) -> bool:
@@ -211,7 +219,20 @@ def open_run(
                 files.remove(folder)
 
 
-def open_run_for(file: Location, workers: int | None, scheduler: str | None) -> AbstractContextManager[Run]:
-    """A run whose output is one file. It works in a hidden folder beside it."""
-    parent, _, name = files.absolute(file).rpartition("/")
-    return open_run(f"{parent}/.{name}.work", workers=workers, scheduler=scheduler, temporary=True)
+def open_run_for(
+    output: tuple[Location, Output] | None,
+    inputs: Sequence[Location],
+    workers: int | None,
+    scheduler: str | None,
+) -> AbstractContextManager[Run]:
+    """Start a run that holds a command's output. For a file, it works in a hidden folder beside it."""
+    start = partial(open_run, workers=workers, scheduler=scheduler)
+    if output is None:
+        return start()
+    location, declared = output
+    if declared.folder:
+        return start(location, writes=declared.entries, keep_parts=declared.keep_parts)
+    if not declared.may_be_input and files.absolute(location) in map(files.absolute, inputs):
+        raise InputError(f"{location} is also an input; write to another file")
+    parent, _, name = files.absolute(location).rpartition("/")
+    return start(f"{parent}/.{name}.work", temporary=True)

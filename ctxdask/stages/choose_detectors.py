@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from ctxdask.arrays import Bools, Ints
 from ctxdask.detectors.protocol import Detector
@@ -13,27 +16,25 @@ from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.model.trained import FittedDetectors, Model
+from ctxdask.options import Training
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
-from ctxdask.splits import fold_of
+from ctxdask.splits import among, for_detectors, sorted_union
 from ctxdask.stages.detect import Surveyed, find, survey
 from ctxdask.stages.fit_detectors import fit_detectors
 from ctxdask.stages.ingest import Reader
-from ctxdask.stages.shards import Dataset, Shard, among, sorted_union
+from ctxdask.stages.shards import Dataset, Shard
 
 log = logging.getLogger(__name__)
 
 KINDS = ("classic", "published", "pretrained")
 """`pretrained:NAME` names another network, on the hub or in a folder."""
 
-SET_ASIDE_ONE_IN = 4
-
-Choice = str | FittedDetectors | Detector
+DetectorChoice = str | FittedDetectors | Detector
 """A kind to fit (one of `KINDS`, or `layout` for horizontality alone), or detectors ready to run."""
 
 
-@dataclass(frozen=True)
-class Detected:
+class Detected(NamedTuple):
     dataset: Dataset
     test: Dataset | None
     detectors: FittedDetectors | None
@@ -62,10 +63,32 @@ def detectors_of(model: Model, location: Location) -> FittedDetectors:
     return model.detectors
 
 
+def for_crossval(
+    training: Dataset, tested: Dataset | None, given: str | Detector | None
+) -> DetectorChoice | None:
+    scored = tested or training
+    if given is not None:
+        return given
+    if not scored.detected:
+        if training.detected:
+            raise InputError("the dataset comes with detections, so --test needs --test-detections")
+        return "classic"
+    has_geometry = any(spec.geometry for spec in training.class_file.specs)
+    has_photographs = training.detected and training.summary.photographs and scored.summary.photographs
+    return "layout" if has_geometry and has_photographs and not scored.summary.horizontal else None
+
+
+def for_retrain(pinned: Model | None, options: Training) -> DetectorChoice:
+    choice = (pinned and pinned.detectors) or options["detectors"] or "classic"
+    if not isinstance(choice, str) and options["detectors_from"] is None:
+        log.info("Keeping the current model's detectors; --refit-detectors fits new ones")
+    return choice
+
+
 def run_detectors(
     reader: Reader,
     dataset: Dataset,
-    choice: Choice,
+    choice: DetectorChoice,
     fit_on: Sequence[Location] = (),
     test: Dataset | None = None,
     *,
@@ -118,18 +141,14 @@ def _fit(
     offered = sorted_union([keys.photograph for source in sources for keys in source.keys])
     shared = sum(int(among(keys.photograph, offered).sum()) for keys in own.keys)
     if not fit_on or (must_score and 2 * shared > len(own.dataset)):
-        in_share = own.dataset.each_image(run, "set images aside", _in_share)
+        in_share = own.dataset.each_image(run, "set images aside", _offered)
         barred += [keys.photograph[~share] for keys, share in zip(own.keys, in_share, strict=True)]
-    forbidden = sorted_union(barred)
-    shards: list[Shard] = []
-    photographs: list[Ints] = []
-    for source in sources:
-        usable = [(keys.photograph != 0) & ~among(keys.photograph, forbidden) for keys in source.keys]
-        shards += source.dataset.where(usable).shards
-        photographs += [keys.photograph[keep] for keys, keep in zip(source.keys, usable, strict=True)]
+    hidden = np.append(np.uint64(0), sorted_union(barred))  # 0 is an image with no photograph.
+    usable = [one.dataset.without([keys.photograph for keys in one.keys], hidden) for one in sources]
+    shards = [shard for data, _ in usable for shard in data.shards]
     if not shards:
         raise InputError("no photograph is left to fit the detectors on; give more images, or --fit-on")
-    return _fitted(run, shards, photographs, class_file, kind)
+    return _fitted(run, shards, [hashes for _, hashes in usable], class_file, kind)
 
 
 def _fitted(
@@ -146,6 +165,5 @@ def _fitted(
     return FittedDetectors(suite, sorted_union(photographs))
 
 
-def _in_share(scenes: Scenes) -> Bools:
-    share: Bools = fold_of(scenes.images.name, SET_ASIDE_ONE_IN, "set aside") == 0
-    return share
+def _offered(scenes: Scenes) -> Bools:
+    return for_detectors(scenes.images)

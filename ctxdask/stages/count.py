@@ -9,11 +9,13 @@ import numpy as np
 from ctxdask.context.counts import Counts
 from ctxdask.context.published import count_published
 from ctxdask.correction import count_context
+from ctxdask.files import Location
 from ctxdask.maps.statistics import count_maps
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
-from ctxdask.splits import fold_of
-from ctxdask.stages.shards import Shard
+from ctxdask.splits import assign_folds
+from ctxdask.stages.shards import Dataset, Shard
+from ctxdask.stages.store import write_store
 
 
 def count_scenes(scenes: Scenes) -> Counts:
@@ -30,6 +32,14 @@ def count_by_fold(run: Run, shards: Sequence[Shard], folds: int) -> dict[int, Co
     return run.reduce("count", _count_folds, shards, _add_by_fold, folds)
 
 
+def count_and_store(
+    run: Run, command: str, store: Location, data: Dataset, source: Dataset, pairs: bool
+) -> None:
+    counts = run.stage("count", count, run, data.shards)
+    made_by = {"command": command, "dataset": data.location}
+    run.stage("store", write_store, run, store, data, counts, made_by, detection_pairs=pairs, source=source)
+
+
 def total(counts: Sequence[Counts]) -> Counts:
     return reduce(add, counts)
 
@@ -40,7 +50,7 @@ def _count_shard(shard: Shard) -> Counts:
 
 def _count_folds(shard: Shard, folds: int) -> dict[int, Counts]:
     scenes = shard.load()
-    fold = fold_of(scenes.images.name, folds)
+    fold = assign_folds(scenes.images, folds)
     return {own: count_scenes(scenes[fold == own]) for own in np.unique(fold).tolist()}
 
 

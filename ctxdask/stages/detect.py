@@ -20,8 +20,9 @@ from ctxdask.formats.photographs import photograph_bytes
 from ctxdask.runtime.parts import Part, Parts, code_digest
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
+from ctxdask.splits import among
 from ctxdask.stages.fit_detectors import FEW_IMAGES, picture_of
-from ctxdask.stages.shards import Dataset, Shard, Summary, among
+from ctxdask.stages.shards import Dataset, Shard, Summary
 from ctxdask.store import bundles
 from ctxdask.tables import Ragged, Table, offsets_of
 
@@ -32,7 +33,7 @@ BATCH = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Keys(Table):
+class ImageHashes(Table):
     photograph: Ints
     """A hash of each photograph's bytes; 0 where there is none, or it cannot be read."""
     content: Ints
@@ -42,7 +43,7 @@ class Keys(Table):
 @dataclass(frozen=True, eq=False)
 class Surveyed:
     dataset: Dataset
-    keys: Sequence[Keys]
+    keys: Sequence[ImageHashes]
     """For each shard."""
 
 
@@ -57,7 +58,7 @@ def survey(run: Run, dataset: Dataset, skip_bad: bool) -> Surveyed:
     return Surveyed(dataset, dataset.each_image(run, "hash photographs", _keys, skip_bad, dataset.detected))
 
 
-def _keys(scenes: Scenes, decode: bool, with_detections: bool) -> Keys:
+def _keys(scenes: Scenes, decode: bool, with_detections: bool) -> ImageHashes:
     keys = np.zeros((2, len(scenes)), np.uint64)
     images = scenes.images
     for image in np.flatnonzero(images.photograph != "").tolist():
@@ -76,7 +77,7 @@ def _keys(scenes: Scenes, decode: bool, with_detections: bool) -> Keys:
                 b"|".join(array.tobytes() for array in (objects.rows.xyxy[rows], masks.offsets, masks.rows))
             )
         keys[1, image] = int.from_bytes(hashed.digest()[:8])
-    return Keys(*keys)
+    return ImageHashes(*keys)
 
 
 def find(
@@ -144,17 +145,18 @@ def _identity(detector: DetectorSuite | Detector) -> object:
     return type(detector).__qualname__, detector.classes, str(getattr(detector, "version", uuid.uuid4()))
 
 
-Batch = tuple[Shard, Ints]
-Source = tuple[Part[_Found], Ints, Ints]
+_Pending = tuple[Shard, Ints]
+"""Images to detect on, and their content hashes."""
+_StoredRows = tuple[Part[_Found], Ints, Ints]
 """A part, some of its rows, and the places in a shard that they fill."""
 
 
 def _detect_all(
-    run: Run, batches: Sequence[Batch], detector: DetectorSuite | Detector, prefix: str
+    run: Run, batches: Sequence[_Pending], detector: DetectorSuite | Detector, prefix: str
 ) -> list[str]:
     """Each failure, as `image: cause`. A batch that kills its workers is halved until the image is found."""
 
-    def attempt(these: Sequence[Batch]) -> list[list[str] | None]:
+    def attempt(these: Sequence[_Pending]) -> list[list[str] | None]:
         return run.map("detect", _detect, these, detector, run.parts, prefix, on_crash=lambda _: None)
 
     failures: list[str] = []
@@ -178,7 +180,7 @@ def _detect_all(
     return sorted(failures)
 
 
-def _detect(batch: Batch, detector: DetectorSuite | Detector, parts: Parts, prefix: str) -> list[str]:
+def _detect(batch: _Pending, detector: DetectorSuite | Detector, parts: Parts, prefix: str) -> list[str]:
     shard, content = batch
     scenes, renaming = shard.load(), shard.class_file.renaming(detector.classes)
     done: list[tuple[Ints, Scenes]] = []
@@ -226,7 +228,7 @@ class _Index:
             parts, content.rows[order], content.owner[order], order - content.offsets[content.owner[order]]
         )
 
-    def sources(self, content: Ints) -> list[Source]:
+    def sources(self, content: Ints) -> list[_StoredRows]:
         places = np.flatnonzero(among(content, self.content) & (content != 0))
         at = np.searchsorted(self.content, content[places])
         part = self.part[at]
@@ -238,7 +240,7 @@ def _content_of(part: Part[_Found]) -> Ints:
 
 
 def _join(
-    job: tuple[Shard, Sequence[Source], Bools], parts: Parts, imported: bool
+    job: tuple[Shard, Sequence[_StoredRows], Bools], parts: Parts, imported: bool
 ) -> tuple[Part[Scenes], Summary]:
     """Results give only what was measured. Names, labels and ids come from the dataset as it is now."""
     shard, sources, set_aside = job

@@ -1,25 +1,34 @@
-"""The fit stage: what training reads besides its own dataset, the sample it fits on, and the fits."""
+"""The count and fit stages together: `train`, `retrain` and `crossval` all learn through `count_and_fit`."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import islice
 
 import numpy as np
 
+from ctxdask import files
 from ctxdask.arrays import Bools, Ints
 from ctxdask.context.counts import Counts
+from ctxdask.context.published import SPATIAL
 from ctxdask.context.scene_type import restrict
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
+from ctxdask.maps.map_set import MapSet
 from ctxdask.model.labeller import Labeller
-from ctxdask.model.trained import is_model, load_model
+from ctxdask.model.trained import FittedDetectors, Model, Training, is_model, load_model
+from ctxdask.options import Fitting
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images, Scenes
-from ctxdask.splits import fold_of, stable_hash
-from ctxdask.stages.count import count
+from ctxdask.splits import among, assign_folds, sorted_union, stable_hash
+from ctxdask.stages import inputs
+from ctxdask.stages.choose_detectors import check_choice
+from ctxdask.stages.count import count, count_by_fold, total
 from ctxdask.stages.ingest import Reader
-from ctxdask.stages.shards import Dataset, Shard, among, sorted_union, unseen
+from ctxdask.stages.shards import Dataset, Shard
+from ctxdask.stages.warm_up import warm_up
 
 log = logging.getLogger(__name__)
 
@@ -27,46 +36,121 @@ MOST_IMAGES = 20_000
 MOST_CANDIDATES = 500_000
 """Weights are fitted on a sample within both. The tables count every image."""
 
+MANY_CANDIDATES = 20_000
+"""From here on, the fits of a cross-validation alone pay for a cluster."""
+
 
 @dataclass(frozen=True, eq=False)
-class Context:
+class Fitted:
     counts: Counts
+    """Of every training image, and of the context."""
     seen: Ints
-    """The fingerprints of the images counted."""
+    """The fingerprints of the images counted or scored."""
+    folds: dict[int, tuple[Counts, tuple[Labeller, ...]]]
+    """For each fold, the counts without it and a labeller for each variant."""
 
 
-def read_context(reader: Reader, location: Location, dataset: Dataset, ours: Ints) -> Context:
-    """The counts of `--context-from`, without the images whose fingerprints are `ours`."""
-    run, class_file = reader.run, dataset.class_file
-    if is_model(location):
-        model = load_model(location)
-        if among(ours, model.seen).any():
-            raise InputError(
-                f"the model {location} was trained on some of these very images, so it would give their "
-                "answers away; give --context-from its dataset instead, and they will be left out"
-            )
-        renaming = class_file.renaming(model.classes)
-        if unmatched := [name for name, meant in renaming.items() if meant is None]:
-            log.info("%s: classes that match none here are left out: %s", location, some(unmatched))
-        context = Context(model.counts.with_classes(dataset.classes, renaming), model.seen)
-        known = {meant for meant in renaming.values() if meant is not None}
-    else:
-        whole = run.stage("ingest", reader.read, location, class_file)
-        prints = run.stage("count", whole.fingerprints, run)
-        fresh = [unseen(own, ours) for own in prints]
-        others = whole.where(fresh)
-        if repeated := len(whole) - len(others):
-            log.info(
-                "%s: %s images are in the dataset too, and are not counted again", location, f"{repeated:,}"
-            )
-        counts = run.stage("count", count, run, others.shards) if others.shards else Counts(dataset.classes)
-        context = Context(counts, sorted_union([own[keep] for own, keep in zip(prints, fresh, strict=True)]))
-        known = set(whole.summary.annotations)
-    if not known:
-        raise InputError(f"{location} has no objects of these classes: {some(dataset.classes)}")
-    if lacking := [name for name in dataset.summary.annotations if name not in known]:
-        log.info("%s has no objects of these classes: %s", location, some(lacking))
-    return context
+def check_options(options: Fitting) -> None:
+    check_choice(options["detections"], options["detectors"], options["fit_on"])
+    if not 0 < options["beta"] <= 100:
+        raise InputError(f"beta must be above 0 and at most 100, not {options['beta']}")
+
+
+def count_and_fit(
+    reader: Reader,
+    data: Dataset,
+    options: Fitting,
+    variants: Sequence[dict[str, bool]],
+    folds: int = 1,
+    tested: Dataset | None = None,
+) -> Fitted:
+    """Fit each variant (fields of `Fit`) without each fold, or on all of `data` if there is one fold.
+
+    No image of `tested` is counted or fitted on, whether it comes in `data` or in the context.
+    """
+    run = reader.run
+    hashes = run.stage("count", data.fingerprints, run)
+    hidden = sorted_union([] if tested is None else run.stage("count", tested.fingerprints, run))
+    training, seen = data.without(hashes, hidden)
+    if not len(training):
+        raise InputError("every training image is in the test set too")
+    if shared := len(data) - len(training):
+        log.warning("%s images are in the test set too, and are left out of training", f"{shared:,}")
+    by_fold = run.stage("count", count_by_fold, run, training.shards, folds) if folds > 1 else {}
+    counts = total(list(by_fold.values())) if by_fold else run.stage("count", count, run, training.shards)
+    seen = sorted_union([seen, hidden])
+    if options["context_from"] is not None:
+        context, theirs = read_context(reader, options["context_from"], training, seen)
+        counts, seen = counts + context, sorted_union([seen, theirs])
+    rest = {fold: counts - by_fold[fold] for fold in sorted(by_fold)} or {0: counts}
+    fits = [
+        Fit(own.named("learned/"), options["beta"], (fold, folds) if by_fold else None, **variant)
+        for fold, own in rest.items()
+        for variant in variants
+    ]
+    labellers = iter(run.stage("fit", _fit_labellers, run, training, fits))
+    return Fitted(
+        counts, seen, {fold: (own, tuple(islice(labellers, len(variants)))) for fold, own in rest.items()}
+    )
+
+
+def fit_for_scoring(
+    reader: Reader, data: Dataset, tested: Dataset | None, options: Fitting, folds: int, learn: bool
+) -> Fitted:
+    """Labellers for each fold of `data`, or for `tested`: without the scene type, then with it if known."""
+    run, scored = reader.run, tested or data
+    if tested is None and len(data) - data.summary.set_aside < 2:
+        raise InputError(f"{data.location} has too few images to cross-validate")
+    if learn and scored.summary.candidates.total() > MANY_CANDIDATES:
+        run.use_cluster()
+    if run.on_cluster:
+        run.stage("warm up", warm_up, run, scored)
+    scene_types = (False, True) if scored.summary.scene_types else (False,)
+    variants = [{"learn": learn, "use_scene_type": known, "restricted": known} for known in scene_types]
+    return count_and_fit(reader, data, options, variants, folds, tested)
+
+
+def fit_model(
+    reader: Reader, data: Dataset, detectors: FittedDetectors | None, options: Fitting, setting: str
+) -> Model:
+    summary, detections, context_from = data.summary, options["detections"], options["context_from"]
+    if "H" in SPATIAL.get(setting, ()) and not summary.horizontal:
+        raise InputError(f"the setting {setting} needs horizontality, which ctxdask's own detectors measure")
+    fitted = count_and_fit(reader, data, options, [{"use_scene_type": bool(summary.scene_types)}])
+    counts, [labeller] = fitted.folds[0]
+    training = Training(
+        dataset=data.location,
+        images=len(data),
+        annotations=summary.annotations.total(),
+        candidates=summary.candidates.total(),
+        detections=files.absolute(detections) if detections else None,
+        context_from=files.absolute(context_from) if context_from else None,
+        beta=float(options["beta"]),
+        ctxdask=version("ctxdask"),
+    )
+    maps = reader.run.stage("fit", MapSet.fit, counts)
+    return Model(
+        data.class_file, data.class_ids, setting, counts, labeller, maps, detectors, training, fitted.seen
+    )
+
+
+def read_context(reader: Reader, location: Location, data: Dataset, hidden: Ints) -> tuple[Counts, Ints]:
+    """The counts of `--context-from` without the `hidden` images, and the fingerprints of those counted."""
+    if not is_model(location):
+        others, seen = inputs.read_others(reader, location, data, hidden)
+        run = reader.run
+        return run.stage("count", count, run, others.shards) if others.shards else Counts(data.classes), seen
+    model = load_model(location)
+    if among(hidden, model.seen).any():
+        raise InputError(
+            f"the model {location} was trained on some of these very images, so it would give their "
+            "answers away; give --context-from its dataset instead, and they will be left out"
+        )
+    renaming = data.class_file.renaming(model.classes)
+    if unmatched := [name for name, meant in renaming.items() if meant is None]:
+        log.info("%s: classes that match none here are left out: %s", location, some(unmatched))
+    inputs.check_shared_classes(location, data, {meant for meant in renaming.values() if meant is not None})
+    return model.counts.with_classes(data.classes, renaming), model.seen
 
 
 def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
@@ -113,15 +197,15 @@ class Fit:
     counts: Counts
     """Of all its training images."""
     beta: float
+    left_out: tuple[int, int] | None
+    """A fold that it must not see, and the number of folds."""
     learn: bool = True
     use_scene_type: bool = False
     restricted: bool = False
     """Only the classes of each image's scene type remain."""
-    left_out: tuple[int, int] | None = None
-    """A fold that it must not see, and the number of folds."""
 
 
-def fit_labellers(run: Run, dataset: Dataset, fits: Sequence[Fit]) -> list[Labeller]:
+def _fit_labellers(run: Run, dataset: Dataset, fits: Sequence[Fit]) -> list[Labeller]:
     shards = sample(run, dataset)
     parts = run.map("fit", _fit, fits, shards, dataset.classes, dataset.summary.margins > 0, run.parts)
     run.keep(*parts)
@@ -136,7 +220,7 @@ def _fit(
         scenes = scenes[np.argsort(scenes.images.name)]
         if fit.left_out is not None:
             fold, folds = fit.left_out
-            scenes = scenes[fold_of(scenes.images.name, folds) != fold]
+            scenes = scenes[assign_folds(scenes.images, folds) != fold]
         if fit.restricted and shards:
             scenes = restrict(scenes, shards[0].class_file.specs)
         return Labeller.fit(
@@ -149,8 +233,3 @@ def _fit(
         )
 
     return parts.cached("labeller", (fit, shards, classes, margins), Labeller, compute)
-
-
-def check_beta(beta: float) -> None:
-    if not 0 < beta <= 100:
-        raise InputError(f"beta must be above 0 and at most 100, not {beta}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -11,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask import splits
 from ctxdask.arrays import Bools, Ints
+from ctxdask.errors import InputError
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detections import attach
 from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
-from ctxdask.splits import stable_hash
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,56 +146,41 @@ class Dataset:
         )
 
     def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:
-        """`function(scenes, *shared)` for each shard: a few bytes an image, by which to choose images."""
+        """`function(scenes, *shared)` for each shard: the results come to the driver, so keep them small."""
         return run.map(name, _on_scenes, self.shards, function, *shared)
 
     def fingerprints(self, run: Run) -> list[Ints]:
         """For each shard, (images, 2): without and with the class file, as the other side may have one."""
-        return run.map("identify images", _both_fingerprints, self.shards)
+        return run.map("identify images", _fingerprints, self.shards)
 
-    def without(self, run: Run, others: Ints) -> Dataset:
-        """Leave out the images with these fingerprints."""
-        return self.where([unseen(own, others) for own in self.fingerprints(run)])
+    def without(self, hashes: Sequence[Ints], hidden: Ints) -> tuple[Dataset, Ints]:
+        """Leave out what a fit must not see: the images whose `hashes`, given for each shard, are `hidden`.
+
+        Also returns the `sorted_union` of the hashes that remain.
+        """
+        keep = [~splits.among(own, hidden) for own in hashes]
+        return self.where(keep), splits.sorted_union(
+            [own[mask] for own, mask in zip(hashes, keep, strict=True)]
+        )
+
+    def hold_out(self, run: Run) -> tuple[Dataset, Dataset]:
+        """The images to train on, with their own summary, and those held out."""
+        held, summaries = zip(*self.each_image(run, "hold images out", _held_out), strict=True)
+        training, held_out = self.where([~own for own in held]), self.where(held)
+        if not len(training) or not len(held_out):
+            raise InputError(f"{self.location} has too few images to hold a fifth of them out")
+        return replace(training, summary=sum(summaries, Summary())), held_out
 
 
 def _on_scenes(shard: Shard, function: Callable[..., Any], *shared: Any) -> Any:
     return function(shard.load(), *shared)
 
 
-def _both_fingerprints(shard: Shard) -> Ints:
+def _held_out(scenes: Scenes) -> tuple[Bools, Summary]:
+    held = splits.held_out(scenes.images)
+    return held, Summary.of(scenes[~held])
+
+
+def _fingerprints(shard: Shard) -> Ints:
     raw = shard.part.load()
-    raw = raw if shard.rows is None else raw[shard.rows]
-    names = stable_hash(map(posixpath.basename, raw.images.name.tolist()), "fingerprint")
-    return np.stack([_fingerprints(scenes, names) for scenes in (raw, shard.load())], axis=1)
-
-
-def _fingerprints(scenes: Scenes, names: Ints) -> Ints:
-    """Recognises an image in another dataset or format by its name and where its objects lie; 0 with none."""
-    images, objects = scenes.images, scenes.annotations
-    frame = np.tile(np.stack([images.width, images.height], axis=1), 2)[objects.owner]
-    places = np.clip(objects.rows.xyxy / frame, 0, 1)
-    totals = np.stack([np.bincount(objects.owner, side, len(scenes)) for side in places.T], axis=1)
-    # The offset keeps round fractions, such as one eighth, away from the edges of the steps.
-    steps = (totals * 50 / np.maximum(objects.counts, 1)[:, None] + 0.381966).astype(np.uint64)
-    shape = steps @ (np.uint64(64) ** np.arange(4, dtype=np.uint64)) + (
-        objects.counts.astype(np.uint64) << 24
-    )
-    return np.where(objects.counts > 0, names ^ shape, 0)
-
-
-def sorted_union(hashes: Sequence[Ints]) -> Ints:
-    """Without 0, which stands for no hash."""
-    joined = np.sort(np.concatenate([np.zeros(1, np.uint64), *(own.ravel() for own in hashes)]))
-    distinct: Ints = joined[1:][joined[1:] != joined[:-1]]
-    return distinct
-
-
-def unseen(fingerprints: Ints, seen: Ints) -> Bools:
-    """For each image, whether neither of its fingerprints is in a `sorted_union`."""
-    return np.asarray(~among(fingerprints, seen).any(axis=1))
-
-
-def among(hashes: Ints, sorted_hashes: Ints) -> Bools:
-    """`np.isin`, without sorting the long side again for every shard."""
-    found: Bools = np.searchsorted(sorted_hashes, hashes, "right") > np.searchsorted(sorted_hashes, hashes)
-    return found
+    return splits.fingerprints(raw if shard.rows is None else raw[shard.rows], shard.load())

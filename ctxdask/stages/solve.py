@@ -7,10 +7,12 @@ import numpy as np
 
 from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.context.scene_type import allowed, restrict
-from ctxdask.model.labeller import Labeller
+from ctxdask.errors import InputError
+from ctxdask.model.labeller import SETTINGS, Labeller, check_settings
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
-from ctxdask.splits import fold_of
+from ctxdask.splits import assign_folds
+from ctxdask.stages.fit import Fitted
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.stages.store import Labels
 from ctxdask.store import bundles
@@ -32,10 +34,22 @@ class Plan:
     solver: Solver
     photographs: bool
 
+    @staticmethod
+    def of(fitted: Fitted, scored: Dataset, folds: int, settings: tuple[str, ...], solver: Solver) -> "Plan":
+        models = {
+            fold: FoldModel(PublishedModel.fit(own), each) for fold, (own, each) in fitted.folds.items()
+        }
+        scene_types = (False, True) if scored.summary.scene_types else (False,)
+        return Plan(folds, models, settings, scene_types, solver, scored.summary.horizontal > 0)
+
     @property
     def columns(self) -> list[tuple[str, bool]]:
         """The setting of each column of `Labels`, and whether the scene type is known in it."""
         return [(setting, known) for known in self.scene_types for setting in self.settings]
+
+    @property
+    def column_names(self) -> list[str]:
+        return [f"{setting}+scene_type" if known else setting for setting, known in self.columns]
 
 
 def solve_folds(run: Run, dataset: Dataset, plan: Plan) -> list[Part[Labels]]:
@@ -50,7 +64,7 @@ def _solve(shard: Shard, plan: Plan, plan_digest: str, parts: Parts) -> Part[Lab
 
 def _label(shard: Shard, plan: Plan) -> Labels:
     scenes, specs, columns = shard.load(), shard.class_file.specs, plan.columns
-    fold = np.where(scenes.images.set_aside, -1, fold_of(scenes.images.name, plan.folds))
+    fold = np.where(scenes.images.set_aside, -1, assign_folds(scenes.images, plan.folds))
     by_candidate, by_image = (len(scenes.candidates.rows), len(columns)), (len(scenes), len(columns))
     labels = Labels(
         fold,
@@ -77,5 +91,10 @@ def _label(shard: Shard, plan: Plan) -> Labels:
     return labels
 
 
-def column_names(columns: Sequence[tuple[str, bool]]) -> list[str]:
-    return [f"{setting}+scene_type" if known else setting for setting, known in columns]
+def checked_settings(settings: Sequence[str] | None, solver: Solver) -> tuple[str, ...]:
+    """`threshold` is always there: it is what the others have to beat."""
+    if solver not in ("exact", "lp"):
+        raise InputError(f"the solver is exact or lp, not {solver!r}")
+    names = [settings] if isinstance(settings, str) else settings or SETTINGS
+    check_settings(names)
+    return tuple(setting for setting in SETTINGS if setting in names or setting == "threshold")

@@ -6,9 +6,9 @@ import pytest
 import supervision as sv
 
 import ctxdask
-from ctxdask.commands.demo import draw_dataset
 from ctxdask.formats.detections import read_scenes
 from ctxdask.scenes import Candidates, Detections
+from ctxdask.stages.demo import draw_dataset
 from ctxdask.store.reader import Store
 from ctxdask.synthetic import HEIGHT, WIDTH
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import ctxdask
 from ctxdask.cli.main import main
-from ctxdask.commands.demo import draw_dataset
+from ctxdask.stages.demo import draw_dataset
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 import ctxdask
-from ctxdask.commands.demo import draw_dataset
 from ctxdask.detectors import suite
 from ctxdask.splits import fold_of
 from ctxdask.stages import detect as finding
+from ctxdask.stages.demo import draw_dataset
 
 from support.runs import cli
 

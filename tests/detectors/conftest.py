@@ -24,10 +24,10 @@ class Drawn:
 def drawn(tmp_path_factory):
     """Sixty of the demo's scenes: forty to fit on, and twenty to score."""
     # Imported here, so that the tests of the networks also run on a GPU machine that has little else.
-    from ctxdask.commands.demo import draw_dataset
     from ctxdask.formats.class_file import load_classes
     from ctxdask.formats.datasets import read_dataset
     from ctxdask.formats.photographs import load_photograph
+    from ctxdask.stages.demo import draw_dataset
 
     folder = Path(draw_dataset(tmp_path_factory.mktemp("drawn"), 60)["dataset"])
     scenes = read_dataset(folder, "thesis")

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from ctxdask.commands.demo import draw_dataset
+from ctxdask.stages.demo import draw_dataset
 
 from support.runs import COMMAND, answers, cli, family, free_port, listening_addresses, running, wait_until
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import ctxdask
+from ctxdask.commands import COMMANDS
 from ctxdask.errors import CtxdaskError
 
 
@@ -27,9 +27,9 @@ def _server() -> str | None:
     return get_current_settings().api.url
 
 
-def run_command(name: str, arguments: dict[str, Any]) -> Any:
-    if (server := _server()) is None:
-        return getattr(ctxdask, name)(**arguments)
+def call(name: str, arguments: dict[str, Any]) -> Any:
+    if not COMMANDS[name].flow or (server := _server()) is None:
+        return COMMANDS[name].function(**arguments)
     from ctxdask.flows import FLOWS
 
     try:

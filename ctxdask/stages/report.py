@@ -1,15 +1,20 @@
-"""The scenes that context changed most, before and after, with its reasons."""
+"""The report stage of cross-validation: the metrics, the page, and the scenes that context changed most."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from ctxdask.arrays import Bools
+from ctxdask.context.counts import Counts
 from ctxdask.correction import LearnedModel
 from ctxdask.correction.explain import explain
 from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
+from ctxdask.evaluation.results import Result
+from ctxdask.files import Location
 from ctxdask.report.backdrop import backdrop
-from ctxdask.report.crossval_page import Change
+from ctxdask.report.crossval_page import Change, Findings, crossval_page
 from ctxdask.report.drawing import Canvas, Mark
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
@@ -20,6 +25,21 @@ from ctxdask.stages.store import Labels
 MOST_REASONS = 4
 MOST_NAMED = 8
 MOST_MARKS = 150
+
+
+def write(
+    run: Run,
+    out: Location,
+    about: dict[str, Any],
+    results: list[Result],
+    counts: Counts,
+    gallery: list[Change],
+) -> dict[str, Any]:
+    page = crossval_page(Findings(about, results, counts, gallery, run.seconds))
+    metrics = {"results": [one.as_row() for one in results], "run": about, "seconds": dict(run.seconds)}
+    content = msgspec.json.format(msgspec.json.encode(metrics)) + b"\n"
+    run.publish(out, {"report.html": page, "metrics.json": content})
+    return metrics
 
 
 def changed_scenes(

@@ -1,0 +1,61 @@
+"""Describes and verifies a store, a model or a registry."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ctxdask import files
+from ctxdask.errors import StoreError
+from ctxdask.files import Location
+from ctxdask.store.manifest import is_store
+
+
+def describe(location: Location, verify: bool) -> dict[str, Any]:
+    """Raises `StoreError` if anything is missing or damaged. `verify` reads every chunk of a store."""
+    if is_store(location):
+        return _of_store(location, verify)
+    if is_store(inside := files.join(location, "store.zarr")):
+        return _of_store(inside, verify)
+    from ctxdask.model.trained import CURRENT
+
+    if not (files.is_file(location) or files.is_file(files.join(location, CURRENT))):
+        raise StoreError(f"there is no store or model at {location}")
+    return _of_model(location)
+
+
+def _of_store(location: Location, verify: bool) -> dict[str, Any]:
+    from ctxdask.store.reader import Store
+
+    store = Store(location)
+    if verify and (problems := list(store.problems())):
+        raise StoreError(
+            "\n  ".join([f"{location} is damaged; run the command that made it again:", *problems])
+        )
+    manifest = store.manifest
+    rows = ("image", "annotation", "detection", "candidate", "annotation_pair", "detection_pair")
+    return {
+        "format": f"{manifest.format} {manifest.version}",
+        "content": manifest.content,
+        **{f"{name}s": manifest.sizes[name] for name in rows},
+        "classes": list(store.classes),
+        "settings": list(store.settings),
+        "made_by": manifest.made_by,
+        "verified": verify,
+    }
+
+
+def _of_model(location: Location) -> dict[str, Any]:
+    from ctxdask.model.trained import FORMAT, VERSION, load_model
+    from ctxdask.stages.registry import history
+
+    model = load_model(location)
+    check = model.learned.check
+    return {
+        "format": f"{FORMAT} {VERSION}",
+        "setting": model.setting,
+        "classes": list(model.classes),
+        "detectors": list(model.detectors.suite.classes) if model.detectors else [],
+        "trained_on": asdict(model.training),
+        "self_check": check and str(check),
+        **({} if files.is_file(location) else {"history": history(location)}),
+        "verified": True,
+    }

@@ -1,0 +1,64 @@
+"""Streams a store's annotations or re-labelled detections to a writer."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from ctxdask.errors import InputError
+from ctxdask.files import Location
+from ctxdask.formats.writers.base import Batch
+from ctxdask.formats.writers.export import write_dataset
+from ctxdask.store.columns import read_lists
+from ctxdask.store.reader import Store
+from ctxdask.store.view import labels
+
+log = logging.getLogger(__name__)
+
+IMAGES_A_BATCH = 2048
+
+
+def export(
+    store: Location,
+    format: str,
+    out: Location,
+    detections: bool,
+    setting: str | None,
+    rejected: bool,
+    boxes: bool,
+    photographs: bool,
+    overwrite: bool,
+) -> None:
+    """A store with detections and no annotations gives its detections, as does the format coco-results."""
+    source = Store(store)
+    manifest = source.manifest
+    only_detections = manifest.detected and not manifest.sizes["annotation"]
+    chosen = None
+    if detections or setting or rejected or only_detections or format == "coco-results":
+        if not manifest.detected:
+            raise InputError(f"{store} holds no detections")
+        chosen = labels.default_setting(source, setting)
+        log.info("Exporting the detections, as labelled by `%s`", chosen)
+
+    def batches() -> Iterator[Batch]:
+        for start in range(0, len(source), IMAGES_A_BATCH):
+            images = slice(start, min(start + IMAGES_A_BATCH, len(source)))
+            if chosen is None:
+                batch = Batch.of_annotations(source.scenes(start, images.stop))
+            else:
+                batch = _detections(source, images, chosen, rejected)
+            yield batch.without_masks() if boxes else batch
+
+    class_ids = {name: manifest.class_ids[name] for name in source.classes}
+    notes = write_dataset(batches, class_ids, format, out, photographs=photographs, overwrite=overwrite)
+    for note, count in notes.items():
+        log.warning("%s %s", f"{count:,}", note)
+
+
+def _detections(store: Store, images: slice, setting: str, rejected: bool) -> Batch:
+    scenes = store.scenes(images.start, images.stop)
+    detections = read_lists(store.read, "image_detection", images, lambda rows: rows).rows
+    candidates = read_lists(store.read, "detection_candidate", detections, lambda rows: rows).rows
+    score, kept = labels.verdict(store, setting, candidates, scenes.detections.rows.candidates.owner)
+    store.check_unchanged()
+    return Batch.of_detections(scenes, score, np.isfinite(score) if rejected else kept)

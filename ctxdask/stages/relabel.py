@@ -1,0 +1,109 @@
+"""Labels every shard with a model, and writes the results."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ctxdask import files
+from ctxdask.arrays import TEXT, Strings
+from ctxdask.context.published import Solver
+from ctxdask.files import Location
+from ctxdask.formats import results
+from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.model.trained import Model
+from ctxdask.runtime.parts import Part, Parts
+from ctxdask.runtime.run import Run
+from ctxdask.scenes import Labelling
+from ctxdask.stages.shards import Dataset, Shard
+from ctxdask.store import bundles
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Verdicts:
+    labelling: Labelling
+    explanations: Strings | None
+    """For each candidate, as JSON."""
+
+
+def warn_of_own_detectors(model: Model, detections: Location) -> None:
+    if model.detectors is not None:
+        log.warning("The model was tuned for its own detectors, not for the scores in %s", detections)
+
+
+def label(run: Run, data: Dataset, model: Model, how: tuple[str, Solver, bool]) -> list[Part[_Verdicts]]:
+    """`how` is the setting, the solver, and whether to explain."""
+    return run.map("solve", _judge, data.shards, model, bundles.digest(model), how, run.parts)
+
+
+def write(
+    run: Run,
+    out: Location,
+    data: Dataset,
+    verdicts: Sequence[Part[_Verdicts]],
+    file: Part[DetectionFile] | None,
+) -> dict[str, Any]:
+    run.check_claim()
+    return run.map("write", _write, [files.absolute(out)], data, verdicts, file)[0]
+
+
+def _judge(
+    shard: Shard, model: Model, model_digest: str, how: tuple[str, Solver, bool], parts: Parts
+) -> Part[_Verdicts]:
+    setting, solver, explain = how
+
+    def compute() -> _Verdicts:
+        scenes = shard.load()
+        labelling = model.label(scenes, setting, solver)
+        if not explain:
+            return _Verdicts(labelling, None)
+        texts = np.full(len(labelling.score), "null", TEXT)
+        for image, first in enumerate(scenes.candidates.offsets[:-1]):
+            for place, explanation in model.explain(scenes[image : image + 1]).items():
+                texts[first + place] = msgspec.json.encode(explanation).decode()
+        return _Verdicts(labelling, texts)
+
+    return parts.cached("verdicts", (shard, model_digest, how), _Verdicts, compute)
+
+
+def _write(
+    out: str, data: Dataset, verdicts: Sequence[Part[_Verdicts]], file: Part[DetectionFile] | None
+) -> dict[str, Any]:
+    tally = {"images": len(data), "detections": 0, "kept": 0, "proved_optimal": 0.0, "worst_gap": 0.0}
+
+    def judged() -> Iterator[tuple[Any, Labelling, dict[str, Any]]]:
+        proved = 0
+        for shard, part in zip(data.shards, verdicts, strict=True):
+            found = part.load()
+            proved += int(found.labelling.optimal.sum())
+            tally["worst_gap"] = max(tally["worst_gap"], float(found.labelling.gap.max(initial=0)))
+            texts = found.explanations
+            extra = {} if texts is None else {"explanation": [msgspec.Raw(text) for text in texts.tolist()]}
+            yield shard.load(), found.labelling, extra
+        tally["proved_optimal"] = proved / len(data)
+
+    def rows() -> Iterator[results.Row]:
+        if file is None:
+            for scenes, labelling, extra in judged():
+                yield from results.detected_rows(
+                    scenes, results.verdicts(scenes, labelling, **extra), data.class_ids
+                )
+        else:
+            by_row: dict[int, results.Row] = {}
+            for scenes, labelling, extra in judged():
+                by_row |= results.verdicts_by_row(scenes, labelling, **extra)
+            yield from results.imported_rows(file.load(), by_row)
+
+    def counted() -> Iterator[results.Row]:
+        for row in rows():
+            tally["detections"] += 1
+            tally["kept"] += row["kept"]
+            yield row
+
+    results.write_results(counted(), out)
+    return tally
