@@ -59,9 +59,15 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _make_callable(name: str) -> None:
-    """`ctxdask.maps` and `ctxdask.audit` each name a package and a command, so calling one runs the other."""
-    package, function = sys.modules[name], COMMANDS[name.rpartition(".")[2]].function
-    members = {"__call__": staticmethod(function), "__signature__": inspect.signature(function)}
-    package.__class__ = type("CallablePackage", (ModuleType,), members)
-    package.__doc__ = f"{package.__doc__}\n\nCalled, it runs the command: {function.__doc__}"
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the package `maps` or `audit` hides the command of that name, so it becomes callable."""
+        if name in COMMANDS and isinstance(value, ModuleType):
+            function = COMMANDS[name].function
+            members = {"__call__": staticmethod(function), "__signature__": inspect.signature(function)}
+            value.__class__ = type("CallablePackage", (ModuleType,), members)
+            value.__doc__ = f"{value.__doc__}\n\nCalled, it runs the command: {function.__doc__}"
+        super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,5 +1,1 @@
 """Probability maps and guided search."""
-
-from ctxdask import _make_callable
-
-_make_callable(__name__)

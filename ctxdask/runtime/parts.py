@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar, cast
 
 from cachetools import LRUCache
 
-import ctxdask
 from ctxdask import files
 from ctxdask.errors import StoreError
 from ctxdask.store import bundles
@@ -34,7 +33,7 @@ def _remember(url: str, value: Any, size: int) -> None:
 @cache
 def code_digest() -> str:
     """Part of every computed part's name: what other code computed is stale."""
-    sources = sorted(Path(ctxdask.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 

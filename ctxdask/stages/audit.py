@@ -60,7 +60,7 @@ class _Tally:
 
 
 def rank(run: Run, data: Dataset, auditor: Auditor, top: int) -> _Tally:
-    tally = run.reduce("audit", _examine, data.shards, partial(_merge, top=top), auditor, top)
+    tally: _Tally = run.reduce("audit", _examine, data.shards, partial(_merge, top=top), auditor, top)
     if tally.annotations > top:
         log.info("%s lists the first %s of %s annotations", ISSUES, f"{top:,}", f"{tally.annotations:,}")
     return tally
