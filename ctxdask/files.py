@@ -163,11 +163,17 @@ def read_text(location: Location) -> str:
 
 def parse_json(content: bytes | str, shape: type[Parsed]) -> Parsed:
     """Numbers written as strings, and integers written as `3.0`, are taken for what `shape` asks."""
-    # JSON holds no cycles, and looking for them would double the time of a large file.
+    with without_gc():
+        return msgspec.convert(json.loads(content), shape, strict=False)
+
+
+@contextmanager
+def without_gc() -> Iterator[None]:
+    """JSON holds no cycles, and looking for them would double the time of a large file."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return msgspec.convert(json.loads(content), shape, strict=False)
+        yield
     finally:
         if collecting:
             gc.enable()

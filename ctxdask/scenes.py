@@ -7,7 +7,7 @@ constructors fix each column's type and fill the columns that a source lacks.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ctxdask.arrays import TEXT, Bools, Floats, Ints, Strings
-from ctxdask.tables import Ragged, Table, concat
+from ctxdask.named_columns import Data, as_data
+from ctxdask.tables import OpenTable, Ragged, Table, concat
 
 Masks = Ragged[Ints]
 """For each object, int32 rows (y, x0, x1): runs of pixels x0 <= x < x1, sorted and disjoint. None: a box."""
@@ -39,6 +40,10 @@ def _empty_lists(rows: Any, length: int) -> Ragged[Any]:
 
 def no_masks(length: int) -> Masks:
     return _empty_lists(np.empty((0, 3), np.int32), length)
+
+
+def no_outlines(length: int) -> Outlines:
+    return _empty_lists(np.empty((0, 3)), length)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +89,13 @@ class Annotations(Table):
             parent=_column(parent, length, np.int32),
             horizontality=_column(horizontality, length, np.float32),
             masks=no_masks(length) if masks is None else masks,
-            outlines=_empty_lists(np.empty((0, 3)), length) if outlines is None else outlines,
+            outlines=no_outlines(length) if outlines is None else outlines,
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Candidates(Table):
-    """Readings of detected objects: one row for each (object, class) pair."""
+class Candidates(OpenTable):
+    """The classes that detected objects may have: one row for each (object, class) pair."""
 
     label: Ints
     score: Floats
@@ -99,10 +104,27 @@ class Candidates(Table):
     """Candidates of one object with the same family split one probability by class frequency; -1 for none."""
 
     @staticmethod
-    def of(label: ArrayLike = (), score: ArrayLike = (), family: ArrayLike = -1) -> Candidates:
+    def of(
+        label: ArrayLike = (),
+        score: ArrayLike = (),
+        family: ArrayLike = -1,
+        *,
+        data: Mapping[str, ArrayLike] | None = None,
+    ) -> Candidates:
+        """Candidates from plain lists or arrays.
+
+        Args:
+            label: Each row's index into the class names, or one for all rows.
+            score: Each row's probability, or raw margin.
+            family: Rows of one object and family share one probability; -1 for none.
+            data: Further columns by name, each with a number, boolean, text or small vector for every row.
+        """
         scores = np.ascontiguousarray(score, dtype=np.float64)
         return Candidates(
-            _column(label, len(scores), np.int32), scores, _column(family, len(scores), np.int16)
+            _column(label, len(scores), np.int32),
+            scores,
+            _column(family, len(scores), np.int16),
+            data=as_data(data),
         )
 
 
@@ -124,7 +146,15 @@ class Detections(Table):
         horizontality: ArrayLike = np.nan,
         masks: Masks | None = None,
     ) -> Detections:
-        """Plain `Candidates` stand for one class an object."""
+        """Detections from plain lists or arrays.
+
+        Args:
+            xyxy: Boxes in pixels, of shape (objects, 4).
+            candidates: One row for each object, or a `Ragged` of them for several classes an object.
+            source_row: Each object's place in an imported file; -1 for none.
+            horizontality: Each object's mean confidence of being a support surface; NaN if not measured.
+            masks: Run-length masks, from `ctxdask.masks`. Without them, an object is its box.
+        """
         boxes = _boxes(xyxy)
         length = len(boxes)
         if not isinstance(candidates, Ragged):
@@ -275,4 +305,6 @@ class Labelling:
     optimal: Bools
     """For each image, whether the labelling is proved to be the best."""
     gap: Floats
-    """For each image, the bound less the labelling's objective."""
+    """For each image, the upper bound minus the labelling's objective."""
+    data: Data = field(default_factory=dict)
+    """Further named columns, with a row for each candidate."""

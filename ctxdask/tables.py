@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from ctxdask.arrays import Bools, Ints
+from ctxdask.errors import InputError
+from ctxdask.named_columns import Data, gather, take
 
 Index = Ints | Bools | slice
 Rows = TypeVar("Rows", bound="Table | np.ndarray[Any, Any]")
@@ -27,6 +30,10 @@ def concat(columns: Sequence[Column]) -> Column:
         return cast(Column, Ragged.from_counts(concat([piece.rows for piece in pieces]), counts))
     if isinstance(first, Table):
         joined = {name: concat([getattr(piece, name) for piece in pieces]) for name in first.columns()}
+        if isinstance(first, OpenTable) and any(piece.data for piece in pieces):
+            edges = offsets_of([len(piece) for piece in pieces]).tolist()
+            placed = [(slice(*span), piece.data) for span, piece in zip(pairwise(edges), pieces, strict=True)]
+            joined["data"] = gather(placed, edges[-1])
         return cast(Column, replace(first, **joined))
     return cast(Column, np.concatenate(pieces))
 
@@ -53,7 +60,7 @@ class Table:
             raise ValueError(f"the columns of {type(self).__name__} differ in length: {lengths}")
 
     def columns(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return {
             name: value for name, value in values.items() if isinstance(value, np.ndarray | Table | Ragged)
         }
@@ -66,6 +73,23 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
+class OpenTable(Table):
+    """A table that takes further named columns. `concat` fills in those that a piece lacks."""
+
+    data: Data = field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, values in self.data.items():
+            if len(values) != len(self):
+                raise InputError(f"the column `{name}` has {len(values)} rows, and its table {len(self)}")
+
+    def __getitem__(self, index: Index) -> Self:
+        columns = {name: column[index] for name, column in self.columns().items()}
+        return replace(self, **columns, data=take(self.data, index))
+
+
+@dataclass(frozen=True, eq=False)
 class Ragged(Generic[Rows]):
     """A list of lists, flat: list `i` is `rows[offsets[i]:offsets[i + 1]]`."""
 
@@ -74,6 +98,12 @@ class Ragged(Generic[Rows]):
 
     @staticmethod
     def from_counts(rows: Rows, counts: Ints | Sequence[int]) -> Ragged[Rows]:
+        """Divide rows into lists, in order.
+
+        Args:
+            rows: An array or a table with the rows of all the lists.
+            counts: How many rows each list has.
+        """
         return Ragged(rows, offsets_of(counts))
 
     @staticmethod

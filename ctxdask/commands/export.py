@@ -1,9 +1,8 @@
 from typing import Annotated
 
 from ctxdask.commands import Job, command, wrote
+from ctxdask.formats.registry import format_names
 from ctxdask.options import Location, Option, Output, StoreIn
-
-FORMATS = ("coco", "coco-results", "labelme", "voc", "yolo")
 
 _SETTING = Option("Whose labels, or `detector` for its own.  [default: learned]", "NAME")
 
@@ -12,7 +11,7 @@ _SETTING = Option("Whose labels, or `detector` for its own.  [default: learned]"
 def export(
     job: Job,
     store: StoreIn,
-    format: Annotated[str, Option("The format to write.", choices=FORMATS)],
+    format: Annotated[str, Option("The format to write.", choices=tuple(format_names("export")))],
     out: Annotated[Location, Output("A folder; for COCO, a file.", "PATH")],
     *,
     detections: Annotated[bool, Option("Export the re-labelled detections, with their scores.")] = False,

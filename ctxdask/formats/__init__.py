@@ -1,1 +1,1 @@
-"""Annotation and detection formats. Everything becomes Scenes at this door."""
+"""Readers and writers of annotation and detection formats: a module for each, listed in `registry`."""

@@ -1,73 +1,36 @@
-"""COCO's JSON: a file of instances, or a list of results."""
+"""COCO instances: one JSON file with a dataset's images, categories and annotations."""
 
-import math
 import posixpath
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from ctxdask import files
-from ctxdask.arrays import Bools, Floats, Ints, Strings
 from ctxdask.errors import InputError
-from ctxdask.formats import limits, rle
+from ctxdask.formats import layout
+from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import class_name
+from ctxdask.formats.coco_rows import (
+    Instance,
+    Row,
+    RunLengths,
+    exported_image_ids,
+    json_list,
+    object_rows,
+    shapes_of,
+    typed_ids,
+)
+from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.formats.labelme_json import has_labelme_keys
 from ctxdask.formats.photographs import without_suffix
-from ctxdask.formats.reading import Picture, Reading, Shape, assemble
+from ctxdask.formats.reading import Entry, Picture, Reading, assemble
 from ctxdask.formats.vocabulary import Id, Vocabulary, declare
-from ctxdask.splits import stable_hash
-
-
-class RunLengths(msgspec.Struct, gc=False):
-    size: tuple[int, int] = (0, 0)
-    counts: str | list[int] | None = None
-
-
-class Instance(msgspec.Struct, gc=False):
-    """A row of `annotations`, or of a list of results."""
-
-    image_id: Id
-    category_id: Id
-    bbox: tuple[float, ...] | None = None
-    segmentation: list[list[float] | float] | RunLengths | None = None
-    id: Id | None = None
-    iscrowd: bool | float | None = None
-    difficult: bool | float | None = None
-    score: float | None = None
-    kept: bool | None = None
-    category_name: str | None = None
-
-    def shape(self) -> Shape:
-        shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))
-        shape.score = math.nan if self.score is None else self.score
-        if self.bbox:
-            if len(self.bbox) != 4:
-                raise InputError(f"a `bbox` of image {self.image_id!r} has {len(self.bbox)} numbers, not 4")
-            x, y, width, height = self.bbox
-            shape.xyxy = x, y, x + max(width, 0), y + max(height, 0)
-        if isinstance(self.segmentation, RunLengths):
-            if self.segmentation.counts is not None:
-                shape.runs = rle.runs_of(self.segmentation.counts, *self.segmentation.size)
-        elif self.segmentation:
-            # Some tools leave out the list around a single ring.
-            flat = [value for value in self.segmentation if not isinstance(value, list)]
-            shape.rings = [ring for ring in (*self.segmentation, flat) if isinstance(ring, list) and ring]
-        if not (self.bbox or shape.rings or shape.runs is not None):
-            raise InputError(f"an object of image {self.image_id!r} has no `bbox` and no `segmentation`")
-        return shape
-
-
-def shapes_of(rows: Sequence[Instance]) -> Iterator[Shape]:
-    runs = Counter[Id]()
-    for row in rows:
-        shape = row.shape()
-        if shape.runs is not None:
-            runs[row.image_id] += len(shape.runs)
-            limits.check_runs(runs[row.image_id])
-        yield shape
+from ctxdask.formats.writing import ExportJob
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -84,35 +47,63 @@ class _Category(msgspec.Struct, gc=False):
     name: str | int
 
 
-class _Document(msgspec.Struct):
+class _CocoDocument(msgspec.Struct):
     images: list[_Image]
     annotations: list[Instance] | None = None
     categories: list[_Category] | None = None
 
 
-def read_instances(location: str) -> Reading:
-    with files.naming(location):
-        document = files.parse_json(files.read(location), _Document)
-        rows = document.annotations or []
-        # Ids are compared as text, since files mix 7 and "7".
-        image_ids = [str(image.id) for image in document.images]
-        _check_unique("images", image_ids)
-        pictures = dict(zip(image_ids, _pictures(document.images, location), strict=True))
-        declared = _declared(document.categories or [], rows)
-        name_of = {str(id): name for name, id in declared.items()}
-        for row, shape in zip(rows, shapes_of(rows), strict=True):
-            picture, name = pictures.get(str(row.image_id)), name_of.get(str(row.category_id))
-            if picture is None:
-                raise InputError(f"annotation {row.id!r} is of image {row.image_id!r}, not one of `images`")
-            if name is None:
-                raise InputError(
-                    f"annotation {row.id!r} is of category {row.category_id!r}, not one of `categories`"
-                )
-            shape.name = name
-            picture.shapes.append(shape)
-            if isinstance(row.segmentation, RunLengths) and shape.runs is not None:
-                _take_size(picture, row.segmentation)
-        return assemble(list(pictures.values()), Vocabulary(tuple(declared), declared))
+class Coco(Format):
+    suffixes = (".json",)
+    one_file = "annotations.json"
+
+    def recognises(self, location: str) -> bool:
+        head = layout.head_of(location)
+        # A long list of categories may hide the rest. A short one alone is Label Studio's note for YOLO.
+        sections = b"images|annotations" + (b"|categories|licenses" if len(head) > 8192 else b"")
+        other = head.startswith(b"[") or has_labelme_keys(head)
+        return not other and bool(re.search(rb'"(%b)"\s*:\s*\[' % sections, head))
+
+    def read(self, root: str, entries: Sequence[Entry]) -> Reading:
+        return _read_instances(entries[0].location)
+
+    def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
+        return replace(super().read_scored(location, dataset, skip_bad), coco_ids=True)
+
+    def write(self, job: ExportJob) -> None:
+        categories = ({"id": id, "name": name} for name, id in job.class_ids.items())
+        sections = {"images": _images(job), "categories": categories, "annotations": _annotations(job)}
+        with (job.folder / self.one_file).open("wb") as stream:
+            # pycocotools needs `info` to load results against the file.
+            stream.write(b'{"info":{},"licenses":[]')
+            for name, rows in sections.items():
+                stream.write(f',\n"{name}":'.encode())
+                stream.writelines(json_list(rows))
+            stream.write(b"}\n")
+
+
+def _read_instances(location: str) -> Reading:
+    document = files.parse_json(files.read(location), _CocoDocument)
+    rows = document.annotations or []
+    # Ids are compared as text, since files mix 7 and "7".
+    image_ids = [str(image.id) for image in document.images]
+    _check_unique("images", image_ids)
+    pictures = dict(zip(image_ids, _pictures(document.images, location), strict=True))
+    declared = _declared(document.categories or [], rows)
+    name_of = {str(id): name for name, id in declared.items()}
+    for row, shape in zip(rows, shapes_of(rows), strict=True):
+        picture, name = pictures.get(str(row.image_id)), name_of.get(str(row.category_id))
+        if picture is None:
+            raise InputError(f"annotation {row.id!r} is of image {row.image_id!r}, not one of `images`")
+        if name is None:
+            raise InputError(
+                f"annotation {row.id!r} is of category {row.category_id!r}, not one of `categories`"
+            )
+        shape.name = name
+        picture.shapes.append(shape)
+        if isinstance(row.segmentation, RunLengths) and shape.runs is not None:
+            _take_size(picture, row.segmentation)
+    return assemble(list(pictures.values()), Vocabulary(tuple(declared), declared))
 
 
 def _declared(categories: Sequence[_Category], rows: Sequence[Instance]) -> dict[str, Id]:
@@ -190,42 +181,54 @@ def _photographs(file_names: Sequence[str], location: str) -> list[str]:
     return [found(file_name) for file_name in file_names]
 
 
-def typed_ids(ids: Strings, numeric: Bools) -> list[Id]:
-    return [int(id) if number else id for id, number in zip(ids.tolist(), numeric.tolist(), strict=True)]
+def _images(job: ExportJob) -> Iterator[Row]:
+    names: dict[Id, str] = {}
+    for batch in job.batches():
+        images = batch.images
+        job.notes["images of unknown size were given the extent of their objects"] += int(
+            (~images.sized).sum()
+        )
+        for image, id in enumerate(exported_image_ids(images)):
+            name = images.name[image]
+            if names.setdefault(id, name) != name:
+                raise InputError(f"the images {names[id]} and {name} would share the id {id}; rename one")
+            file_name = images.file_name[image] or f"{name}.jpg"
+            if job.photographs and images.photograph[image]:
+                path = job.path_for(name)
+                file_name = posixpath.join(
+                    posixpath.dirname(path), job.photograph_name(images, image, path, "images")
+                )
+            row = {
+                "id": id,
+                "file_name": file_name,
+                "width": int(images.width[image]),
+                "height": int(images.height[image]),
+            }
+            yield row | {"scene_type": images.scene_type[image]} if images.scene_type[image] else row
 
 
-def image_numbers(names: Sequence[str]) -> list[int]:
-    """Ids for images that have none: the name if it is a number, or else a hash that fits a JSON number.
-
-    Unlike places in a list, they mean the same image when the dataset grows.
-    """
-    hashes = (stable_hash(names, "image id") >> np.uint64(11)).tolist()
-    return [
-        int(name) if name.isdecimal() and len(name) < 16 else hash
-        for name, hash in zip(names, hashes, strict=True)
-    ]
-
-
-def as_xywh(xyxy: Floats) -> Floats:
-    return np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
-
-
-def bboxes(xyxy: Floats) -> list[list[float]]:
-    """Rounded, so that a width read as 24.7 is not written as 24.69999999999999."""
-    rounded: list[list[float]] = np.round(as_xywh(xyxy), 9).tolist()
-    return rounded
+def _ids_are_unique(job: ExportJob) -> bool:
+    """COCO's ids count through the whole file, where those of the other formats start anew in each image."""
+    seen: set[str] = set()
+    for batch in job.batches():
+        objects, before = batch.objects.rows, len(seen)
+        seen.update(objects.id.tolist())
+        # An id that is only the object's place is no id, and pycocotools takes 0 for "no match".
+        places = (
+            batch.scores is not None or (objects.id[~batch.images.keyed[batch.objects.owner]] == "0").any()
+        )
+        if places or len(seen) - before < len(objects):
+            return False
+    return True
 
 
-def run_lengths(runs: Ints, height: int, width: int, compress: bool = True) -> dict[str, Any]:
-    lengths = rle.lengths_of(runs, int(height), int(width))
-    return {"size": [int(height), int(width)], "counts": rle.pack(lengths) if compress else lengths.tolist()}
-
-
-def json_list(rows: Iterable[object]) -> Iterator[bytes]:
-    """A JSON list with a row a line."""
-    encode, separator = msgspec.json.Encoder().encode, b"\n"
-    yield b"["
-    for row in rows:
-        yield separator + encode(row)
-        separator = b",\n"
-    yield b"\n]"
+def _annotations(job: ExportJob) -> Iterator[Row]:
+    keep_ids, written = _ids_are_unique(job), 0
+    for batch in job.batches():
+        objects = batch.objects.rows
+        digits = np.strings.isdecimal(objects.id) & ~np.strings.startswith(objects.id, "0")
+        numeric = objects.numeric_id | (digits & ~batch.images.keyed[batch.objects.owner])
+        ids = typed_ids(objects.id, numeric) if keep_ids else range(written + 1, written + len(objects) + 1)
+        written += len(objects)
+        rows = object_rows(job, batch, annotations=True)
+        yield from ({"id": id} | row for id, row in zip(ids, rows, strict=True))

@@ -1,224 +1,88 @@
-"""Any dataset, opened by listing its files and read a chunk at a time."""
+"""Opening any dataset or detection file: recognising its format, reading it, and reporting on it."""
 
 from __future__ import annotations
 
 import logging
-import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ctxdask import files
-from ctxdask.errors import InputError
-from ctxdask.formats import coco, labelme_json, labelme_xml, layout, recognition, voc, yolo
+from ctxdask.errors import InputError, some
+from ctxdask.formats import polygons
+from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import ClassFile, load_classes
-from ctxdask.formats.layout import Folders, Listing
-from ctxdask.formats.photographs import SUFFIXES, without_suffix
-from ctxdask.formats.reading import Entry, Picture, Reading, assemble, read_each
-from ctxdask.formats.vocabulary import Vocabulary, declare
+from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.formats.layout import FileTree
+from ctxdask.formats.reading import Reading
+from ctxdask.formats.registry import format_names, formats, get_format
+from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.scenes import Scenes
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("coco", "labelme", "labelme-json", "voc", "yolo", "photographs")
 
-
-def _bare_picture(entry: Entry) -> Picture:
-    return Picture(entry.name, [], *layout.find_photograph(entry, ""))
-
-
-_READ_PICTURE: dict[str, Callable[[Entry], Picture]] = {
-    "labelme": labelme_xml.read_picture,
-    "labelme-json": labelme_json.read_picture,
-    "voc": voc.read_picture,
-    "photographs": _bare_picture,
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """A dataset, or a chunk of one. It is small, and can be sent to a worker to be read there."""
-
-    format: str
-    listing: Listing
-    legend: yolo.Legend = field(default_factory=yolo.Legend)
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """The declared names; none where they are only found by reading."""
-        return tuple(declare((self.legend.names or {}).items()))
-
-    @property
-    def annotated(self) -> bool:
-        return self.format != "photographs"
-
-    @property
-    def locations(self) -> list[str]:
-        """The files that reading depends on."""
-        return [
-            location for entry in self.listing for location in (entry.location, entry.photograph) if location
-        ]
-
-    def chunks(self, size: int) -> Iterator[Source]:
-        """Pieces of at most `size` files, in order of name. A COCO file is one piece."""
-        for start in range(0, len(self.listing), size):
-            yield replace(self, listing=self.listing[start : start + size])
-
-    def read(self, skip_bad: bool = False) -> Reading:
-        entries = list(self.listing)
-        if self.format == "coco":
-            return coco.read_instances(entries[0].location)
-        return read_each(entries, self._read_entries, skip_bad)
-
-    def _read_entries(self, entries: Sequence[Entry]) -> Reading:
-        # Only the failure of a lone file reaches the user, so the first file is the one to name.
-        location = entries[0].location if entries else "no files"
-        with files.naming(location) if location or len(entries) > 1 else nullcontext():
-            if self.format == "yolo":
-                return yolo.read_labels(self.listing.root, entries, self.legend)
-            pictures = files.map_near(_READ_PICTURE[self.format], entries, self.listing.root)
-            return assemble(pictures, Vocabulary(free_text=self.format == "labelme"))
-
-    def read_all(self, skip_bad: bool = False) -> Reading:
-        return Reading.join([chunk.read(skip_bad) for chunk in self.chunks(2000)])
-
-
-def open_dataset(location: files.Location, *, format: str | None = None) -> Source:
+def open_dataset(location: files.Location, *, format: str | None = None) -> DatasetFiles:
     """List a dataset's files and recognise their format, which `format` settles when in doubt."""
-    if format is not None and format not in FORMATS:
-        raise InputError(f"there is no format `{format}`; choose from {', '.join(FORMATS)}")
-    path = files.absolute(location)
-    if files.is_folder(path):
-        return _open_folder(path, format)
+    given, path = None if format is None else get_format(format, "dataset"), files.absolute(location)
     if files.is_file(path):
-        return _open_file(path, format)
-    raise InputError(f"{path}: no such file or folder")
-
-
-def _open_folder(root: str, format: str | None, legend: yolo.Legend | None = None) -> Source:
-    found = layout.scan(root)
-    seen = {} if format == "photographs" else recognition.candidates(root, found, format)
+        return (given or _format_of_file(path)).open_file(path)
+    if not files.is_folder(path):
+        raise InputError(f"{path}: no such file or folder")
+    tree = FileTree.scan(path)
+    if given:
+        return given.open_folder(tree, given.candidates(tree))
+    found = {one: one.candidates(tree) for one in formats("dataset")}
+    seen = [one for one, folders in found.items() if any(map(one.recognises, tree.sample(folders)))]
     if len(seen) > 1:
-        raise InputError(f"{root} holds {' and '.join(sorted(seen))} files; choose with --format")
-    if not seen and found["photograph"]:
-        return Source("photographs", Listing.of_photographs(root, found["photograph"]))
-    if not any(seen.values()):
-        wanted = f"{format} files" if format else "COCO, LabelMe, Pascal VOC or YOLO files, nor photographs"
-        raise InputError(f"{root}: found no {wanted}")
-    [(format, folders)] = seen.items()
-    if format == "coco":
-        if len(listed := layout.paths(folders)) > 1:
-            raise InputError(f"{root} holds several COCO files ({', '.join(listed[:5])}); name one of them")
-        return _open_file(f"{root}/{listed[0]}", format)
-    return _of_files(root, folders, found["photograph"], format, legend)
-
-
-def _of_files(
-    root: str, folders: Folders, inside: Folders, format: str, legend: yolo.Legend | None = None
-) -> Source:
-    if format != "yolo":
-        return Source(format, Listing.of_annotations(root, folders, layout.photographs_by_name(root, inside)))
-    # Every photograph is an image here, so plots and previews outside an `images` tree must not count.
-    photographs = layout.photographs_by_name(root, layout.under(inside, "images"))
-    listing = Listing.of_annotations(root, folders, photographs, keep_unannotated=True)
-    return Source(format, listing, legend or yolo.find_legend(_legend_folders(root, next(iter(folders)))))
-
-
-def _legend_folders(root: str, first_labels: str) -> list[str]:
-    """From the dataset's folder down to its labels, then up to where a `labels` tree starts."""
-    parts = first_labels.split("/")[:-1]
-    folders = ["/".join([root, *parts[:depth]]) for depth in range(len(parts) + 1)]
-    above = [posixpath.dirname(root), posixpath.dirname(posixpath.dirname(root))]
-    names = [posixpath.basename(folder).lower() for folder in (root, above[0])]
-    if "labels" in names:
-        return folders + above
-    return folders + above[:1] if names[0] in ("train", "val", "valid", "test") else folders
-
-
-def _open_file(path: str, format: str | None) -> Source:
-    folder, name = posixpath.split(path)
-    suffix = files.suffix(name)
-    if suffix in (".yaml", ".yml"):
-        legend = yolo.read_legend(path)
-        return _open_folder(yolo.dataset_folder(path), "yolo", legend if legend.names else None)
-    if suffix == ".txt" and (format == "voc" or "imagesets" in folder.lower().split("/")[-2:]):
-        return _open_split(path)
-    if suffix == ".txt" and files.suffix(recognition.first_line(path).decode(errors="replace")) in SUFFIXES:
-        return _open_list(path)
-    if suffix in SUFFIXES:
-        return Source("photographs", Listing.of_photographs(folder, {"": [name]}))
-    format = format or _format_of_file(path)
-    if format == "coco":
-        return Source(format, Listing.of(folder, [name], [name], [""], False))
-    with files.naming(folder):
-        places = [
-            place
-            for place in (folder, *layout.mirrors(folder, layout.PHOTOGRAPH_FOLDERS))
-            if files.is_folder(place)
-        ]
-        photographs = {
-            files.stem(name): f"{place}/{other}"
-            for place in reversed(places)
-            for other in files.children(place)[1]
-            if without_suffix(other) == files.stem(name)
-        }
-    listing = replace(Listing.of_annotations(folder, {"": [name]}, photographs), any_photographs=True)
-    return Source(
-        format, listing, yolo.find_legend(_legend_folders(folder, "")) if format == "yolo" else yolo.Legend()
-    )
-
-
-def _format_of_file(path: str) -> str:
-    suffix = files.suffix(path)
-    if suffix == ".txt":
-        return "yolo"
-    if suffix == ".xml":
-        return "voc" if recognition.xml_format(path) == "voc" else "labelme"
-    format = recognition.json_format(path) or ("coco" if suffix == ".json" else None)
-    if format == "coco-results":
-        raise InputError(f"{path} is a list of detections, not a dataset; give it as --detections")
-    if format is None:
         raise InputError(
-            f"{path} is not a COCO, LabelMe, Pascal VOC or YOLO file; an archive must be unpacked"
+            f"{path} holds {' and '.join(sorted(one.name for one in seen))} files; choose with --format"
         )
-    return format
+    chosen = seen[0] if seen else next((one for one in found if one.presumes(tree, found[one])), None)
+    if chosen is None:
+        raise InputError(f"{path}: found no files of a known format ({_known()})")
+    return chosen.open_folder(tree, found[chosen])
 
 
-def _open_split(path: str) -> Source:
-    places = (
-        files.beside(path, up + name)
-        for up in ("../../", "../", "")
-        for name in ("Annotations", "annotations")
-    )
-    folder = next(filter(files.is_folder, places), None)
-    if folder is None:
-        raise InputError(f"{path} lists images, but there is no Annotations folder above it")
-    names = sorted({without_suffix(line).removesuffix(".xml") for line in voc.read_split(path)})
-    if not names:
-        raise InputError(f"{path} lists no images")
-    photographs = layout.photographs_by_name(folder, {})
-    found = [photographs.get(name, "") for name in names]
-    return Source(
-        "voc", Listing.of(folder, names, [f"{name}.xml" for name in names], found, bool(photographs))
-    )
+def _known() -> str:
+    return ", ".join(format_names("dataset"))
 
 
-def _open_list(path: str) -> Source:
-    """Darknet's `train.txt`: paths of photographs, often those of another machine."""
-    whole = _open_folder(posixpath.dirname(path), "yolo")
-    place = {name: index for index, name in enumerate(whole.listing.names.tolist())}
-    chosen = set()
-    for line in voc.read_split(path):
-        parts = layout.image_name(line).split("/")
-        name = next(
-            filter(place.__contains__, ("/".join(parts[start:]) for start in range(len(parts)))), None
-        )
-        if name is None:
-            raise InputError(f"{path} lists {line}, which has no labels and no photograph in that folder")
-        chosen.add(place[name])
-    return replace(whole, listing=whole.listing[np.array(sorted(chosen))])
+def _format_of_file(path: str) -> Format:
+    known = formats()
+    suffixed = [one for one in known if files.suffix(path) in one.suffixes]
+    # JSON is often saved under another suffix, or none.
+    asked = suffixed or [one for one in known if ".json" in one.suffixes]
+    found = [one for one in known if one.lists_images(path)] or [one for one in asked if one.recognises(path)]
+    if not (found := found or suffixed):
+        raise InputError(f"{path} is in no known format ({_known()}); an archive must be unpacked")
+    if found[0].name not in format_names("dataset"):
+        raise InputError(f"{path} is a list of detections, not a dataset; give it as --detections")
+    return found[0]
+
+
+def read_detections(location: files.Location, *, skip_bad: bool = False) -> DetectionFile:
+    """A detector's results, or any dataset whose objects have scores."""
+    path = files.absolute(location)
+    with files.naming(path):
+        inside = files.children(path)[1] if files.is_folder(path) else []
+    listed = [path] if files.is_file(path) else [f"{path}/{name}" for name in inside]
+    for format in formats("results"):
+        if parts := format.result_files(path, listed):
+            found = format.read_results(path, parts, skip_bad)
+            break
+    else:
+        dataset = open_dataset(path)
+        found = dataset.format.read_scored(path, dataset, skip_bad)
+    with files.naming(found.location):
+        polygons.check_coordinates(found.xywh)
+        if unscored := int((~np.isfinite(found.score)).sum()):
+            raise InputError(
+                f"{unscored:,} of {len(found):,} detections have no score, or one that is no number"
+            )
+    return found
 
 
 def read_dataset(
@@ -228,21 +92,72 @@ def read_dataset(
     format: str | None = None,
     skip_bad: bool = False,
 ) -> Scenes:
-    """A whole dataset, in this process. Without `classes`, its own names are the classes."""
-    reading = read_reported(location, format, skip_bad)
-    return choose_classes(classes, reading.vocabulary).apply(reading.scenes)
+    """Read a whole dataset in this process.
+
+    Args:
+        location: A file or folder of annotations, or of photographs; a path or an fsspec URL.
+        classes: A class file, or `thesis`. By default, the dataset's own names are the classes.
+        format: The format's name, for a folder that holds several. By default it is recognised.
+        skip_bad: Report files that cannot be read and go on, where the default is to raise `InputError`.
+    """
+    return read_whole(location, classes, format, skip_bad)[0]
 
 
-def read_reported(location: files.Location, format: str | None = None, skip_bad: bool = False) -> Reading:
+def read_whole(
+    location: files.Location,
+    classes: ClassFile | files.Location | None,
+    format: str | None = None,
+    skip_bad: bool = False,
+) -> tuple[Scenes, Vocabulary, ClassFile]:
     reading = open_dataset(location, format=format).read_all(skip_bad)
-    for line in reading.skipped:
+    class_file = choose_classes(location, classes, reading.vocabulary, [ReadReport.of(reading)])
+    return class_file.apply(reading.scenes), reading.vocabulary, class_file
+
+
+@dataclass(frozen=True)
+class ReadReport:
+    """What reading a dataset, or a chunk of one, found. Unlike its `Reading`, this is small."""
+
+    images: int
+    objects: Counter[str]
+    """By the dataset's own class names."""
+    skipped: Sequence[str] = ()
+    notes: dict[str, int] = field(default_factory=dict)
+
+    @staticmethod
+    def of(reading: Reading) -> ReadReport:
+        scenes = reading.scenes
+        counts = np.bincount(scenes.annotations.rows.label, minlength=len(scenes.classes)).tolist()
+        objects = +Counter(dict(zip(scenes.classes, counts, strict=True)))
+        return ReadReport(len(scenes), objects, reading.skipped, reading.notes)
+
+
+def choose_classes(
+    location: files.Location,
+    given: ClassFile | files.Location | None,
+    vocabulary: Vocabulary,
+    reports: Sequence[ReadReport],
+) -> ClassFile:
+    """The given classes, or else the dataset's own. Logs all that reading and this choice leave out."""
+    skipped = [line for report in reports for line in report.skipped]
+    for line in skipped:
         log.warning("Skipped %s", line)
-    for note, count in reading.notes.items():
-        log.warning("%s %s", f"{count:,}", note)
-    return reading
-
-
-def choose_classes(given: ClassFile | files.Location | None, vocabulary: Vocabulary) -> ClassFile:
+    if skipped:
+        log.warning("%s: files skipped: %d", location, len(skipped))
+    for note, count in sum((Counter(report.notes) for report in reports), Counter[str]()).items():
+        log.warning("%s: %s %s", location, f"{count:,}", note)
+    if not any(report.images for report in reports):
+        raise InputError(f"{location} holds no image that can be read")
     if given is None:
         return vocabulary.class_file()
-    return given if isinstance(given, ClassFile) else load_classes(given)
+    class_file = given if isinstance(given, ClassFile) else load_classes(given)
+    objects = sum((report.objects for report in reports), Counter[str]())
+    if unmatched := {name: count for name, count in objects.most_common() if class_file.find(name) is None}:
+        share = f"{sum(unmatched.values()):,} of {objects.total():,}"
+        log.info(
+            "%s: %s objects have names that match no class, and are left out: %s",
+            location,
+            share,
+            some(unmatched),
+        )
+    return class_file

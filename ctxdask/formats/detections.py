@@ -12,27 +12,16 @@ import numpy as np
 from ctxdask import files, masks
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, some
-from ctxdask.formats import coco, limits, polygons
+from ctxdask.formats import coco_rows, limits, polygons
 from ctxdask.formats.class_file import ClassFile
-from ctxdask.formats.datasets import choose_classes, read_reported
-from ctxdask.formats.detection_files import DetectionFile, Keys, read_detections
+from ctxdask.formats.datasets import read_detections, read_whole
+from ctxdask.formats.detection_files import DetectionFile, FileKeys
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.shifts import check_class_ids
 from ctxdask.formats.vocabulary import Id, Vocabulary, id_order
 from ctxdask.scenes import Candidates, Detections, Images, Scenes
 from ctxdask.tables import Ragged
-
-__all__ = [
-    "AMBIGUOUS",
-    "DetectionFile",
-    "Placed",
-    "attach",
-    "find_images",
-    "place",
-    "read_detections",
-    "read_scenes",
-]
 
 log = logging.getLogger(__name__)
 
@@ -69,14 +58,14 @@ def place(
         detections = _detections(found, images, image)
     if empty := int((found.xywh[:, 2:] <= 0).any(axis=1).sum()):
         warnings.append(f"{empty:,} detections have no width or no height; they are kept as empty boxes")
-    candidates = Ragged(Candidates.of(label, found.score), np.arange(len(found) + 1))
+    candidates = Ragged(Candidates.of(label, found.score, data=found.data), np.arange(len(found) + 1))
     detections = replace(detections, source_row=source_row, candidates=candidates)
     by_image = Ragged.from_owners(detections, image, len(images))
     scenes = Scenes.of(classes.names, images, None, by_image)
     if sample is not None and file.categories.kind in ("id", "position"):
         with files.naming(file.location):
             check_class_ids(attach(sample, scenes))
-    if file.format not in ("coco", "coco-results"):
+    if not file.coco_ids:
         file = _in_coco_terms(file, images, places, vocabulary.ids_of(names, classes))
     return Placed(scenes, file, tuple(warnings))
 
@@ -84,15 +73,19 @@ def place(
 def _in_coco_terms(
     file: DetectionFile, images: Images, places: Ints, category_ids: list[Id]
 ) -> DetectionFile:
-    ours = coco.typed_ids(images.id, images.numeric_id)
+    ours = coco_rows.typed_ids(images.id, images.numeric_id)
     image_ids = [id if at < 0 else ours[at] for id, at in zip(file.images.ids, places.tolist(), strict=True)]
     xywh = file.xywh
-    if file.format == "yolo":
+    if file.fractions:
         size = np.ones((len(places), 2))
         size[places >= 0] = np.stack([images.width, images.height], axis=1)[places[places >= 0]]
         xywh = xywh * np.tile(size, 2)[file.image]
     return replace(
-        file, images=Keys(tuple(image_ids), "id"), categories=Keys(tuple(category_ids), "id"), xywh=xywh
+        file,
+        images=FileKeys(tuple(image_ids), "id"),
+        categories=FileKeys(tuple(category_ids), "id"),
+        xywh=xywh,
+        fractions=False,
     )
 
 
@@ -107,11 +100,15 @@ def attach(scenes: Scenes, placed: Scenes) -> Scenes:
 def read_scenes(
     dataset: files.Location, detections: files.Location, classes: ClassFile | files.Location | None = None
 ) -> Scenes:
-    """A whole dataset with a detector's output, in this process."""
-    reading = read_reported(dataset)
-    classes = choose_classes(classes, reading.vocabulary)
-    scenes = classes.apply(reading.scenes)
-    placed = place(read_detections(detections), scenes.images, reading.vocabulary, classes, scenes)
+    """Read a whole dataset with a detector's output, in this process.
+
+    Args:
+        dataset: A file or folder of annotations, or of photographs; a path or an fsspec URL.
+        detections: The detector's results, or a dataset whose objects have scores.
+        classes: A class file, or `thesis`. By default, the dataset's own names are the classes.
+    """
+    scenes, vocabulary, class_file = read_whole(dataset, classes)
+    placed = place(read_detections(detections), scenes.images, vocabulary, class_file, scenes)
     for warning in placed.warnings:
         log.warning("%s", warning)
     return attach(scenes, placed.scenes)
@@ -123,7 +120,7 @@ def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
     fractions = in_fractions(images)[image]
     xyxy = np.hstack([file.xywh[:, :2], file.xywh[:, :2] + np.maximum(file.xywh[:, 2:], 0)])
     outlines = file.outlines
-    if file.format == "yolo":
+    if file.fractions:
         unscalable = ~sized & ~fractions
         xyxy *= np.tile(size, 2)
         scale = np.column_stack([size, np.ones(len(size))])[outlines.owner]
@@ -162,21 +159,21 @@ def _as_number(name: str) -> str:
     return name.lstrip("0") if name.isdecimal() else name
 
 
-def _ways_to_match(keys: Keys, images: Images) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+def _ways_to_match(keys: FileKeys, images: Images) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
     """The file's keys and the dataset's, from the strictest reading to the loosest."""
     written, names = keys.names or [str(id) for id in keys.ids], images.name.tolist()
     if keys.kind == "id":
         yield written, images.id.tolist()
         if images.keyed.any() and all(isinstance(id, int) for id in keys.ids):
             return
-        yield written, [str(number) for number in coco.image_numbers(names)]
+        yield written, [str(number) for number in coco_rows.image_numbers(names)]
     yield [without_suffix(files.forward(key)) for key in written], names
     yield [_last_part(key) for key in written], [_last_part(name) for name in names]
     yield [_last_part(key) for key in written], [_last_part(name) for name in images.file_name.tolist()]
     yield [_as_number(_last_part(key)) for key in written], [_as_number(_last_part(name)) for name in names]
 
 
-def find_images(keys: Keys, images: Images) -> Ints:
+def find_images(keys: FileKeys, images: Images) -> Ints:
     """The place of each key's image; -1 for none, and `AMBIGUOUS` for several.
 
     One way of matching serves all the keys, so that a stray one cannot find an image by chance.
@@ -222,7 +219,7 @@ def _known_ending(name: str, class_files: Sequence[ClassFile]) -> str:
     return next((ending for ending in endings if any(one.find(ending) for one in class_files)), name)
 
 
-def _category_names(keys: Keys, vocabulary: Vocabulary, classes: ClassFile) -> Sequence[str]:
+def _category_names(keys: FileKeys, vocabulary: Vocabulary, classes: ClassFile) -> Sequence[str]:
     if keys.kind == "name":
         return keys.names
     if keys.kind == "ending":

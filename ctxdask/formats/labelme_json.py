@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from typing import Any
 
 import msgspec
@@ -9,9 +10,10 @@ import numpy as np
 
 from ctxdask import files, masks
 from ctxdask.errors import InputError
-from ctxdask.formats import limits, polygons
+from ctxdask.formats import layout, limits, polygons
+from ctxdask.formats.base import Format
 from ctxdask.formats.class_file import class_name
-from ctxdask.formats.layout import find_photograph
+from ctxdask.formats.layout import FileTree, Folders, find_photograph
 from ctxdask.formats.photographs import load_mask, photograph_size
 from ctxdask.formats.reading import Entry, Picture, Shape
 
@@ -50,7 +52,7 @@ class _Drawn(msgspec.Struct):
         return [value for point in self.points for value in point]
 
 
-class _Document(msgspec.Struct, rename="camel"):
+class _LabelmeDocument(msgspec.Struct, rename="camel"):
     shapes: list[_Drawn]
     image_path: str | None = None
     image_data: str | None = None
@@ -58,33 +60,64 @@ class _Document(msgspec.Struct, rename="camel"):
     image_height: float | None = None
 
 
-def read_picture(entry: Entry) -> Picture:
-    document = files.parse_json(files.read(entry.location), _Document)
-    limits.check(len(document.shapes), limits.OBJECTS_AN_IMAGE, "objects in an image")
-    path = files.forward(document.image_path or "")
-    if path and files.is_file(named := files.beside(entry.location, path)):
-        entry = entry._replace(photograph=named)
-    file_name, photograph = find_photograph(entry, path)
+class LabelmeJson(Format):
+    suffixes = (".json",)
 
-    size = document.image_width or 0, document.image_height or 0
-    if photograph and all(size) and photograph_size(photograph) == size[::-1]:
-        # Converters copy the stored size, but the points are on the upright picture.
-        size = size[::-1]
+    def recognises(self, location: str) -> bool:
+        return has_labelme_keys(layout.head_of(location))
 
-    placed = [drawn for drawn in document.shapes if drawn.is_object()]
-    groups: dict[object, list[_Drawn]] = {}
-    for place, drawn in enumerate(placed):
-        groups.setdefault(place if drawn.group_id is None else (drawn.label, drawn.group_id), []).append(
-            drawn
+    def presumes(self, tree: FileTree, candidates: Folders) -> bool:
+        return tree.fits_photographs(self.select(tree, candidates))
+
+    def select(self, tree: FileTree, candidates: Folders) -> Folders:
+        """Other JSON may lie among them. Opening all is slow, so one named like a photograph is trusted."""
+        return tree.only(
+            candidates, lambda one: files.stem(one) in tree.photograph_stems or _may_be_ours(one)
         )
-    return Picture(
-        entry.name,
-        [_shape(group) for group in groups.values()],
-        file_name,
-        photograph or (entry.location if document.image_data else ""),
-        *size,
-        shapeless=len(document.shapes) - len(placed),
-    )
+
+    def read_picture(self, entry: Entry) -> Picture:
+        document = files.parse_json(files.read(entry.location), _LabelmeDocument)
+        limits.check(len(document.shapes), limits.OBJECTS_AN_IMAGE, "objects in an image")
+        path = files.forward(document.image_path or "")
+        if path and files.is_file(named := files.beside(entry.location, path)):
+            entry = entry._replace(photograph=named)
+        file_name, photograph = find_photograph(entry, path)
+
+        size = document.image_width or 0, document.image_height or 0
+        if photograph and all(size) and photograph_size(photograph) == size[::-1]:
+            # Converters copy the stored size, but the points are on the upright picture.
+            size = size[::-1]
+
+        placed = [drawn for drawn in document.shapes if drawn.is_object()]
+        groups: dict[object, list[_Drawn]] = {}
+        for place, drawn in enumerate(placed):
+            groups.setdefault(place if drawn.group_id is None else (drawn.label, drawn.group_id), []).append(
+                drawn
+            )
+        return Picture(
+            entry.name,
+            [_shape(group) for group in groups.values()],
+            file_name,
+            photograph or (entry.location if document.image_data else ""),
+            *size,
+            shapeless=len(document.shapes) - len(placed),
+        )
+
+
+def has_labelme_keys(head: bytes) -> bool:
+    return not head.startswith(b"[") and bool(re.search(rb'"(shapes|imageData|imagePath)"\s*:', head))
+
+
+def _may_be_ours(location: str) -> bool:
+    """A file that does not parse may be, and is kept so that it is reported."""
+    if has_labelme_keys(head := layout.head_of(location)) or head.startswith(b"["):
+        return has_labelme_keys(head)
+    try:
+        with files.naming(location):
+            files.parse_json(files.read(location), object)
+    except InputError:
+        return True
+    return False
 
 
 def _shape(group: list[_Drawn]) -> Shape:

@@ -1,39 +1,61 @@
 """MIT LabelMe XML, as its own tools and CVAT write it."""
 
+import io
 import posixpath
 import re
 
+import numpy as np
 from lxml import etree
+from PIL import Image
 
 from ctxdask import files, masks
 from ctxdask.errors import InputError
-from ctxdask.formats import limits, xml_files
+from ctxdask.formats import layout, limits, polygons, xml_files
+from ctxdask.formats.base import Format
 from ctxdask.formats.class_file import class_name
-from ctxdask.formats.layout import find_photograph, mirrors
+from ctxdask.formats.layout import FileTree, Folders, find_photograph, mirrors
 from ctxdask.formats.photographs import load_mask
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
+from ctxdask.formats.writing import ExportBatch, ExportJob
+from ctxdask.formats.xml_files import CORNERS, Element, add, nest, score_text
 
 _XS, _YS = (etree.XPath(f"pt/{axis}/text()", smart_strings=False) for axis in "xy")
 
 
-def read_picture(entry: Entry) -> Picture:
-    root = xml_files.parse(entry.location)
-    about = xml_files.texts(root)
-    sizes = map(xml_files.texts, root.iterchildren("imagesize"))
-    size: dict[str, str] = next(filter(None, sizes), {})
-    file_name, photograph = find_photograph(entry, about.get("filename", ""))
-    scene_types = re.findall(r"\b(indoor|outdoor)s?\b", about.get("scenedescription", "").lower())
-    picture = Picture(
-        entry.name,
-        [],
-        file_name,
-        photograph,
-        xml_files.number(size, "ncols", 0),
-        xml_files.number(size, "nrows", 0),
-        scene_type=scene_types[-1] if scene_types else "",
-    )
-    _add_objects(picture, root, entry.location)
-    return picture
+class LabelMeXml(Format):
+    suffixes = (".xml",)
+    free_text = True
+
+    def recognises(self, location: str) -> bool:
+        return xml_files.telling_tag(location) in ("pt", "segm", "imagesize")
+
+    def candidates(self, tree: FileTree) -> Folders:
+        return layout.under(tree.with_suffix(".xml"), "annotations")
+
+    def presumes(self, tree: FileTree, candidates: Folders) -> bool:
+        return tree.fits_photographs(candidates)
+
+    def read_picture(self, entry: Entry) -> Picture:
+        root = xml_files.parse(entry.location)
+        about = xml_files.texts(root)
+        sizes = map(xml_files.texts, root.iterchildren("imagesize"))
+        size: dict[str, str] = next(filter(None, sizes), {})
+        file_name, photograph = find_photograph(entry, about.get("filename", ""))
+        scene_types = re.findall(r"\b(indoor|outdoor)s?\b", about.get("scenedescription", "").lower())
+        picture = Picture(
+            entry.name,
+            [],
+            file_name,
+            photograph,
+            xml_files.number(size, "ncols", 0),
+            xml_files.number(size, "nrows", 0),
+            scene_type=scene_types[-1] if scene_types else "",
+        )
+        _add_objects(picture, root, entry.location)
+        return picture
+
+    def write(self, job: ExportJob) -> None:
+        xml_files.write_images(job, "Images", _add_labelme)
 
 
 def _add_objects(picture: Picture, root: xml_files.Element, location: str) -> None:
@@ -109,3 +131,58 @@ def _add_segment(shape: Shape, segment: xml_files.Element, location: str) -> Non
     # LabelMe and CVAT save the whole frame; some tools save only the box.
     cropped = pixels.shape[1] < box[2] - 1 or pixels.shape[0] < box[3] - 1
     shape.runs = masks.encode(pixels, *((round(box[0]), round(box[1])) if cropped else (0, 0)))
+
+
+def _add_labelme(root: Element, job: ExportJob, batch: ExportBatch, image: int, path: str) -> None:
+    images, objects, names = batch.images, batch.objects.rows, list(job.class_ids)
+    add(root, scenedescription=images.scene_type[image] or None)
+    if images.sized[image]:
+        nest(root, "imagesize", nrows=images.height[image], ncols=images.width[image])
+    rows = batch.rows_of(image)
+    ids = objects.id[rows.start : rows.stop].tolist()
+    if len(set(ids)) < len(ids):
+        # Parts name their wholes by id.
+        ids = [str(place) for place in range(len(ids))]
+    parents = objects.parent[rows.start : rows.stop]
+    for place, row in enumerate(rows):
+        flags = [
+            f"{name}=true"
+            for name, on in (("iscrowd", objects.crowd), ("difficult", objects.difficult))
+            if on[row]
+        ]
+        element = nest(
+            root,
+            "object",
+            name=names[objects.label[row]],
+            deleted=0,
+            verified=0,
+            occluded="no",
+            attributes=", ".join(flags),
+            id=ids[place],
+            score=score_text(batch, row),
+        )
+        parts = ",".join(ids[part] for part in np.flatnonzero(parents == place))
+        nest(element, "parts", hasparts=parts, ispartof=ids[parents[place]] if parents[place] >= 0 else "")
+        _add_labelme_shape(element, job, batch, row, f"{path}_mask_{place}.png")
+
+
+def _add_labelme_shape(
+    element: Element, job: ExportJob, batch: ExportBatch, row: int, mask_path: str
+) -> None:
+    objects, image = batch.objects.rows, batch.objects.owner[row]
+    rings = polygons.rings_of(objects.outlines.at(row))
+    if objects.masks.counts[row] and len(rings) != 1:
+        pixels = masks.decode(
+            objects.masks.at(row), int(batch.images.height[image]), int(batch.images.width[image])
+        )
+        Image.fromarray(pixels).convert("L").save(encoded := io.BytesIO(), "PNG")
+        job.write(f"Masks/{mask_path}", encoded.getvalue())
+        segment = nest(element, "segm", username="", mask=posixpath.basename(mask_path))
+        nest(segment, "box", **dict(zip(CORNERS, objects.xyxy[row], strict=True)))
+        return
+    if not objects.masks.counts[row]:
+        add(element, type="bounding_box")
+        rings = [objects.xyxy[row][np.array([[0, 1], [2, 1], [2, 3], [0, 3]])]]
+    polygon = nest(element, "polygon", username="")
+    for x, y in rings[0].tolist():
+        nest(polygon, "pt", x=x, y=y)

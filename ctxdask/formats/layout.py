@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import posixpath
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any, cast
 
@@ -13,27 +15,84 @@ import numpy as np
 
 from ctxdask import files
 from ctxdask.arrays import TEXT, Strings
-from ctxdask.formats.photographs import SUFFIXES
+from ctxdask.formats.photographs import SUFFIXES, without_suffix
 from ctxdask.formats.reading import Entry
 from ctxdask.tables import Index
 
 PHOTOGRAPH_FOLDERS = ("Images", "images", "JPEGImages")
 _ANNOTATION_FOLDERS = frozenset({"annotations", "labels"})
 _LAYOUT_FOLDERS = _ANNOTATION_FOLDERS | {name.lower() for name in PHOTOGRAPH_FOLDERS}
-_KINDS = {"xml": "xml", "json": "json", "txt": "txt"} | {suffix[1:]: "photograph" for suffix in SUFFIXES}
+_NOTES = re.compile(r"(classes|labels|train|val|valid|test|trainval|notes|licen[cs]e|readme.*)\.txt", re.I)
+_SAMPLES = 40
+_HEAD_BYTES = 1 << 16
 
 Folders = dict[str, list[str]]
 """The names of files, by their folder (`""` or `"a/b/"`) under some root."""
 
 
-def scan(root: str) -> dict[str, Folders]:
-    """The files under `root` by kind: xml, json, txt or photograph."""
-    found: dict[str, Folders] = {kind: {} for kind in _KINDS.values()}
-    for folder, names in files.walk(root):
-        for name in names:
-            if kind := _KINDS.get(name.rpartition(".")[2].lower()):
-                found[kind].setdefault(folder, []).append(name)
-    return found
+@dataclass(frozen=True, eq=False)
+class FileTree:
+    """The files under a folder, by their suffix in lower case."""
+
+    root: str
+    by_suffix: dict[str, Folders]
+
+    @staticmethod
+    def scan(root: str) -> FileTree:
+        found: dict[str, Folders] = {}
+        for folder, names in files.walk(root):
+            for name in names:
+                found.setdefault("." + name.rpartition(".")[2].lower(), {}).setdefault(folder, []).append(
+                    name
+                )
+        return FileTree(root, found)
+
+    def with_suffix(self, *suffixes: str) -> Folders:
+        joined: Folders = {}
+        for suffix in suffixes:
+            for folder, names in self.by_suffix.get(suffix, {}).items():
+                joined.setdefault(folder, []).extend(names)
+        return joined
+
+    @cached_property
+    def photographs(self) -> Folders:
+        return {folder: sorted(names) for folder, names in self.with_suffix(*SUFFIXES).items()}
+
+    @cached_property
+    def photograph_stems(self) -> set[str]:
+        return {files.stem(path) for path in _each_path(self.photographs)}
+
+    def fits_photographs(self, folders: Folders) -> bool:
+        """There are some files, and one is named like a photograph if there are any of those."""
+        stems = self.photograph_stems
+        return any(not stems or files.stem(path) in stems for path in _each_path(folders))
+
+    def sample(self, folders: Folders) -> list[str]:
+        listed = paths(folders)
+        return [f"{self.root}/{path}" for path in listed[:: len(listed) // _SAMPLES + 1]]
+
+    def only(self, folders: Folders, wanted: Callable[[str], object]) -> Folders:
+        """The files whose location passes a test."""
+        kept = {
+            folder: [name for name in names if wanted(f"{self.root}/{folder}{name}")]
+            for folder, names in folders.items()
+        }
+        return {folder: names for folder, names in kept.items() if names}
+
+
+def head_of(location: str) -> bytes:
+    """The start of a file, to look for ASCII in. Without zeros, that is alike in every Unicode encoding."""
+    with files.naming(location), files.open_file(location) as stream:
+        return stream.read(_HEAD_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+
+
+def first_line(location: str) -> bytes:
+    return re.split(rb"[\r\n]", head_of(location), maxsplit=1)[0].strip()
+
+
+def is_named_like_notes(location: str) -> bool:
+    """Like a list or a note, which its name alone does not prove: `train.txt` may label a train."""
+    return bool(_NOTES.fullmatch(location.rpartition("/")[2]))
 
 
 def paths(folders: Folders) -> list[str]:
@@ -76,13 +135,27 @@ def photographs_by_name(root: str, inside: Folders) -> dict[str, str]:
     """The photographs under `root`, or else those in the tree parallel to it."""
     if not inside:
         root = next(filter(files.is_folder, mirrors(root, PHOTOGRAPH_FOLDERS)), "")
-        inside = scan(root)["photograph"] if root else {}
+        inside = FileTree.scan(root).photographs if root else {}
     found = zip(_image_names(inside), paths(inside), strict=True)
     # Of two with one name, a JPEG is the photograph and a PNG its mask.
     return {
         name: f"{root}/{path}"
         for name, path in sorted(found, key=lambda pair: files.suffix(pair[1]) != ".png")
     }
+
+
+def photographs_of_file(location: str) -> dict[str, str]:
+    """The photograph of one annotation file, beside it or in a parallel tree, by its name."""
+    folder, stem = posixpath.dirname(location), files.stem(location)
+    with files.naming(folder):
+        places = filter(files.is_folder, reversed([folder, *mirrors(folder, PHOTOGRAPH_FOLDERS)]))
+        found = [
+            f"{place}/{name}"
+            for place in places
+            for name in files.children(place)[1]
+            if without_suffix(name) == stem
+        ]
+    return {stem: found[-1]} if found else {}
 
 
 def find_photograph(entry: Entry, written: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from ctxdask.errors import InputError
 PIXELS_AN_IMAGE = 170_000_000
 OBJECTS_AN_IMAGE = 10_000
 POINTS_A_POLYGON = 100_000
+FURTHER_COLUMNS = 256
 CHARACTERS_A_NAME = 1_000
 RUNS_AN_IMAGE = 5_000_000
 """Stretches of pixels in all of an image's masks: a few points can describe millions."""

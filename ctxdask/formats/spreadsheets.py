@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
-from ctxdask.formats.coco import json_list
+from ctxdask.formats.coco_rows import json_list
 
 _FORMULA = re.compile(r"^(?=[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
@@ -23,7 +23,9 @@ def _rounded(piece: pd.DataFrame) -> pd.DataFrame:
     """To seven digits, so that a float32 of 0.1 is not written as 0.10000000149."""
     narrow = piece.select_dtypes("float32").astype(float)
     scale = 10 ** (6 - np.floor(np.log10(narrow.abs().clip(1e-15, 1e6))))
-    return piece.assign(**dict(((narrow * scale).round() / scale).items()))
+    rounded = piece.copy(deep=False)
+    rounded[narrow.columns] = (narrow * scale).round() / scale
+    return rounded
 
 
 def write_csv(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
@@ -32,7 +34,7 @@ def write_csv(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
             piece[name] = (
                 piece[name].astype(object).map({cell: as_text(cell) for cell in piece[name].unique()})
             )
-        text = piece.to_csv(
+        text = piece.rename(columns=as_text).to_csv(
             header=number == 0, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
         )
         stream.write(text.encode())

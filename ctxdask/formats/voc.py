@@ -2,25 +2,49 @@
 
 from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import xml_files
+from ctxdask.formats import layout, xml_files
+from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import class_name
-from ctxdask.formats.layout import find_photograph
+from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
+from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
+from ctxdask.formats.writing import ExportBatch, ExportJob
+from ctxdask.formats.xml_files import CORNERS, Element, add, nest, score_text
 
 
-def read_picture(entry: Entry) -> Picture:
-    root = xml_files.parse(entry.location)
-    about, size = xml_files.texts(root), xml_files.texts(next(root.iterchildren("size"), None))
-    file_name, photograph = find_photograph(entry, about.get("filename", ""))
-    return Picture(
-        entry.name,
-        [_shape(element) for element in root.iterchildren("object")],
-        file_name,
-        photograph,
-        xml_files.number(size, "width", 0),
-        xml_files.number(size, "height", 0),
-        scene_type=about.get("scene_type", ""),
-    )
+class Voc(Format):
+    suffixes = (".xml",)
+
+    def recognises(self, location: str) -> bool:
+        return xml_files.telling_tag(location) in ("bndbox", "size")
+
+    def lists_images(self, location: str) -> bool:
+        return files.suffix(location) == ".txt" and "imagesets" in location.lower().split("/")[-3:-1]
+
+    def candidates(self, tree: FileTree) -> Folders:
+        return layout.under(tree.with_suffix(".xml"), "annotations")
+
+    def open_file(self, location: str) -> DatasetFiles:
+        if files.suffix(location) == ".txt":
+            return DatasetFiles(self, _list_split(location))
+        return super().open_file(location)
+
+    def read_picture(self, entry: Entry) -> Picture:
+        root = xml_files.parse(entry.location)
+        about, size = xml_files.texts(root), xml_files.texts(next(root.iterchildren("size"), None))
+        file_name, photograph = find_photograph(entry, about.get("filename", ""))
+        return Picture(
+            entry.name,
+            [_shape(element) for element in root.iterchildren("object")],
+            file_name,
+            photograph,
+            xml_files.number(size, "width", 0),
+            xml_files.number(size, "height", 0),
+            scene_type=about.get("scene_type", ""),
+        )
+
+    def write(self, job: ExportJob) -> None:
+        xml_files.write_images(job, "JPEGImages", _add_voc)
 
 
 def _shape(element: xml_files.Element) -> Shape:
@@ -63,3 +87,43 @@ def read_split(location: str) -> list[str]:
     if all(len(row) == 2 and row[1] in ("-1", "0", "1") for row in rows):
         lines = [row[0] for row in rows]
     return sorted(set(lines))
+
+
+def _list_split(path: str) -> Listing:
+    places = (
+        files.beside(path, up + name)
+        for up in ("../../", "../", "")
+        for name in ("Annotations", "annotations")
+    )
+    folder = next(filter(files.is_folder, places), None)
+    if folder is None:
+        raise InputError(f"{path} lists images, but there is no Annotations folder above it")
+    names = sorted({without_suffix(line).removesuffix(".xml") for line in read_split(path)})
+    if not names:
+        raise InputError(f"{path} lists no images")
+    photographs = layout.photographs_by_name(folder, {})
+    found = [photographs.get(name, "") for name in names]
+    return Listing.of(folder, names, [f"{name}.xml" for name in names], found, bool(photographs))
+
+
+def _add_voc(root: Element, job: ExportJob, batch: ExportBatch, image: int, path: str) -> None:
+    images, objects, names = batch.images, batch.objects.rows, list(job.class_ids)
+    width, height = (side[image] * images.sized[image] for side in (images.width, images.height))
+    nest(root, "size", width=width, height=height, depth=3)
+    add(root, segmented=0, scene_type=images.scene_type[image] or None)
+    for place, row in enumerate(batch.rows_of(image)):
+        element = nest(
+            root,
+            "object",
+            name=names[objects.label[row]],
+            pose="Unspecified",
+            truncated=0,
+            difficult=int(objects.difficult[row]),
+            iscrowd=1 if objects.crowd[row] else None,
+            id=None if objects.id[row] == str(place) else objects.id[row],
+            score=score_text(batch, row),
+        )
+        nest(element, "bndbox", **dict(zip(CORNERS, objects.xyxy[row] + [1, 1, 0, 0], strict=True)))
+        job.notes["masks were left out: Pascal VOC's annotations hold only boxes"] += int(
+            objects.masks.counts[row] > 0
+        )

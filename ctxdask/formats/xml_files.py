@@ -1,14 +1,18 @@
 """What the two XML formats share."""
 
 import math
+import posixpath
+from collections.abc import Callable
 from typing import Any
 
 from lxml import etree
 
 from ctxdask import files
 from ctxdask.errors import InputError
+from ctxdask.formats.writing import ExportBatch, ExportJob, decimal, require_pixels
 
 Element = Any
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 _PARSER = etree.XMLParser(
     resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True, collect_ids=False
@@ -55,3 +59,47 @@ def flag(fields: dict[str, str], tag: str) -> bool:
 
 def score(fields: dict[str, str]) -> float:
     return number(fields, "score" if "score" in fields else "confidence", math.nan)
+
+
+def telling_tag(location: str) -> str | None:
+    """The tag that tells VOC from LabelMe; None for a file without objects, or a damaged one."""
+    try:
+        with files.naming(location):
+            root = parse(location)
+    except InputError:
+        return None
+    tags = ("bndbox", "pt", "segm", "imagesize", "size")
+    return next((tag for tag in tags if root.find(f".//{tag}") is not None), None)
+
+
+def write_images(
+    job: ExportJob, photographs: str, fill: Callable[[Element, ExportJob, ExportBatch, int, str], None]
+) -> None:
+    (job.folder / "Annotations").mkdir()
+    for batch in job.batches():
+        require_pixels(batch)
+        for image, name in enumerate(batch.images.name.tolist()):
+            path = job.path_for(name)
+            file_name = job.photograph_name(batch.images, image, path, photographs)
+            root = etree.Element("annotation")
+            with files.naming(f"image {name}"):
+                add(root, folder=posixpath.dirname(path), filename=file_name)
+                fill(root, job, batch, image, path)
+            job.write(f"Annotations/{path}.xml", etree.tostring(root, encoding="utf-8", pretty_print=True))
+
+
+def add(parent: Element, **texts: object) -> None:
+    """A child for each value but None."""
+    for tag, text in texts.items():
+        if text is not None:
+            etree.SubElement(parent, tag).text = decimal(text) if isinstance(text, float) else str(text)
+
+
+def nest(parent: Element, tag: str, **texts: object) -> Element:
+    child = etree.SubElement(parent, tag)
+    add(child, **texts)
+    return child
+
+
+def score_text(batch: ExportBatch, row: int) -> str | None:
+    return None if batch.scores is None else str(batch.scores[row])

@@ -2,25 +2,28 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import msgspec
 import numpy as np
+import yaml
 
 from ctxdask import files, masks
 from ctxdask.arrays import TEXT, Floats, Ints
 from ctxdask.errors import InputError
-from ctxdask.formats import limits, polygons
-from ctxdask.formats.class_file import parse_yaml, read_names
-from ctxdask.formats.layout import find_photograph
-from ctxdask.formats.photographs import photograph_size
-from ctxdask.formats.reading import Entry, Reading
-from ctxdask.formats.vocabulary import Vocabulary, declare
+from ctxdask.formats import layout, limits, polygons
+from ctxdask.formats.base import DatasetFiles, Format
+from ctxdask.formats.detection_files import DetectionFile, scored_annotations
+from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
+from ctxdask.formats.photographs import SUFFIXES, photograph_size
+from ctxdask.formats.reading import Entry, Reading, in_fractions
+from ctxdask.formats.voc import read_split
+from ctxdask.formats.vocabulary import Vocabulary, declare, id_order
+from ctxdask.formats.writing import ExportBatch, ExportJob, decimal
+from ctxdask.formats.yolo_legend import Legend, dataset_folder, find_legend, read_legend
 from ctxdask.scenes import Annotations, Images, Outlines, Scenes
 from ctxdask.tables import Ragged, counting_up
 
-NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
-
+_PLACES = 9
 BOX_AS_RING = [0, 1, 0, 1, 2, 1, 2, 3, 0, 3]
 """How we write an `xyxy` among polygons. The doubled first corner tells it from a rectangular mask."""
 
@@ -29,65 +32,96 @@ _LARGEST_FRACTION = 4
 
 
 @dataclass(frozen=True)
-class Legend:
-    """What the files beside the labels say about them."""
+class Yolo(Format):
+    legend: Legend | None = None
+    suffixes = (".txt",)
 
-    names: dict[int, str] | None = None
-    keypoints: int = 0
-    """Numbers after the box in each row of a pose dataset."""
+    def recognises(self, location: str) -> bool:
+        return bool(_looks_like_labels(location))
 
+    def lists_images(self, location: str) -> bool:
+        if files.suffix(location) != ".txt":
+            return files.suffix(location) in (".yaml", ".yml")
+        return files.suffix(layout.first_line(location).decode(errors="replace")) in SUFFIXES
 
-def read_legend(location: str) -> Legend:
-    names = read_names(location)
-    if files.suffix(location) not in (".yaml", ".yml") or not names:
-        return Legend(names or None)
-    with files.naming(location):
-        shape = parse_yaml(location).get("kpt_shape") or [0, 0]
-        points, numbers = msgspec.convert(shape, tuple[int, int], strict=False)
-        return Legend(names, points * numbers)
-
-
-def dataset_folder(location: str) -> str:
-    """The `path` of a `data.yaml` where that is a folder here, and else the file's own folder."""
-    with files.naming(location):
-        document = parse_yaml(location)
-    path = document.get("path") if isinstance(document, dict) else None
-    if isinstance(path, str) and path:
-        named = (
-            path
-            if path.startswith("/") and files.is_local(location)
-            else files.beside(location, files.forward(path))
+    def candidates(self, tree: FileTree) -> Folders:
+        texts = {at: names for at, names in tree.with_suffix(".txt").items() if "imagesets" not in at.lower()}
+        return tree.only(
+            layout.under(texts, "labels"),
+            lambda one: not layout.is_named_like_notes(one) or self.recognises(one),
         )
-        if files.is_folder(f"{named}/labels"):
-            return named
-    return posixpath.dirname(location)
+
+    def presumes(self, tree: FileTree, candidates: Folders) -> bool:
+        in_labels = any("labels" in f"{files.stem(tree.root)}/{at}".lower().split("/") for at in candidates)
+        all_empty = all(_looks_like_labels(one) is None for one in tree.sample(candidates))
+        return tree.fits_photographs(candidates) and (bool(tree.photographs) or in_labels or all_empty)
+
+    def open_folder(self, tree: FileTree, candidates: Folders) -> DatasetFiles:
+        listing = super().open_folder(tree, candidates).listing
+        return DatasetFiles(
+            replace(self, legend=self.legend or find_legend(tree.root, next(iter(candidates)))), listing
+        )
+
+    def list_images(self, tree: FileTree, folders: Folders) -> Listing:
+        # Every photograph is an image here, so plots and previews outside an `images` tree must not count.
+        photographs = layout.photographs_by_name(tree.root, layout.under(tree.photographs, "images"))
+        return Listing.of_annotations(tree.root, folders, photographs, keep_unannotated=True)
+
+    def open_file(self, location: str) -> DatasetFiles:
+        folder = posixpath.dirname(location)
+        if not self.lists_images(location):
+            return replace(super().open_file(location), format=replace(self, legend=find_legend(folder)))
+        if files.suffix(location) == ".txt":
+            whole = self.open_folder(tree := FileTree.scan(folder), self.candidates(tree))
+            return replace(whole, listing=_listed_in(location, whole.listing))
+        legend, tree = read_legend(location), FileTree.scan(dataset_folder(location))
+        return replace(self, legend=legend if legend.names else None).open_folder(tree, self.candidates(tree))
+
+    def read(self, root: str, entries: Sequence[Entry]) -> Reading:
+        return _read_labels(root, entries, self.legend or Legend())
+
+    def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
+        # The dataset's sizes turn the fractions into pixels: a detector's folder may hold resized pictures.
+        listing = replace(dataset.listing, photographs=np.full(len(dataset.listing), "", TEXT))
+        reading = replace(dataset, listing=listing).read_all(skip_bad)
+        found = scored_annotations(location, reading)
+        classes = replace(found.categories, kind="name" if self.legend and self.legend.names else "position")
+        return replace(
+            found, categories=classes, outlines=reading.scenes.annotations.rows.outlines, fractions=True
+        )
+
+    def write(self, job: ExportJob) -> None:
+        """Classes are numbered from 0 in the order of their ids, so YOLO's own numbers survive."""
+        names = sorted(job.class_ids, key=lambda name: id_order(job.class_ids[name]))
+        number = {name: str(index) for index, name in enumerate(names)}
+        numbers = [number[name] for name in job.class_ids]
+        legend = {"train": "images", "val": "images", "nc": len(names), "names": names}
+        job.write("data.yaml", yaml.safe_dump(legend, encoding="utf-8", allow_unicode=True, sort_keys=False))
+        (job.folder / "labels").mkdir()
+        for batch in job.batches():
+            lines = _lines(batch, numbers)
+            job.notes["crowd regions were left out: YOLO would take each for one object"] += int(
+                batch.objects.rows.crowd.sum()
+            )
+            for image, name in enumerate(batch.images.name.tolist()):
+                path = job.path_for(name)
+                job.photograph_name(batch.images, image, path, "images")
+                job.write(f"labels/{path}.txt", "".join(lines[row] for row in batch.rows_of(image)).encode())
 
 
-def find_legend(folders: Sequence[str]) -> Legend:
-    """The names in the first of these folders that has any."""
-    for folder in dict.fromkeys(folders):
-        names = _legend_files(folder)
-        legends = {name: read_legend(f"{folder}/{name}") for name in names}
-        named = {name: legend for name, legend in legends.items() if legend.names}
-        first = next(iter(named.values()), None)
-        if first and "data.yaml" not in named and any(one.names != first.names for one in named.values()):
-            raise InputError(f"{folder}: {' and '.join(named)} give different class names; keep one")
-        if first:
-            return named.get("data.yaml", first)
-    return Legend()
-
-
-def _legend_files(folder: str) -> list[str]:
-    if posixpath.basename(folder).lower() == "labels":
-        # Listing every label a second time would cost more than asking.
-        return [name for name in ("data.yaml", *NAME_LISTS) if files.is_file(f"{folder}/{name}")]
-    with files.naming(folder):
-        names = files.children(folder)[1]
-    return [
-        name
-        for name in names
-        if name.lower() in NAME_LISTS or name.lower().endswith((".yaml", ".yml", ".names"))
-    ]
+def _listed_in(location: str, whole: Listing) -> Listing:
+    """Darknet's `train.txt`: paths of photographs, often those of another machine."""
+    place = {name: index for index, name in enumerate(whole.names.tolist())}
+    chosen = set()
+    for line in read_split(location):
+        parts = layout.image_name(line).split("/")
+        name = next(
+            filter(place.__contains__, ("/".join(parts[start:]) for start in range(len(parts)))), None
+        )
+        if name is None:
+            raise InputError(f"{location} lists {line}, which has no labels and no photograph in that folder")
+        chosen.add(place[name])
+    return whole[np.array(sorted(chosen))]
 
 
 def _parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
@@ -115,8 +149,9 @@ def _label_bytes(location: str) -> bytes:
     return data if data.isascii() else " ".join(files.text_of(data).split("\xa0")).encode()
 
 
-def looks_like_labels(first_line: bytes) -> bool | None:
+def _looks_like_labels(location: str) -> bool | None:
     """None for an empty file, which could be anything."""
+    first_line = layout.first_line(location)
     try:
         rows, _ = _parse_rows([first_line])
     except InputError:
@@ -126,7 +161,7 @@ def looks_like_labels(first_line: bytes) -> bool | None:
     return bool(rows.counts[0] >= 5 and (np.abs(rows.rows[1:5]) <= _LARGEST_FRACTION).all())
 
 
-def read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
+def _read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
     rows, owner = _parse_rows(files.map_near(_label_bytes, [entry.location for entry in entries], root))
     counts = np.bincount(owner, minlength=len(entries))
     limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
@@ -202,3 +237,53 @@ def _outlines(rows: Ragged[Floats], points: Ints, size: Ints) -> Outlines:
     return Ragged.from_counts(
         np.column_stack([xy * np.repeat(size, points, axis=0), np.zeros(len(xy))]), points
     )
+
+
+def _lines(batch: ExportBatch, numbers: list[str]) -> list[str]:
+    images, objects, owner = batch.images, batch.objects.rows, batch.objects.owner
+    if (unscalable := (~images.sized & ~in_fractions(images))[owner]).any():
+        raise InputError(
+            f"the size of image {images.name[owner[unscalable][0]]} is unknown, so its pixels cannot become "
+            "fractions; ingest the annotations together with their photographs"
+        )
+    size = np.stack([images.width, images.height], axis=1)[owner]
+    low, high = objects.xyxy[:, :2] / size, objects.xyxy[:, 2:] / size
+    rows = np.hstack([(low + high) / 2, high - low]).tolist()
+    drawn = np.where(images.sized[owner], objects.masks.counts > 0, objects.outlines.counts > 2)
+    drawn &= ~objects.crowd
+    # Ultralytics takes every row of a file for a polygon if one is.
+    for row in np.flatnonzero(~drawn & (np.bincount(owner, drawn)[owner] > 0)).tolist():
+        rows[row] = np.r_[low[row], high[row]][BOX_AS_RING].tolist()
+    for row in np.flatnonzero(drawn).tolist():
+        ring = _one_ring(objects.outlines.at(row), objects.masks.at(row), size[row])
+        rows[row] = (ring / size[row]).ravel().tolist()
+    ends = ["\n"] * len(rows) if batch.scores is None else [f" {score}\n" for score in batch.scores.tolist()]
+    return [
+        "" if crowd else " ".join([numbers[label], *(decimal(value, _PLACES) for value in values)]) + end
+        for label, crowd, values, end in zip(
+            objects.label.tolist(), objects.crowd.tolist(), rows, ends, strict=True
+        )
+    ]
+
+
+def _one_ring(outline: Floats, runs: Ints, size: Ints) -> Floats:
+    """A row holds one ring inside the picture. Several are joined by paths walked there and back."""
+    rings = polygons.rings_of(outline)
+    if len(rings) == 1 and (not len(runs) or ((rings[0] >= 0) & (rings[0] <= size)).all()):
+        return rings[0]
+    rings = _traced(runs)
+    return np.concatenate([*rings, *(ring[:1] for ring in rings[-2:0:-1])])
+
+
+def _traced(runs: Ints) -> list[Floats]:
+    """Closed rings that pass between the mask's pixels and the others, so they fill to the same mask."""
+    from skimage.measure import find_contours
+
+    left, top = runs[:, 1].min() - 1, runs[0, 0] - 1
+    moved = runs - np.array([top, left, left], np.int32)
+    pixels = masks.decode(moved, int(moved[-1, 0]) + 2, int(moved[:, 2].max()) + 1)
+    rings = []
+    for contour in find_contours(pixels, 0.5):
+        turns = np.r_[True, np.diff(contour, 2, axis=0).any(axis=1), True]
+        rings.append(contour[turns, ::-1] + (left + 0.5, top + 0.5))
+    return rings

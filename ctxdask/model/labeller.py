@@ -16,6 +16,7 @@ from ctxdask.correction.threshold import ThresholdModel
 from ctxdask.errors import InputError
 from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
 from ctxdask.learning.calibration import sigmoid
+from ctxdask.named_columns import gather
 from ctxdask.scenes import Labelling, Scenes
 
 RANKING_SETTINGS = ("threshold", "learned")
@@ -108,4 +109,6 @@ def widen(
     """A labelling of some candidates, as one of all."""
     score, kept = np.full(len(considered), other_scores, np.float64), np.full(len(considered), other_kept)
     score[considered], kept[considered] = labelling.score, labelling.kept
-    return replace(labelling, score=score, kept=kept)
+    return replace(
+        labelling, score=score, kept=kept, data=gather([(considered, labelling.data)], len(considered))
+    )

@@ -24,12 +24,11 @@ def describe(location: Location, verify: bool) -> dict[str, Any]:
 
 def _of_store(location: Location, verify: bool) -> dict[str, Any]:
     from ctxdask.store.reader import Store
+    from ctxdask.store.verify import problems
 
     store = Store(location)
-    if verify and (problems := list(store.problems())):
-        raise StoreError(
-            "\n  ".join([f"{location} is damaged; run the command that made it again:", *problems])
-        )
+    if verify and (found := problems(store)):
+        raise StoreError("\n  ".join([f"{location} is damaged; run the command that made it again:", *found]))
     manifest = store.manifest
     rows = ("image", "annotation", "detection", "candidate", "annotation_pair", "detection_pair")
     return {
@@ -38,6 +37,10 @@ def _of_store(location: Location, verify: bool) -> dict[str, Any]:
         **{f"{name}s": manifest.sizes[name] for name in rows},
         "classes": list(store.classes),
         "settings": list(store.settings),
+        "columns": [
+            column.name + (f" ({column.setting})" if column.setting else "")
+            for column in manifest.columns.values()
+        ],
         "made_by": manifest.made_by,
         "verified": verify,
     }

@@ -7,9 +7,9 @@ import numpy as np
 
 from ctxdask.errors import InputError
 from ctxdask.files import Location
-from ctxdask.formats.writers.base import Batch
-from ctxdask.formats.writers.export import write_dataset
-from ctxdask.store.columns import read_lists
+from ctxdask.formats.export import write_dataset
+from ctxdask.formats.registry import format_names
+from ctxdask.formats.writing import ExportBatch
 from ctxdask.store.reader import Store
 from ctxdask.store.view import labels
 
@@ -29,22 +29,22 @@ def export(
     photographs: bool,
     overwrite: bool,
 ) -> None:
-    """A store with detections and no annotations gives its detections, as does the format coco-results."""
+    """A store with detections and no annotations gives its detections, as does a format of results."""
     source = Store(store)
     manifest = source.manifest
     only_detections = manifest.detected and not manifest.sizes["annotation"]
     chosen = None
-    if detections or setting or rejected or only_detections or format == "coco-results":
+    if detections or setting or rejected or only_detections or format in format_names("results"):
         if not manifest.detected:
             raise InputError(f"{store} holds no detections")
         chosen = labels.default_setting(source, setting)
         log.info("Exporting the detections, as labelled by `%s`", chosen)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[ExportBatch]:
         for start in range(0, len(source), IMAGES_A_BATCH):
             images = slice(start, min(start + IMAGES_A_BATCH, len(source)))
             if chosen is None:
-                batch = Batch.of_annotations(source.scenes(start, images.stop))
+                batch = ExportBatch.of_annotations(source.scenes(start, images.stop))
             else:
                 batch = _detections(source, images, chosen, rejected)
             yield batch.without_masks() if boxes else batch
@@ -55,10 +55,10 @@ def export(
         log.warning("%s %s", f"{count:,}", note)
 
 
-def _detections(store: Store, images: slice, setting: str, rejected: bool) -> Batch:
+def _detections(store: Store, images: slice, setting: str, rejected: bool) -> ExportBatch:
     scenes = store.scenes(images.start, images.stop)
-    detections = read_lists(store.read, "image_detection", images, lambda rows: rows).rows
-    candidates = read_lists(store.read, "detection_candidate", detections, lambda rows: rows).rows
+    _, candidates = store.lists("detection_candidate", store.lists("image_detection", images)[1])
     score, kept = labels.verdict(store, setting, candidates, scenes.detections.rows.candidates.owner)
+    results = store.data(candidates, setting)
     store.check_unchanged()
-    return Batch.of_detections(scenes, score, np.isfinite(score) if rejected else kept)
+    return ExportBatch.of_detections(scenes, score, np.isfinite(score) if rejected else kept, results)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -14,16 +13,17 @@ from typing import Literal
 from ctxdask import files
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
+from ctxdask.formats.base import DatasetFiles
 from ctxdask.formats.class_file import ClassFile, load_classes
-from ctxdask.formats.datasets import Source, open_dataset
-from ctxdask.formats.detection_files import DetectionFile, read_detections
+from ctxdask.formats.datasets import ReadReport, choose_classes, open_dataset, read_detections
+from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.detections import place
 from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages.shards import Dataset, Shard, Summary
-from ctxdask.store.manifest import is_store, read_root
+from ctxdask.store.manifest import Manifest, is_store, read_root
 from ctxdask.tables import concat, offsets_of
 
 log = logging.getLogger(__name__)
@@ -66,24 +66,26 @@ class Reader:
         if classes is not None and not isinstance(classes, ClassFile):
             classes = load_classes(classes)
         sizing = _Sizing(self.shard_size, "detections" if detections and work == "annotations" else work)
-        stored = is_store(location)
-        read = (
-            _read_store(self.run, location, sizing) if stored else self._read_files(location, format, sizing)
-        )
-        vocabulary = read[0].vocabulary if stored else Vocabulary.join(one.vocabulary for one in read)
-        class_file = classes or read[0].class_file or vocabulary.class_file()
+        detected = False
+        if is_store(location):
+            manifest, _ = read_root(location)
+            read, detected = _read_store(self.run, location, manifest, sizing), manifest.detected
+            own = ClassFile(manifest.classes)
+            classes, vocabulary = classes or own, Vocabulary(own.names, manifest.class_ids)
+        else:
+            read = self._read_files(location, format, sizing)
+            vocabulary = Vocabulary.join(one.vocabulary for one in read)
+        class_file = choose_classes(location, classes, vocabulary, [one.report for one in read])
         shards = tuple(Shard(part, size, class_file) for one in read for part, size in one.parts)
         self.run.keep(*(shard.part for shard in shards))
-        raw = reduce(add, (one.summary for one in read))
-        _report(location, read, raw, class_file)
-        summary = raw.renamed(class_file)
-        dataset = Dataset(files.absolute(location), shards, class_file, vocabulary, summary, read[0].detected)
+        summary = reduce(add, (one.summary for one in read)).renamed(class_file)
+        dataset = Dataset(files.absolute(location), shards, class_file, vocabulary, summary, detected)
         return dataset if detections is None else self.with_detections(dataset, detections)[0]
 
     def _read_files(self, location: Location, format: str | None, sizing: _Sizing) -> list[_Read]:
         source = open_dataset(location, format=format)
-        if source.format == "coco":
-            _leave_to_workers(self.run, source.locations[0])
+        if source.format.one_file:
+            _leave_to_workers(self.run, next(iter(source.listing)).location)
         chunks = list(source.chunks(sizing.for_images(len(source.listing))))
         return self.run.map("read", _read_chunk, chunks, self.run.parts, sizing, self.skip_bad)
 
@@ -124,11 +126,8 @@ class _Sizing:
 class _Read:
     parts: list[tuple[Part[Scenes], int]]
     summary: Summary
-    vocabulary: Vocabulary
-    skipped: Sequence[str] = ()
-    notes: dict[str, int] = field(default_factory=dict)
-    class_file: ClassFile | None = None
-    detected: bool = False
+    report: ReadReport
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
 
 def _leave_to_workers(run: Run, location: Location) -> None:
@@ -136,44 +135,34 @@ def _leave_to_workers(run: Run, location: Location) -> None:
         run.use_cluster()
 
 
-def _read_chunk(chunk: Source, parts: Parts, sizing: _Sizing, skip_bad: bool) -> _Read:
+def _read_chunk(chunk: DatasetFiles, parts: Parts, sizing: _Sizing, skip_bad: bool) -> _Read:
     reading = chunk.read(skip_bad)
     scenes = reading.scenes
-    size = sizing.for_images(len(scenes)) if chunk.format == "coco" else max(len(scenes), 1)
+    size = sizing.for_images(len(scenes)) if chunk.format.one_file else max(len(scenes), 1)
     pieces = (scenes[start : start + size] for start in range(0, len(scenes), size))
     stored = [(parts.put("scenes", piece), len(piece)) for piece in pieces]
-    return _Read(stored, Summary.of(scenes), reading.vocabulary, reading.skipped, reading.notes)
+    return _Read(stored, Summary.of(scenes), ReadReport.of(reading), reading.vocabulary)
 
 
-def _read_store(run: Run, location: Location, sizing: _Sizing) -> list[_Read]:
-    manifest, _ = read_root(location)
+def _read_store(run: Run, location: Location, manifest: Manifest, sizing: _Sizing) -> list[_Read]:
     pending = [Part(run.parts.folder, name, Scenes) for name in manifest.pending]
     if pending and all(files.exists(part.url) for part in pending):
         # This very run was rewriting its input when it was cut short. The manifest says what was going in.
-        read = run.map("read", _recover, pending)
-    else:
-        size = sizing.for_images(images := manifest.sizes["image"])
-        spans = [(start, min(start + size, images)) for start in range(0, max(images, 1), size)]
-        read = run.map("read", _read_span, spans, files.absolute(location), run.parts)
-    class_file = ClassFile(manifest.classes)
-    vocabulary = Vocabulary(class_file.names, manifest.class_ids)
-    return [
-        _Read([part], summary, vocabulary, class_file=class_file, detected=manifest.detected)
-        for part, summary in read
-    ]
+        return run.map("read", _summarise, pending)
+    size = sizing.for_images(images := manifest.sizes.get("image", 0))
+    spans = [(start, min(start + size, images)) for start in range(0, max(images, 1), size)]
+    return run.map("read", _read_span, spans, files.absolute(location), run.parts)
 
 
-def _recover(part: Part[Scenes]) -> tuple[tuple[Part[Scenes], int], Summary]:
-    scenes = part.load()
-    return (part, len(scenes)), Summary.of(scenes)
+def _summarise(part: Part[Scenes]) -> _Read:
+    summary = Summary.of(part.load())
+    return _Read([(part, summary.images)], summary, ReadReport(summary.images, summary.annotations))
 
 
-def _read_span(
-    span: tuple[int, int], location: str, parts: Parts
-) -> tuple[tuple[Part[Scenes], int], Summary]:
+def _read_span(span: tuple[int, int], location: str, parts: Parts) -> _Read:
     from ctxdask.store.reader import Store
 
-    return _recover(parts.put("scenes", Store(location).scenes(*span)))
+    return _summarise(parts.put("scenes", Store(location).scenes(*span)))
 
 
 def _place(
@@ -197,27 +186,4 @@ def check_annotated(data: Dataset) -> None:
         raise InputError(
             f"{data.location} has no annotations"
             + (f" of these classes: {some(data.classes)}" if data.classes else "")
-        )
-
-
-def _report(location: Location, read: Sequence[_Read], raw: Summary, class_file: ClassFile) -> None:
-    skipped = [line for one in read for line in one.skipped]
-    for line in skipped:
-        log.warning("Skipped %s", line)
-    if skipped:
-        log.warning("%s: files skipped: %d", location, len(skipped))
-    for note, count in sum((Counter(one.notes) for one in read), Counter[str]()).items():
-        log.warning("%s: %s %s", location, f"{count:,}", note)
-    if not raw.images:
-        raise InputError(f"{location} holds no image that can be read")
-    unmatched = {
-        name: count for name, count in raw.annotations.most_common() if class_file.find(name) is None
-    }
-    if unmatched:
-        log.info(
-            "%s: %s of %s objects have names that match no class, and are left out: %s",
-            location,
-            f"{sum(unmatched.values()):,}",
-            f"{raw.annotations.total():,}",
-            some(unmatched),
         )

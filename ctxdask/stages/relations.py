@@ -15,7 +15,7 @@ from ctxdask.context.counts import Counts
 from ctxdask.context.relations import RelationModel, annotations_as_detections, count_relations, parts_of
 from ctxdask.errors import InputError
 from ctxdask.files import Location
-from ctxdask.formats import coco
+from ctxdask.formats.coco_rows import typed_ids
 from ctxdask.formats.relations import Statements, find_triples, read_statements, scene_graphs
 from ctxdask.formats.results import write_results
 from ctxdask.model.trained import Model
@@ -95,7 +95,7 @@ def graph(
         labelling = Labelling(
             np.ones(len(table)), ~table.crowd, np.ones(len(scenes), np.bool_), np.zeros(len(scenes))
         )
-        ids = coco.typed_ids(table.id, table.numeric_id)
+        ids = typed_ids(table.id, table.numeric_id)
     triples = learned.relate(scenes, labelling.kept)
     graphs = scene_graphs(scenes, labelling.kept, labelling.score.tolist(), ids, triples)
     texts: Any = np.array([msgspec.json.encode(graph).decode() for graph in graphs], TEXT)

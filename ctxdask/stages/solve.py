@@ -1,7 +1,8 @@
 """The solve stage of cross-validation: every setting on every scored image, a shard at a time."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.context.scene_type import allowed, restrict
 from ctxdask.errors import InputError
 from ctxdask.model.labeller import SETTINGS, Labeller, check_settings
+from ctxdask.named_columns import gather
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.splits import assign_folds
@@ -73,6 +75,7 @@ def _label(shard: Shard, plan: Plan) -> Labels:
         np.zeros(by_image, np.bool_),
         np.full(by_image, np.nan),
     )
+    names, further = plan.column_names, defaultdict(list)
     for own, model in plan.models.items():
         images = np.flatnonzero(fold == own)
         for known, labeller in zip(plan.scene_types, model.labellers, strict=True) if len(images) else ():
@@ -88,7 +91,9 @@ def _label(shard: Shard, plan: Plan) -> Labels:
                         labelling.optimal,
                         labelling.gap,
                     )
-    return labels
+                    if labelling.data:
+                        further[names[column]].append((rows, labelling.data))
+    return replace(labels, data={name: gather(pieces, len(labels.score)) for name, pieces in further.items()})
 
 
 def checked_settings(settings: Sequence[str] | None, solver: Solver) -> tuple[str, ...]:

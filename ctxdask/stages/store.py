@@ -1,7 +1,7 @@
 """The store stage: shards, their pair features, counts and labels are streamed into one Zarr group."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from ctxdask.arrays import TEXT, Bools, Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.pairs import pair_features, pair_offsets
 from ctxdask.files import Location
+from ctxdask.named_columns import Data, take
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.store import bundles, columns, writer
-from ctxdask.store.columns import Columns
-from ctxdask.store.manifest import Manifest
+from ctxdask.store.columns import Columns, DataBySetting
+from ctxdask.store.manifest import Manifest, StoredColumn
 
 SHARDS_A_WRITER = 4
 """A writer reads on past its own shards to fill its last chunks, so it takes several."""
@@ -34,6 +35,8 @@ class Labels:
     optimal: Bools
     """(images, settings)"""
     gap: Floats
+    data: dict[str, Data] = field(default_factory=dict)
+    """The further named columns of each setting that has any, by its name in the store."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,28 +45,33 @@ class _Block:
     labels: Part[Labels] | None
     detection_pairs: bool
 
-    def columns(self, with_pairs: bool = True) -> Columns:
-        scenes = self.shard.load()
-        block = columns.scene_columns(scenes)
-        for kind, objects in (("annotation", scenes.annotations), ("detection", scenes.detections)):
-            wanted = kind == "annotation" or self.detection_pairs
-            block[f"image_{kind}_pair_count"] = (
-                np.diff(pair_offsets(objects)) if wanted else np.zeros(len(scenes), np.int64)
-            )
-            if wanted and with_pairs:
-                block |= columns.table_columns(f"{kind}_pair", pair_features(objects).rows)
-        if self.labels is None:
-            return block | {"image_fold": np.full(len(scenes), -1)}
-        labels = self.labels.load()
-        return block | {"image_fold": labels.fold, "label_score": labels.score, "label_kept": labels.kept}
+    def columns(self, declared: Mapping[str, StoredColumn]) -> Columns:
+        block, data, paired = self._load()
+        for kind, objects in paired.items():
+            block |= columns.table_columns(f"{kind}_pair", pair_features(objects).rows)
+        return block | columns.data_columns(declared, data, len(block["candidate_label"]))
 
-    def sizes(self) -> dict[str, int]:
-        block = self.columns(with_pairs=False)
-        pairs = {
-            f"{kind}_pair": int(block[f"image_{kind}_pair_count"].sum())
-            for kind in ("annotation", "detection")
+    def measure(self) -> tuple[dict[str, int], DataBySetting]:
+        """Its rows along each dimension, and the first row of its further columns."""
+        block, data, paired = self._load()
+        pairs = {f"{kind}_pair": int(block[f"image_{kind}_pair_count"].sum()) for kind in paired}
+        return writer.sizes_of(block) | pairs, {name: take(own, slice(1)) for name, own in data.items()}
+
+    def _load(self) -> tuple[Columns, DataBySetting, dict[str, Any]]:
+        """The schema's variables but for pair features, the further columns, and the objects to pair."""
+        scenes = self.shard.load()
+        paired: dict[str, Any] = {"annotation": scenes.annotations}
+        paired |= {"detection": scenes.detections} if self.detection_pairs else {}
+        block = columns.scene_columns(scenes) | {
+            "image_detection_pair_count": np.zeros(len(scenes), np.int64)
         }
-        return writer.sizes_of(block) | pairs
+        block |= {f"image_{kind}_pair_count": np.diff(pair_offsets(own)) for kind, own in paired.items()}
+        data: dict[str | None, Data] = {None: scenes.candidates.rows.data}
+        if self.labels is None:
+            return block | {"image_fold": np.full(len(scenes), -1)}, data, paired
+        labels = self.labels.load()
+        block |= {"image_fold": labels.fold, "label_score": labels.score, "label_kept": labels.kept}
+        return block, data | labels.data, paired
 
 
 def write_store(
@@ -97,18 +105,21 @@ def write_store(
     )
     if source is not None and source.location == location:
         manifest = replace(manifest, pending=[shard.part.name for shard in source.shards])
-    sizes = run.map("measure shards", _Block.sizes, blocks)
+    sizes, samples = zip(*run.map("measure shards", _Block.measure, blocks), strict=True)
+    manifest = replace(manifest, columns=columns.declare_columns(samples))
     run.check_claim()
-    layout = writer.begin(location, manifest, [*sizes, writer.sizes_of(whole)])
+    plan = writer.begin(location, manifest, [*sizes, writer.sizes_of(whole)])
     groups = [
         range(start, min(start + SHARDS_A_WRITER, len(blocks)))
         for start in range(0, len(blocks), SHARDS_A_WRITER)
     ]
-    run.map("write", _write, groups, layout, blocks)
-    writer.write_blocks(layout, range(len(blocks), len(blocks) + 1), lambda _: whole)
+    run.map("write", _write, groups, plan, blocks, manifest.columns)
+    writer.write_blocks(plan, range(len(blocks), len(blocks) + 1), lambda _: whole)
     run.check_claim()
-    writer.finish(layout)
+    writer.finish(plan)
 
 
-def _write(own: range, layout: writer.Layout, blocks: Sequence[_Block]) -> None:
-    writer.write_blocks(layout, own, lambda index: blocks[index].columns())
+def _write(
+    own: range, plan: writer.WritePlan, blocks: Sequence[_Block], declared: Mapping[str, StoredColumn]
+) -> None:
+    writer.write_blocks(plan, own, lambda index: blocks[index].columns(declared))

@@ -1,22 +1,22 @@
-"""Scenes, pair features and counts as the store's flat, named arrays, and back."""
+"""Scenes, counts and further named columns as the store's flat variables."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import fields
-from typing import Any, TypeVar
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from ctxdask.arrays import TEXT
 from ctxdask.context.counts import Counts
-from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
-from ctxdask.tables import Ragged, Table
+from ctxdask.named_columns import MISSING, Array, Data, as_data, gather
+from ctxdask.scenes import Scenes
+from ctxdask.store.manifest import COLUMN_PREFIXES, StoredColumn
+from ctxdask.tables import Table
 
-Array = np.ndarray[Any, Any]
 Columns = dict[str, Array]
-Read = Callable[[str, slice], Array]
-"""Rows of one stored variable."""
+DataBySetting = Mapping[str | None, Data]
+"""The further columns of each setting's results, and under None those of the detections."""
 
-Rows = TypeVar("Rows", bound=Table)
 TABLE_KINDS = ("by_pair", "by_class", "overall")
 
 
@@ -47,42 +47,6 @@ def scene_columns(scenes: Scenes) -> Columns:
     }
 
 
-def read_table(read: Read, prefix: str, kind: type[Rows], rows: slice, **others: Any) -> Rows:
-    names = (field.name for field in fields(kind) if field.name not in others)
-    return kind(**{name: read(f"{prefix}_{name}", rows) for name in names}, **others)
-
-
-def read_lists(read: Read, name: str, owners: slice, read_rows: Callable[[slice], Any]) -> Ragged[Any]:
-    counts = read(f"{name}_count", owners)
-    total = int(counts.sum())
-    start = int(read(f"{name}_start", slice(owners.start, owners.start + 1))[0]) if total else 0
-    return Ragged.from_counts(read_rows(slice(start, start + total)), counts)
-
-
-def read_scenes(read: Read, classes: Sequence[str], images: slice) -> Scenes:
-    def plain_lists(name: str, variable: str, owners: slice) -> Ragged[Any]:
-        return read_lists(read, name, owners, lambda rows: read(variable, rows))
-
-    def annotations(rows: slice) -> Annotations:
-        masks = plain_lists("annotation_run", "annotation_mask", rows)
-        outlines = plain_lists("annotation_point", "annotation_outline", rows)
-        return read_table(read, "annotation", Annotations, rows, masks=masks, outlines=outlines)
-
-    def detections(rows: slice) -> Detections:
-        masks = plain_lists("detection_run", "detection_mask", rows)
-        candidates = read_lists(
-            read, "detection_candidate", rows, lambda own: read_table(read, "candidate", Candidates, own)
-        )
-        return read_table(read, "detection", Detections, rows, masks=masks, candidates=candidates)
-
-    return Scenes(
-        tuple(classes),
-        read_table(read, "image", Images, images),
-        read_lists(read, "image_annotation", images, annotations),
-        read_lists(read, "image_detection", images, detections),
-    )
-
-
 def count_columns(counts: Counts) -> Columns:
     listed = [
         (kind, name, table) for kind in TABLE_KINDS for name, table in sorted(getattr(counts, kind).items())
@@ -105,16 +69,33 @@ def count_columns(counts: Counts) -> Columns:
     }
 
 
-def read_counts(read: Read, classes: Sequence[str], wanted: Callable[[str], bool]) -> Counts:
-    counts = Counts(tuple(classes))
-    heights = dict(zip(TABLE_KINDS, (len(classes) ** 2, len(classes), 1), strict=True))
-    listed = (
-        read(f"table_{name}", slice(None)) for name in ("name", "kind", "bins", "cell_start", "cell_count")
-    )
-    for name, kind, bins, start, count in zip(*listed, strict=True):
-        if wanted(name):
-            row, bin, value = (
-                read(f"table_cell_{part}", slice(start, start + count)) for part in ("row", "bin", "value")
+def declare_columns(blocks: Sequence[DataBySetting]) -> dict[str, StoredColumn]:
+    """A variable for each further column of any block. Its name is safe and unique on every file system."""
+    declared: dict[str, StoredColumn] = {}
+    for setting in sorted({setting for block in blocks for setting in block}, key=lambda name: name or ""):
+        pieces = [as_data(block.get(setting)) for block in blocks]
+        for name in sorted({name for piece in pieces for name in piece}):
+            firsts = [piece[name][:1] for piece in pieces if name in piece]
+            joined = gather([(slice(len(first)), {name: first}) for first in firsts], 1)[name]
+            wanted = COLUMN_PREFIXES[0] + name if setting is None else f"{COLUMN_PREFIXES[1]}{setting}_{name}"
+            variable = stem = re.sub(r"[^A-Za-z0-9]", "_", wanted[:100])
+            taken, number = set(map(str.lower, declared)), 1
+            while variable.lower() in taken:
+                variable = f"{stem}_{(number := number + 1)}"
+            dtype: Any = "str" if joined.dtype == TEXT else joined.dtype.name
+            declared[variable] = StoredColumn(
+                name, dtype, joined.shape[1] if joined.ndim > 1 else None, setting
             )
-            getattr(counts, kind)[name] = csr_array((value, (row, bin)), shape=(heights[kind], bins))
-    return counts
+    return declared
+
+
+def data_columns(declared: Mapping[str, StoredColumn], block: DataBySetting, candidates: int) -> Columns:
+    """Every declared column for one block, which may lack some."""
+
+    def values(column: StoredColumn) -> Array:
+        if candidates and column.name in block.get(column.setting, {}):
+            return block[column.setting][column.name]
+        dtype = TEXT if column.dtype == "str" else np.dtype(column.dtype)
+        return np.full((candidates, column.width) if column.width else candidates, MISSING[dtype.kind], dtype)
+
+    return {variable: values(column) for variable, column in declared.items()}

@@ -1,7 +1,7 @@
 """What a store says about itself, in the attributes of its root group."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -9,10 +9,35 @@ from ctxdask import files
 from ctxdask.classes import ClassSpec
 from ctxdask.errors import StoreError
 from ctxdask.files import Location
-from ctxdask.store.schema import STORE_VERSION, check_version
+from ctxdask.store.schema import STORE_VERSION, Variable, check_version, store_schema
 
 ROOT = "zarr.json"
 FORMAT = "ctxdask-store"
+COLUMN_PREFIXES = ("candidate_data_", "label_data_")
+ColumnVariable = Annotated[str, msgspec.Meta(pattern=rf"^({'|'.join(COLUMN_PREFIXES)})[A-Za-z0-9_]+\Z")]
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """A further named column, with a row for each candidate."""
+
+    name: str
+    dtype: Literal["bool", "int64", "float32", "float64", "str"]
+    width: int | None = None
+    """The length of a row, if it is a vector."""
+    setting: str | None = None
+    """The setting whose result it is; None for a column of the detections."""
+
+
+class ArrayMetadata(msgspec.Struct):
+    """What the reader needs of an array's Zarr metadata."""
+
+    shape: tuple[int, ...]
+    chunk_grid: dict[str, Any]
+    chunk_shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.chunk_shape = tuple(self.chunk_grid["configuration"]["chunk_shape"])
 
 
 @dataclass(frozen=True)
@@ -31,15 +56,30 @@ class Manifest:
     """The command and its inputs."""
     pending: list[str] = field(default_factory=list)
     """While a store is rewritten from itself: the parts that hold what it held."""
+    columns: dict[ColumnVariable, StoredColumn] = field(default_factory=dict)
+    """By the name of the variable that holds each."""
     format: str = FORMAT
     version: int = STORE_VERSION
+
+    def variables(self) -> dict[str, Variable]:
+        """Those of the schema, and one for each further column."""
+        variables = dict(store_schema().variables)
+        for name, column in self.columns.items():
+            dims = ("candidate", f"{name}_element") if column.width else ("candidate",)
+            variables[name] = Variable(dims, column.dtype, column.name)
+        return variables
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        sizes = {name: dim.size or self.sizes[name] for name, dim in store_schema().dimensions.items()}
+        sizes |= {f"{name}_element": column.width or 0 for name, column in self.columns.items()}
+        return {name: tuple(sizes[dim] for dim in one.dims) for name, one in self.variables().items()}
 
 
 def is_store(location: Location) -> bool:
     return files.is_file(files.join(location, ROOT))
 
 
-def read_root(location: Location) -> tuple[Manifest, dict[str, Any]]:
+def read_root(location: Location) -> tuple[Manifest, dict[str, ArrayMetadata]]:
     """The manifest, and each array's Zarr metadata."""
     if not is_store(location):
         raise StoreError(f"there is no store at {location}; `ctxdask ingest` makes one")
@@ -48,7 +88,12 @@ def read_root(location: Location) -> tuple[Manifest, dict[str, Any]]:
         attributes = root.get("attributes", {})
         if attributes.get("format") != FORMAT:
             raise StoreError(f"{location} is a Zarr group, but not a ctxdask store")
-        check_version(location, attributes["version"], STORE_VERSION)
-        return msgspec.convert(attributes, Manifest), root["consolidated_metadata"]["metadata"]
-    except (msgspec.DecodeError, KeyError, TypeError) as error:
+        check_version(location, attributes.get("version"), STORE_VERSION)
+        manifest = msgspec.convert(attributes, Manifest)
+        arrays = msgspec.convert(root["consolidated_metadata"]["metadata"], dict[str, ArrayMetadata])
+        for name, shape in manifest.shapes().items() if manifest.complete else ():
+            if arrays[name].shape != shape or min(arrays[name].chunk_shape) < 1:
+                raise ValueError(f"{name} has the shape {arrays[name].shape}, and should have {shape}")
+        return manifest, arrays
+    except (msgspec.DecodeError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise StoreError(f"the manifest of {location} is damaged: {error}") from error

@@ -12,28 +12,36 @@ from typing import Any
 import msgspec
 import numpy as np
 import zarr
-from zarr.storage import MemoryStore, StorePath
+from zarr.abc.store import Store as ZarrStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 
 from ctxdask import files
+from ctxdask.named_columns import Array
 from ctxdask.store import bundles
-from ctxdask.store.columns import Array, Columns
-from ctxdask.store.manifest import ROOT, Manifest
-from ctxdask.store.reader import zarr_store
-from ctxdask.store.schema import store_schema
+from ctxdask.store.columns import Columns
+from ctxdask.store.manifest import COLUMN_PREFIXES, ROOT, Manifest
+from ctxdask.store.schema import Variable, store_schema
 from ctxdask.tables import offsets_of
 
 Sizes = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Layout:
+class WritePlan:
     """Where each block's rows go."""
 
     location: str
     offsets: dict[str, Array]
     """For each dimension, the first row of every block, then the total."""
+    variables: dict[str, Variable]
     metadata: dict[str, Any]
     root: bytes
+
+
+def zarr_store(location: str, read_only: bool) -> ZarrStore:
+    if files.is_local(location):
+        return LocalStore(location, read_only=read_only)
+    return FsspecStore.from_url(location, read_only=read_only)
 
 
 def sizes_of(block: Columns) -> dict[str, int]:
@@ -43,16 +51,16 @@ def sizes_of(block: Columns) -> dict[str, int]:
 
 def _describe(manifest: Manifest) -> dict[str, bytes]:
     """Every metadata file of the store, by key. One that is not complete has only its root."""
-    schema = store_schema()
+    schema, shapes = store_schema(), manifest.shapes()
     entries: dict[str, Any] = {}
     group = zarr.create_group(MemoryStore(entries), attributes=msgspec.to_builtins(manifest))
-    for name, variable in schema.variables.items() if manifest.complete else ():
-        shape = [schema.dimensions[dim].size or manifest.sizes[dim] for dim in variable.dims]
+    for name, variable in manifest.variables().items() if manifest.complete else ():
+        shape = shapes[name]
         chunks = [min(shape[0], schema.dimensions[variable.dims[0]].chunk), *shape[1:]]
         ragged = {"sample_dimension": variable.sample_dimension} if variable.sample_dimension else {}
         group.create_array(
             name,
-            shape=tuple(shape),
+            shape=shape,
             dtype=variable.numpy_dtype,
             chunks=tuple(max(length, 1) for length in chunks),
             compressors=bundles.codecs(),
@@ -65,7 +73,7 @@ def _describe(manifest: Manifest) -> dict[str, bytes]:
     return {key: content.to_bytes() for key, content in entries.items()}
 
 
-def begin(location: str, manifest: Manifest, block_sizes: Sequence[Sizes]) -> Layout:
+def begin(location: str, manifest: Manifest, block_sizes: Sequence[Sizes]) -> WritePlan:
     """Empty the store and lay out its arrays. The caller holds the folder."""
     schema = store_schema()
     growing = [name for name, dimension in schema.dimensions.items() if dimension.size is None]
@@ -73,39 +81,42 @@ def begin(location: str, manifest: Manifest, block_sizes: Sequence[Sizes]) -> La
     manifest = replace(manifest, sizes={dim: int(starts[-1]) for dim, starts in offsets.items()})
     files.publish(files.join(location, ROOT), _describe(replace(manifest, complete=False))[ROOT])
     documents = _describe(replace(manifest, complete=True, pending=[]))
-    for name in schema.variables:
+    for name in files.names_in(location):
+        if name.startswith(COLUMN_PREFIXES):
+            files.remove(files.join(location, name))
+    variables = manifest.variables()
+    for name in variables:
         files.remove(files.join(location, name))
         files.publish(files.join(location, name, ROOT), documents[f"{name}/{ROOT}"])
-    metadata = {name: msgspec.json.decode(documents[f"{name}/{ROOT}"]) for name in schema.variables}
-    return Layout(location, offsets, metadata, documents[ROOT])
+    metadata = {name: msgspec.json.decode(documents[f"{name}/{ROOT}"]) for name in variables}
+    return WritePlan(location, offsets, variables, metadata, documents[ROOT])
 
 
-def finish(layout: Layout) -> None:
-    files.publish(files.join(layout.location, ROOT), layout.root)
+def finish(plan: WritePlan) -> None:
+    files.publish(files.join(plan.location, ROOT), plan.root)
 
 
-def write_blocks(layout: Layout, own: range, block: Callable[[int], Columns]) -> None:
+def write_blocks(plan: WritePlan, own: range, block: Callable[[int], Columns]) -> None:
     """Write the chunks that begin in the `own` blocks, reading on into later blocks to fill the last ones."""
-    schema = store_schema()
-    spans = {dim: _whole_chunks(layout, dim, own) for dim in layout.offsets}
+    spans = {dim: _whole_chunks(plan, dim, own) for dim in plan.offsets}
     writers: dict[str, _ChunkWriter] = {}
-    for index in range(own.start, len(layout.offsets["image"]) - 1):
-        wanted = {dim: _within(span, layout.offsets[dim][index : index + 2]) for dim, span in spans.items()}
+    for index in range(own.start, len(plan.offsets["image"]) - 1):
+        wanted = {dim: _within(span, plan.offsets[dim][index : index + 2]) for dim, span in spans.items()}
         if all(rows.start >= rows.stop for rows in wanted.values()):
             continue
-        for name, values in _with_starts(block(index), layout, index).items():
-            variable = schema.variables[name]
+        for name, values in _with_starts(block(index), plan, index).items():
+            variable = plan.variables[name]
             dim = variable.dims[0]
             if name not in writers:
-                writers[name] = _ChunkWriter(layout, name, spans[dim].start)
+                writers[name] = _ChunkWriter(plan, name, spans[dim].start)
             writers[name].add(values[wanted[dim]].astype(variable.numpy_dtype, copy=False))
     for writer in writers.values():
         writer.flush(everything=True)
 
 
-def _whole_chunks(layout: Layout, dim: str, own: range) -> slice:
+def _whole_chunks(plan: WritePlan, dim: str, own: range) -> slice:
     chunk = store_schema().dimensions[dim].chunk
-    starts = layout.offsets[dim]
+    starts = plan.offsets[dim]
     start, stop = (int(min(-(-starts[edge] // chunk) * chunk, starts[-1])) for edge in (own.start, own.stop))
     return slice(start, stop)
 
@@ -115,9 +126,9 @@ def _within(span: slice, edges: Array) -> slice:
     return slice(start, stop)
 
 
-def _with_starts(block: Columns, layout: Layout, index: int) -> Columns:
+def _with_starts(block: Columns, plan: WritePlan, index: int) -> Columns:
     return block | {
-        f"{name}_start": offsets_of(block[f"{name}_count"])[:-1] + layout.offsets[lists.rows][index]
+        f"{name}_start": offsets_of(block[f"{name}_count"])[:-1] + plan.offsets[lists.rows][index]
         for name, lists in store_schema().lists.items()
         if f"{name}_count" in block
     }
@@ -126,9 +137,9 @@ def _with_starts(block: Columns, layout: Layout, index: int) -> Columns:
 class _ChunkWriter:
     """Collects one array's rows, and writes them a whole chunk at a time."""
 
-    def __init__(self, layout: Layout, name: str, start: int) -> None:
-        path = StorePath(zarr_store(layout.location, read_only=False), name)
-        self._array = zarr.Array.from_dict(path, layout.metadata[name]).with_config(
+    def __init__(self, plan: WritePlan, name: str, start: int) -> None:
+        path = StorePath(zarr_store(plan.location, read_only=False), name)
+        self._array = zarr.Array.from_dict(path, plan.metadata[name]).with_config(
             {"write_empty_chunks": True}
         )
         self._start = start

@@ -17,7 +17,7 @@ from ctxdask.store.schema import Dimension, store_schema
 def store_of(tmp_path_factory):
     """Writes scenes, and each setting's (score, kept), in chunks so short that reads cross them."""
 
-    def written(scenes, **settings):
+    def written(scenes, results=None, **settings):
         block = columns.scene_columns(scenes) | columns.count_columns(
             count_published(scenes) + count_maps(scenes)
         )
@@ -39,6 +39,9 @@ def store_of(tmp_path_factory):
         manifest = replace(
             manifest, class_ids={name: 10 + label for label, name in enumerate(scenes.classes)}
         )
+        data = {None: scenes.candidates.rows.data, **(results or {})}
+        manifest = replace(manifest, columns=columns.declare_columns([data]))
+        block |= columns.data_columns(manifest.columns, data, len(scenes.candidates.rows))
         location = tmp_path_factory.mktemp("store") / "store.zarr"
         with pytest.MonkeyPatch.context() as patch:
             for name, rows in {
@@ -50,9 +53,9 @@ def store_of(tmp_path_factory):
                 "annotation_pair": 50,
             }.items():
                 patch.setitem(store_schema().dimensions, name, Dimension(rows))
-            layout = writer.begin(str(location), manifest, [writer.sizes_of(block)])
-            writer.write_blocks(layout, range(1), lambda _: block)
-            writer.finish(layout)
+            plan = writer.begin(str(location), manifest, [writer.sizes_of(block)])
+            writer.write_blocks(plan, range(1), lambda _: block)
+            writer.finish(plan)
         return location
 
     return written

@@ -61,7 +61,7 @@ def sample(folder, format, save=str.encode):
 def test_each_format_is_recognised_and_read_however_it_was_saved(tmp_path, format, how):
     folder = sample(tmp_path / "my [data]*", format, SAVED[how])
     for location in (folder, folder / next(iter(SAMPLES[format]))):
-        assert open_dataset(location).format == format
+        assert open_dataset(location).format.name == format
         scenes = read_dataset(location)
         assert (names(scenes), boxes(scenes)) == (["café"], [[2, 3, 12, 9]])
         assert (scenes.images.name.tolist(), scenes.images.photograph.tolist()) == (
@@ -89,7 +89,7 @@ def test_two_formats_in_one_folder_need_a_choice(tmp_path):
     with pytest.raises(InputError, match="voc and yolo files; choose with --format"):
         open_dataset(tmp_path)
     for format in ("voc", "yolo", "photographs"):
-        assert open_dataset(tmp_path, format=format).format == format
+        assert open_dataset(tmp_path, format=format).format.name == format
     with pytest.raises(InputError, match="found no coco files"):
         open_dataset(tmp_path, format="coco")
 
@@ -104,7 +104,11 @@ def test_results_and_stores_in_the_folder_are_passed_over(tmp_path, format):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("nothing", "no such file or folder"), (".", "found no COCO"), ("set.zip", "unpacked")],
+    [
+        ("nothing", "no such file or folder"),
+        (".", "found no files of a known format"),
+        ("set.zip", "unpacked"),
+    ],
 )
 def test_what_is_no_dataset(tmp_path, name, cause):
     write(tmp_path / "set.zip", b"PK\3\4")

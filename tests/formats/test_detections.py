@@ -7,9 +7,9 @@ import pytest
 from ctxdask import masks
 from ctxdask.errors import InputError
 from ctxdask.formats import results
-from ctxdask.formats.coco import image_numbers
-from ctxdask.formats.datasets import choose_classes, open_dataset
-from ctxdask.formats.detections import attach, place, read_detections, read_scenes
+from ctxdask.formats.coco_rows import image_numbers
+from ctxdask.formats.datasets import open_dataset, read_detections, read_whole
+from ctxdask.formats.detections import attach, place, read_scenes
 from ctxdask.scenes import Labelling
 
 from support.datasets import bndbox, coco, photograph, voc, write
@@ -203,7 +203,7 @@ def test_annotations_with_scores_join_by_name_not_by_id(tmp_path, instances):
 def relabelled(dataset, detections, out, classes=None):
     """Halve each score, a shard of one image at a time."""
     reading = open_dataset(dataset).read_all()
-    classes = choose_classes(classes, reading.vocabulary)
+    classes = read_whole(dataset, classes)[2]
     placed = place(read_detections(detections), reading.scenes.images, reading.vocabulary, classes)
     judged = {}
     for image in reversed(range(len(reading.scenes))):
@@ -243,7 +243,7 @@ def test_our_own_detections_read_back_with_their_masks(tmp_path):
     ids = open_dataset(tmp_path / "set").read().vocabulary.own_ids()
     results.write_results(results.detected_rows(scenes, judged, ids), tmp_path / "out.json")
     back = read_scenes(tmp_path / "set", tmp_path / "out.json")
-    assert_same(back.candidates, scenes.candidates)
+    assert_same(back.candidates, scenes.candidates.with_columns(data={"detector_score": score}))
     assert_same(
         back.detections.rows.masks, scenes.detections.rows.masks[scenes.detections.rows.candidates.owner]
     )

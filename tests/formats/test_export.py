@@ -19,8 +19,8 @@ from ctxdask.errors import InputError
 from ctxdask.formats import rle
 from ctxdask.formats.datasets import open_dataset, read_dataset
 from ctxdask.formats.detections import read_scenes
-from ctxdask.formats.writers.base import Batch
-from ctxdask.formats.writers.export import write_dataset
+from ctxdask.formats.export import write_dataset
+from ctxdask.formats.writing import ExportBatch
 
 from support.datasets import (
     SIZE,
@@ -67,7 +67,9 @@ def convert(source, format, out, batch=2, **options):
     reading = open_dataset(source).read_all()
     classes = reading.vocabulary.class_file()
     scenes = classes.apply(reading.scenes)
-    pieces = [Batch.of_annotations(scenes[start : start + batch]) for start in range(0, len(scenes), batch)]
+    pieces = [
+        ExportBatch.of_annotations(scenes[start : start + batch]) for start in range(0, len(scenes), batch)
+    ]
     write_dataset(lambda: iter(pieces), reading.vocabulary.class_ids(classes), format, f"{out}/", **options)
     return out
 
@@ -229,7 +231,7 @@ def test_we_open_supervisions_exports(tmp_path, drawn, format, with_masks):
         ["car", "bus"], pictures, dict(zip(pictures, [found, sv.Detections.empty()], strict=True))
     )
     getattr(theirs, f"as_{name}")(*(str(tmp_path / "out" / path) for path in paths))
-    assert open_dataset(tmp_path / "out").format == format
+    assert open_dataset(tmp_path / "out").format.name == format
     scenes = read_dataset(tmp_path / "out")
     assert (names(scenes), scenes.annotations.counts.tolist()) == (["car", "bus"], [2, 0])
     # supervision traces a mask through its outermost pixels, not around them.

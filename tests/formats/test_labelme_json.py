@@ -20,7 +20,7 @@ def read(tmp_path):
     def written(*shapes, **more):
         about = {"imagePath": "a.jpg", "imageData": None, "imageHeight": 30, "imageWidth": 40}
         write(tmp_path / "notes/a.json", {"version": "5.4.1", "shapes": shapes} | about | more)
-        assert open_dataset(tmp_path).format == "labelme-json"
+        assert open_dataset(tmp_path).format.name == "labelme-json"
         return read_dataset(tmp_path)
 
     return written

@@ -8,6 +8,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from click.testing import CliRunner
 
 import ctxdask
@@ -15,7 +16,7 @@ from ctxdask import masks
 from ctxdask.cli.main import main
 from ctxdask.context.pairs import pair_features
 from ctxdask.errors import InputError, StoreError
-from ctxdask.formats.writers.base import Batch
+from ctxdask.formats.writing import ExportBatch
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
 from ctxdask.store.reader import Store
 from ctxdask.store.view import pairs as pairs_module
@@ -43,9 +44,10 @@ def view(location, request, monkeypatch):
 
 
 def test_chunks_are_decoded_as_zarr_decodes_them(location):
-    ours, zarrs = ctxdask.open_store(location).store, Store(location)
-    for start, stop in [(0, 20), (6, 8), (19, 20), (3, 3)]:
-        assert_same(ours.scenes(start, stop), zarrs.scenes(start, stop))
+    ours, zarrs = Store(location), zarr.open_group(location, mode="r")
+    for name in ours.variables:
+        for rows in (slice(None), slice(6, 8), slice(19, 20), slice(3, 3)):
+            np.testing.assert_array_equal(ours.read(name, rows), zarrs[name][:][rows], name)
 
 
 def test_one_image_with_its_masks(view):
@@ -113,7 +115,7 @@ def test_pairs_are_the_stored_ones(view):
 
 
 def test_pairs_of_kept_detections(view):
-    kept = Batch.of_detections(SCENES, SCORE, SCORE > 0.3).objects
+    kept = ExportBatch.of_detections(SCENES, SCORE, SCORE > 0.3).objects
     kept = kept.with_columns(
         horizontality=SCENES.detections.rows.horizontality[
             SCENES.detections.rows.candidates.owner[SCORE > 0.3]

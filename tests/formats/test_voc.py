@@ -12,7 +12,7 @@ CAR = "<name>car</name>"
 def read(tmp_path):
     def written(text):
         write(tmp_path / "Annotations/a.xml", text)
-        assert open_dataset(tmp_path).format == "voc"
+        assert open_dataset(tmp_path).format.name == "voc"
         return read_dataset(tmp_path)
 
     return written

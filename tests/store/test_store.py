@@ -1,4 +1,5 @@
 import json
+import shutil
 import zipfile
 from dataclasses import replace
 
@@ -6,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import ctxdask
 from ctxdask.context.pairs import pair_features
@@ -21,15 +23,22 @@ from ctxdask.stages.store import write_store
 from ctxdask.store import bundles, writer
 from ctxdask.store.reader import Store
 from ctxdask.store.schema import store_schema
+from ctxdask.store.verify import problems
 
 from support.runs import assert_same_store, cli
 from support.scenes import assert_same, random_scenes
 
 
+@pytest.fixture(scope="module")
+def whole_store(drawn, tmp_path_factory):
+    store = tmp_path_factory.mktemp("whole") / "store"
+    ctxdask.ingest(drawn / "data", store, detections=drawn / "detections.json", shard_size=16)
+    return store
+
+
 @pytest.fixture
-def store(drawn, tmp_path):
-    ctxdask.ingest(drawn / "data", tmp_path / "store", detections=drawn / "detections.json", shard_size=16)
-    return tmp_path / "store"
+def store(whole_store, tmp_path):
+    return shutil.copytree(whole_store, tmp_path / "store")
 
 
 @pytest.mark.parametrize(("seed", "shard_size", "chunk"), [(0, 1, 37), (1, 3, 16), (2, 2, 500)])
@@ -50,7 +59,7 @@ def test_chunks_come_out_whole_however_shards_cut_them(tmp_path, monkeypatch, se
     assert_same(stored.scenes(7, 19), scenes[7:19])
     assert_same(stored.counts(), counts)
     assert_same(stored.read("detection_pair_low_90"), pair_features(scenes.detections).rows.low_90)
-    assert list(stored.problems()) == []
+    assert problems(stored) == []
 
 
 def test_plain_xarray_opens_what_the_schema_declares(store, drawn):
@@ -84,11 +93,22 @@ def test_a_folder_that_is_not_ours_is_left_alone(drawn, tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("report.html", "mine")]
 
 
-def test_a_newer_format_is_refused(store):
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"version": 99}, "upgrade"),
+        ({"version": None}, "no format version"),
+        ({"version": "2"}, "the format version '2'"),
+        ({"version": 0}, "the format version 0"),
+        ({"columns": {"candidate_data_/../../x": {"name": "x", "dtype": "bool"}}}, "manifest"),
+        ({"sizes": {}}, "manifest"),
+    ],
+)
+def test_a_newer_format_or_an_odd_manifest_is_refused(store, changed, message):
     root = json.loads((store / "zarr.json").read_text())
-    root["attributes"]["version"] = 99
+    root["attributes"] = {key: one for key, one in (root["attributes"] | changed).items() if one is not None}
     (store / "zarr.json").write_text(json.dumps(root))
-    assert "upgrade" in cli("info", store, code=1)
+    assert message in cli("info", store, code=1)
 
 
 def test_a_store_cut_short_while_rewriting_itself_loses_nothing(store, tmp_path, monkeypatch):
@@ -104,8 +124,6 @@ def test_a_store_cut_short_while_rewriting_itself_loses_nothing(store, tmp_path,
 
 
 def test_a_bundle_is_a_zarr_group_with_the_same_bytes_each_time(tmp_path):
-    import zarr
-
     scenes = random_scenes(3, with_masks=True)
     content = bundles.dumps(scenes)
     assert content == bundles.dumps(bundles.loads(content, Scenes))
@@ -130,3 +148,30 @@ def test_a_damaged_part_is_reported_then_made_again(tmp_path):
     with pytest.raises(ctxdask.StoreError, match="damaged"):
         part.load()
     assert_same(parts.cached("scenes", "inputs", Scenes, lambda: scenes).load(), scenes)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "read_as_dataset"),
+    [
+        ("annotation_label", 99, True),
+        ("candidate_label", -1, True),
+        ("candidate_score", np.nan, True),
+        ("detection_xyxy", np.inf, True),
+        ("annotation_parent", 500, True),
+        ("annotation_mask", 10**6, True),
+        ("image_width", 0, True),
+        ("image_annotation_start", 3, True),
+        ("image_detection_count", 10**9, True),
+        ("detection_candidate_count", -1, True),
+        ("image_fold", -7, False),
+        ("annotation_pair_reference", 500, False),
+        ("image_annotation_pair_count", 1, False),
+        ("table_cell_row", 10**7, False),
+        ("table_kind", "by_guess", False),
+    ],
+)
+def test_a_value_out_of_range_is_reported(store, name, value, read_as_dataset):
+    zarr.open_array(store / name).with_config({"write_empty_chunks": True})[1] = value
+    assert name.removesuffix("_count") in cli("info", store, code=1)
+    if read_as_dataset:
+        assert name.removesuffix("_count") in cli("evaluate", store, code=1)

@@ -15,7 +15,6 @@ from ctxdask import files
 from ctxdask.cli.main import main
 from ctxdask.runtime.watching import watched_by
 from ctxdask.store.reader import Store
-from ctxdask.store.schema import store_schema
 
 from support.scenes import assert_same
 
@@ -34,7 +33,7 @@ def watching(watcher):
 
 def assert_same_store(first, second, ignore=()):
     first, second = Store(first), Store(second)
-    for name in store_schema().variables.keys() - set(ignore):
+    for name in (first.variables | second.variables).keys() - set(ignore):
         assert_same({name: first.read(name)}, {name: second.read(name)})
 
 

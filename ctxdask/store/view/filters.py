@@ -100,14 +100,16 @@ def _value(node: ast.expr, table: pd.DataFrame) -> Any:
     """Text as a string or a Series; anything else as a number or an array."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float):
         return node.value if isinstance(node.value, str | bool) else float(node.value)
-    if isinstance(node, ast.Name):
-        if node.id.lower() in ("true", "false"):
-            return node.id.lower() == "true"
-        if node.id not in table.columns:
-            columns = ", ".join(table.columns)
-            raise InputError(f"there is no column `{node.id}` (text needs quotes); the columns are {columns}")
-        column = table[node.id]
-        return column.to_numpy() if pd.api.types.is_numeric_dtype(column) else column
+    match node:
+        case ast.Name(id=name) if name.lower() in ("true", "false"):
+            return name.lower() == "true"
+        case ast.Name(id=name) | ast.Subscript(ast.Name(id="data"), ast.Constant(value=str(name))):
+            if name not in table.columns:
+                columns = ", ".join(table.columns)
+                raise InputError(
+                    f"there is no column `{name}` (text needs quotes); the columns are {columns}"
+                )
+            return table[name].to_numpy() if pd.api.types.is_numeric_dtype(table[name]) else table[name]
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         return -_number(node.operand, table)
     if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:

@@ -9,8 +9,8 @@ import pandas as pd
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.context.pairs import pair_features, pair_row, runs_of_images
 from ctxdask.scenes import Annotations, Masks
-from ctxdask.store.view.chunks import ChunkReader
-from ctxdask.store.view.tables import Objects, ids_of, named, of_images
+from ctxdask.store.reader import Store
+from ctxdask.store.view.tables import ObjectRows, ids_of, named, of_images
 from ctxdask.tables import Ragged, counting_up
 
 FEATURES = ("overlap_0", "overlap_90", "low_0", "high_0", "low_90", "high_90", "horizontality")
@@ -19,7 +19,7 @@ _PAIRS_A_BLOCK = 1 << 21
 
 
 def pair_tables(
-    store: ChunkReader, objects: Objects, is_object: Bools, is_reference: Bools
+    store: Store, objects: ObjectRows, is_object: Bools, is_reference: Bools
 ) -> Iterator[pd.DataFrame]:
     """The two sets are marked by label."""
     objects = objects[is_object[objects.label] | is_reference[objects.label]]
@@ -48,7 +48,7 @@ def pair_tables(
         )
 
 
-def _stored(store: ChunkReader, objects: Objects, one: Ints, other: Ints) -> dict[str, Floats]:
+def _stored(store: Store, objects: ObjectRows, one: Ints, other: Ints) -> dict[str, Floats]:
     first_pair, first, count = (
         store.take(f"image_annotation_{name}", objects.image) for name in ("pair_start", "start", "count")
     )
@@ -65,9 +65,7 @@ def _stored(store: ChunkReader, objects: Objects, one: Ints, other: Ints) -> dic
         )
 
 
-def _measured(
-    store: ChunkReader, objects: Objects, offsets: Ints, one: Ints, other: Ints
-) -> dict[str, Floats]:
+def _measured(store: Store, objects: ObjectRows, offsets: Ints, one: Ints, other: Ints) -> dict[str, Floats]:
     """Pairs of detections are stored only on request. A pair depends on its two objects alone."""
     shapes = Annotations.of(
         objects.label,
@@ -81,6 +79,9 @@ def _measured(
     return {name: getattr(pairs, name) for name in FEATURES}
 
 
-def _masks(store: ChunkReader, detections: Ints) -> Masks:
+def _masks(store: Store, detections: Ints) -> Masks:
     start, count = (store.take(f"detection_run_{name}", detections) for name in ("start", "count"))
-    return Ragged.from_counts(store.take("detection_mask", counting_up(start, count)), count)
+    if (start + count > store.manifest.sizes["detection_run"]).any():
+        store.refuse("detection_run_start and detection_run_count name rows that detection_mask lacks")
+    runs = store.take("detection_mask", counting_up(start, count))
+    return store.check_runs("detection_mask", Ragged.from_counts(runs, count))

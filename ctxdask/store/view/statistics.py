@@ -1,16 +1,19 @@
-"""A store's counts and maps as xarray objects, with class names as coordinates."""
+"""A store's arrays, counts and maps as xarray objects, with class names as coordinates."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from zarr.storage import WrapperStore
 
 from ctxdask.arrays import Ints
 from ctxdask.context.pairs import BINS, END_POINT_RANGE
-from ctxdask.errors import InputError
+from ctxdask.errors import InputError, StoreError
 from ctxdask.maps.map_set import MapSet, SourceLike
 from ctxdask.store.reader import Store
 from ctxdask.store.view.filters import one_of
+from ctxdask.store.writer import zarr_store
 
 _END_POINTS = (-END_POINT_RANGE, END_POINT_RANGE)
 _AXES: dict[str, dict[str, tuple[float, float]]] = {
@@ -20,6 +23,21 @@ _AXES: dict[str, dict[str, tuple[float, float]]] = {
     "H": {"horizontality": (-1, 1)},
 }
 _CELLS_A_CHUNK = 1 << 20
+
+
+class _EveryChunk(WrapperStore[Any]):
+    """Zarr takes a missing chunk for one that is all fill value. We write every chunk, so it is lost."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        content = await self._store.get(key, prototype, byte_range)
+        if content is None and "/c/" in key:
+            raise StoreError(f"the chunk {key} is missing from {self._store}")
+        return content
+
+
+def flat_dataset(store: Store) -> xr.Dataset:
+    dataset: xr.Dataset = xr.open_zarr(_EveryChunk(zarr_store(store.location, read_only=True)))
+    return dataset
 
 
 def _centres(low: float, high: float, bins: int) -> list[float]:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctxdask.arrays import Ints
-from ctxdask.store.columns import Array, read_lists
+from ctxdask.arrays import TEXT, Ints
+from ctxdask.named_columns import Array, free_name, merged, take
+from ctxdask.store.reader import Store
 from ctxdask.store.view import labels
-from ctxdask.store.view.chunks import ChunkReader
 from ctxdask.tables import Index, Ragged
 
 _OBJECTS_A_BLOCK = 1 << 16
@@ -20,7 +20,7 @@ _CORNERS = ("x0", "y0", "x1", "y1")
 
 
 @dataclass(frozen=True, eq=False)
-class Objects:
+class ObjectRows:
     """Some of a block's annotations, or of its detections' candidates."""
 
     kind: str
@@ -30,13 +30,20 @@ class Objects:
     label: Ints
     columns: dict[str, Array]
     """What is already known of them."""
+    setting: str = labels.DETECTOR
 
-    def __getitem__(self, keep: Index) -> Objects:
-        columns = {name: values[keep] for name, values in self.columns.items()}
-        return Objects(self.kind, self.image[keep], self.row[keep], self.label[keep], columns)
+    def __getitem__(self, keep: Index) -> ObjectRows:
+        return ObjectRows(
+            self.kind,
+            self.image[keep],
+            self.row[keep],
+            self.label[keep],
+            take(self.columns, keep),
+            self.setting,
+        )
 
 
-def blocks(store: ChunkReader, kind: str, images: slice) -> Iterator[slice]:
+def blocks(store: Store, kind: str, images: slice) -> Iterator[slice]:
     """Runs of images with a bounded number of objects. There is at least one, so a table has its columns."""
     for start in range(images.start, max(images.stop, images.start + 1), _OBJECTS_A_BLOCK):
         counts = store.read(f"image_{kind}_count", slice(start, min(start + _OBJECTS_A_BLOCK, images.stop)))
@@ -44,20 +51,19 @@ def blocks(store: ChunkReader, kind: str, images: slice) -> Iterator[slice]:
         yield from map(slice, [start, *cuts], [*cuts, start + len(counts)])
 
 
-def _rows(store: ChunkReader, name: str, owners: slice) -> tuple[Ragged[Ints], slice]:
-    lists = read_lists(store.read, name, owners, lambda rows: np.arange(rows.start, rows.stop))
-    first = int(lists.rows[0]) if len(lists.rows) else 0
-    return lists, slice(first, first + len(lists.rows))
+def _rows(store: Store, name: str, owners: slice) -> tuple[Ragged[Ints], slice]:
+    offsets, rows = store.lists(name, owners)
+    return Ragged(np.arange(rows.start, rows.stop), offsets), rows
 
 
-def annotated(store: ChunkReader, images: slice) -> Objects:
+def annotated(store: Store, images: slice) -> ObjectRows:
     lists, rows = _rows(store, "image_annotation", images)
-    return Objects(
+    return ObjectRows(
         "annotation", images.start + lists.owner, lists.rows, store.read("annotation_label", rows), {}
     )
 
 
-def detected(store: ChunkReader, images: slice, setting: str, against: str) -> Objects:
+def detected(store: Store, images: slice, setting: str, against: str) -> ObjectRows:
     by_image, rows = _rows(store, "image_detection", images)
     by_detection, candidates = _rows(store, "detection_candidate", rows)
     owner = by_detection.owner
@@ -72,9 +78,10 @@ def detected(store: ChunkReader, images: slice, setting: str, against: str) -> O
         "detector_score": store.read("candidate_score", candidates),
         "kept": kept,
         "change": labels.changes(kept, kept_before, scored, owner),
+        "candidate": by_detection.rows,
     }
     label = store.read("candidate_label", candidates)
-    return Objects("detection", images.start + image, by_image.rows[owner], label, columns)
+    return ObjectRows("detection", images.start + image, by_image.rows[owner], label, columns, setting)
 
 
 def _text(values: Array) -> Any:
@@ -85,7 +92,7 @@ def named(codes: Ints, names: Sequence[str]) -> Any:
     return pd.Categorical.from_codes(codes, categories=pd.Index(names, dtype="str"))
 
 
-def of_images(store: ChunkReader, image: Ints) -> dict[str, Any]:
+def of_images(store: Store, image: Ints) -> dict[str, Any]:
     first = np.diff(image, prepend=-1) > 0
     variables = {"image": "image_name", "scene_type": "image_scene_type"}
     return {
@@ -94,14 +101,14 @@ def of_images(store: ChunkReader, image: Ints) -> dict[str, Any]:
     }
 
 
-def image_table(store: ChunkReader, image: Ints) -> pd.DataFrame:
+def image_table(store: Store, image: Ints) -> pd.DataFrame:
     texts = {name: _text(store.take(f"image_{name}", image)) for name in ("id", "file_name")}
     numbers = {name: store.take(f"image_{name}", image) for name in ("width", "height", "fold", "set_aside")}
     counts = {f"{kind}s": store.take(f"image_{kind}_count", image) for kind in ("annotation", "detection")}
     return pd.DataFrame(of_images(store, image) | texts | numbers | counts)
 
 
-def ids_of(store: ChunkReader, objects: Objects) -> Any:
+def ids_of(store: Store, objects: ObjectRows) -> Any:
     return (
         objects.columns["id"]
         if objects.kind == "detection"
@@ -109,7 +116,7 @@ def ids_of(store: ChunkReader, objects: Objects) -> Any:
     )
 
 
-def object_table(store: ChunkReader, objects: Objects) -> pd.DataFrame:
+def object_table(store: Store, objects: ObjectRows) -> pd.DataFrame:
     columns = of_images(store, objects.image)
     columns |= {"id": ids_of(store, objects), "label": named(objects.label, store.classes)}
     if objects.kind == "detection":
@@ -118,4 +125,14 @@ def object_table(store: ChunkReader, objects: Objects) -> pd.DataFrame:
         columns |= {flag: store.take(f"annotation_{flag}", objects.row) for flag in ("crowd", "difficult")}
     columns |= dict(zip(_CORNERS, store.take(f"{objects.kind}_xyxy", objects.row).T, strict=True))
     columns["has_mask"] = store.take(f"{objects.kind}_run_count", objects.row) > 0
+    if objects.kind == "detection":
+        rows = columns.pop("candidate")
+        for name, values in merged(store.data(rows, objects.setting), store.data(rows)).items():
+            cells = (
+                {name: values}
+                if values.ndim == 1
+                else {f"{name}_{at}": one for at, one in enumerate(values.T)}
+            )
+            for cell, one in cells.items():
+                columns[free_name(cell, columns)] = _text(one) if one.dtype == TEXT else one
     return pd.DataFrame(columns)

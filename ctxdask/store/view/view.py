@@ -15,8 +15,8 @@ from ctxdask.arrays import Bools, Floats
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.scenes import Masks, Scenes
+from ctxdask.store.reader import Store
 from ctxdask.store.view import labels, tables
-from ctxdask.store.view.chunks import ChunkReader
 from ctxdask.store.view.filters import matching, one_of
 from ctxdask.store.view.pairs import pair_tables
 
@@ -67,12 +67,12 @@ _ALLOWED = {
 
 def open_store(location: Location) -> StoreView:
     """A lazy view of a store: nothing is read until it is asked for."""
-    return StoreView(ChunkReader(location))
+    return StoreView(Store(location))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoreView:
-    store: ChunkReader
+    store: Store
 
     def __repr__(self) -> str:
         sizes = self.store.manifest.sizes
@@ -93,10 +93,9 @@ class StoreView:
     @cached_property
     def dataset(self) -> xr.Dataset:
         """Every stored array, flat and lazy."""
-        import xarray as xr
+        from ctxdask.store.view import statistics
 
-        dataset: xr.Dataset = xr.open_zarr(self.store.chunks)
-        return dataset
+        return statistics.flat_dataset(self.store)
 
     def image(self, key: str | int) -> ImageView:
         """By name, id or file name; or, given an integer, by place."""
@@ -189,7 +188,7 @@ class StoreView:
             else:
                 yield tables.object_table(store, objects[wanted[objects.label]])
 
-    def _detections(self, images: slice, choice: Choice) -> tables.Objects:
+    def _detections(self, images: slice, choice: Choice) -> tables.ObjectRows:
         setting = labels.default_setting(self.store, choice.get("setting"))
         baseline = "threshold" + "".join(setting.partition("+")[1:])
         against = labels.choose_setting(

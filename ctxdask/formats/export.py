@@ -11,21 +11,13 @@ from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.layout import PHOTOGRAPH_FOLDERS
+from ctxdask.formats.registry import get_format
 from ctxdask.formats.vocabulary import Id
-from ctxdask.formats.writers import coco, xml, yolo
-from ctxdask.formats.writers.base import Batch, Job
-
-WRITERS: dict[str, Callable[[Job], None]] = {
-    "coco": coco.write_instances,
-    "coco-results": coco.write_results,
-    "labelme": xml.write_labelme,
-    "voc": xml.write_voc,
-    "yolo": yolo.write_labels,
-}
+from ctxdask.formats.writing import ExportBatch, ExportJob
 
 
 def write_dataset(
-    batches: Callable[[], Iterator[Batch]],
+    batches: Callable[[], Iterator[ExportBatch]],
     class_ids: dict[str, Id],
     format: str,
     out: Location,
@@ -33,12 +25,11 @@ def write_dataset(
     photographs: bool = False,
     overwrite: bool = False,
 ) -> Counter[str]:
-    """`out` is a folder, or for COCO a file. Returns what the format could not hold, with how often."""
-    if format not in WRITERS:
-        raise InputError(f"cannot export to `{format}`; choose from {', '.join(WRITERS)}")
+    """`out` is a folder, or a file for a format that has one. Returns counts of what the format lost."""
+    writer = get_format(format, "export")
     folder, renamed = files.absolute(out), {}
-    if format.startswith("coco") and not (files.is_folder(out) or str(out).endswith("/")):
-        folder, renamed[coco.FILE_NAME] = posixpath.split(folder)
+    if writer.one_file and not (files.is_folder(out) or str(out).endswith("/")):
+        folder, renamed[writer.one_file] = posixpath.split(folder)
     elif files.is_file(out):
         raise InputError(f"{folder} is a file, but {format} is written to a folder")
 
@@ -47,9 +38,9 @@ def write_dataset(
         next(filter(Path.is_dir, [Path(folder), *Path(folder).parents])) if files.is_local(folder) else None
     )
     with tempfile.TemporaryDirectory(prefix=".ctxdask-", dir=near) as scratch:
-        job = Job(batches, class_ids, Path(scratch, "new"), photographs)
+        job = ExportJob(batches, class_ids, Path(scratch, "new"), photographs)
         job.folder.mkdir()
-        WRITERS[format](job)
+        writer.write(job)
         targets = {
             draft: f"{folder}/{renamed.get(draft.name, draft.relative_to(job.folder).as_posix())}"
             for draft in _pieces(job.folder)

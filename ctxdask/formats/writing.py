@@ -17,34 +17,42 @@ from ctxdask.errors import InputError
 from ctxdask.formats.photographs import photograph_bytes
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import Id
+from ctxdask.named_columns import Data, merged, take
 from ctxdask.scenes import Annotations, Images, Scenes
 from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ExportBatch:
     images: Images
     objects: Ragged[Annotations]
     scores: Floats | None = None
     """One for each object, if they are detections."""
+    data: Data = field(default_factory=dict)
+    """Their further named columns."""
 
     @staticmethod
-    def of_annotations(scenes: Scenes) -> Batch:
-        return Batch(scenes.images, scenes.annotations)
+    def of_annotations(scenes: Scenes) -> ExportBatch:
+        return ExportBatch(scenes.images, scenes.annotations)
 
     @staticmethod
-    def of_detections(scenes: Scenes, score: Floats, keep: Bools) -> Batch:
-        """An object for each candidate in `keep`."""
+    def of_detections(scenes: Scenes, score: Floats, keep: Bools, results: Data | None = None) -> ExportBatch:
+        """An object for each candidate in `keep`. `results` are a setting's further columns."""
         candidates = scenes.candidates.where(keep)
         found = scenes.detections.rows[scenes.detections.rows.candidates.owner[keep]]
         places = np.arange(len(found)) - candidates.offsets[candidates.owner]
         objects = Annotations.of(candidates.rows.label, found.xyxy, id=places, masks=found.masks)
         # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
         scores = score[keep].astype(str).astype(np.float64)
-        return Batch(scenes.images, Ragged(objects, candidates.offsets), scores)
+        return ExportBatch(
+            scenes.images,
+            Ragged(objects, candidates.offsets),
+            scores,
+            merged(take(results or {}, keep), candidates.rows.data),
+        )
 
-    def without_masks(self) -> Batch:
+    def without_masks(self) -> ExportBatch:
         plain = Annotations.of(0, self.objects.rows.xyxy)
         return replace(self, objects=self.objects.with_columns(masks=plain.masks, outlines=plain.outlines))
 
@@ -53,8 +61,8 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    batches: Callable[[], Iterator[Batch]]
+class ExportJob:
+    batches: Callable[[], Iterator[ExportBatch]]
     """Gives the same batches each time it is called."""
     class_ids: dict[str, Id]
     """In the order of the labels."""
@@ -95,7 +103,7 @@ def _safe(part: str) -> str:
     return re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", part)
 
 
-def require_pixels(batch: Batch) -> None:
+def require_pixels(batch: ExportBatch) -> None:
     images = batch.images
     fractions = in_fractions(images) & (batch.objects.counts > 0)
     if fractions.any():

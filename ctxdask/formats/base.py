@@ -1,0 +1,126 @@
+"""What a format declares, and a dataset as the list of its files."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from ctxdask import files
+from ctxdask.errors import InputError
+from ctxdask.formats import layout
+from ctxdask.formats.detection_files import DetectionFile, scored_annotations
+from ctxdask.formats.layout import FileTree, Folders, Listing
+from ctxdask.formats.reading import Entry, Picture, Reading, assemble, read_each
+from ctxdask.formats.vocabulary import Vocabulary
+from ctxdask.formats.writing import ExportJob
+
+
+@dataclass(frozen=True)
+class Format:
+    """Base of the formats in `registry.FORMATS`.
+
+    A dataset with a file for each image needs `suffixes`, `recognises` and `read_picture`. Results need
+    `result_files` and `read_results`, and an export needs `write`. The rest have defaults.
+    """
+
+    name: str
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    one_file: ClassVar[str] = ""
+    """If one file holds a whole dataset, its name in an export."""
+    free_text: ClassVar[bool] = False
+    """Annotators type the class names, so case and modifiers make no new class."""
+
+    def recognises(self, location: str) -> bool:
+        """Whether the content of a file with one of `suffixes` shows this format."""
+        return False
+
+    def lists_images(self, location: str) -> bool:
+        """Whether a file is this format's index to other files, such as a split. `open_file` then gets it."""
+        return False
+
+    def candidates(self, tree: FileTree) -> Folders:
+        """The files that could be annotations, quickly. A sample of them is shown to `recognises`."""
+        return tree.with_suffix(*self.suffixes)
+
+    def presumes(self, tree: FileTree, candidates: Folders) -> bool:
+        """Whether to take the folder when no file is recognised, since all are empty or damaged."""
+        return False
+
+    def select(self, tree: FileTree, candidates: Folders) -> Folders:
+        """The files to read, once the format is settled."""
+        return tree.only(candidates, self.recognises) if self.one_file else candidates
+
+    def open_folder(self, tree: FileTree, candidates: Folders) -> DatasetFiles:
+        if not (folders := self.select(tree, candidates)):
+            raise InputError(f"{tree.root}: found no {self.name} files")
+        if not self.one_file:
+            return DatasetFiles(self, self.list_images(tree, folders))
+        if len(listed := layout.paths(folders)) > 1:
+            raise InputError(
+                f"{tree.root} holds several {self.name} files ({', '.join(listed[:5])}); name one of them"
+            )
+        return self.open_file(f"{tree.root}/{listed[0]}")
+
+    def list_images(self, tree: FileTree, folders: Folders) -> Listing:
+        return Listing.of_annotations(
+            tree.root, folders, layout.photographs_by_name(tree.root, tree.photographs)
+        )
+
+    def open_file(self, location: str) -> DatasetFiles:
+        folder, name = posixpath.split(location)
+        if self.one_file:
+            return DatasetFiles(self, Listing.of(folder, [name], [name], [""], False))
+        listing = Listing.of_annotations(folder, {"": [name]}, layout.photographs_of_file(location))
+        return DatasetFiles(self, replace(listing, any_photographs=True))
+
+    def read_picture(self, entry: Entry) -> Picture:
+        raise NotImplementedError
+
+    def read(self, root: str, entries: Sequence[Entry]) -> Reading:
+        """Several images' files at once, or with `one_file` the only entry."""
+        return assemble(
+            files.map_near(self.read_picture, entries, root), Vocabulary(free_text=self.free_text)
+        )
+
+    def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
+        """A dataset whose objects have scores, as detections."""
+        return scored_annotations(location, dataset.read_all(skip_bad))
+
+    def result_files(self, location: str, listed: Sequence[str]) -> list[str]:
+        """Which of `listed` are this format's results. They are the file `location`, or the files in it."""
+        raise NotImplementedError
+
+    def read_results(self, location: str, parts: Sequence[str], skip_bad: bool) -> DetectionFile:
+        raise NotImplementedError
+
+    def write(self, job: ExportJob) -> None:
+        """Write the job's batches into its folder, with the same bytes each time."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class DatasetFiles:
+    """A dataset, or a chunk of one. It is small, and can be sent to a worker to be read there."""
+
+    format: Format
+    listing: Listing
+
+    def chunks(self, size: int) -> Iterator[DatasetFiles]:
+        """Pieces of at most `size` files, in order of name."""
+        for start in range(0, len(self.listing), size):
+            yield replace(self, listing=self.listing[start : start + size])
+
+    def read(self, skip_bad: bool = False) -> Reading:
+        return read_each(list(self.listing), self._read_entries, skip_bad and not self.format.one_file)
+
+    def read_all(self, skip_bad: bool = False) -> Reading:
+        return Reading.join([chunk.read(skip_bad) for chunk in self.chunks(2000)])
+
+    def _read_entries(self, entries: Sequence[Entry]) -> Reading:
+        # Only the failure of a lone file reaches the user, so the first file is the one to name.
+        location = entries[0].location if entries else "no files"
+        with files.naming(location) if location or len(entries) > 1 else nullcontext():
+            return self.format.read(self.listing.root, entries)

@@ -1,0 +1,42 @@
+# Format 2 holds all that store-v1.yaml declares, and further named columns. A store of format 1 is
+# therefore one of format 2 that has none.
+#
+# The root's attribute `columns` lists them: each variable's name, with the column's own `name`, its `dtype`,
+# its `width` if a row is a vector, and its `setting` if it is a result. Each has a row for every candidate.
+# Variables are named candidate_data_NAME and label_data_SETTING_NAME, cut down to letters, digits and
+# underscores. A row without a value holds NaN, -1, false or empty text.
+format: ctxdask-store
+version: 2
+extends: 1
+
+# What the variables may hold, in either format. Readers and `ctxdask info` refuse anything else.
+#   finite     no NaN and no infinity
+#   min, max   inclusive bounds
+#   index      a row of that dimension
+#   one_of     one of these texts
+#   place_in   less than the number of the image's rows in that list
+# Besides, the lists of each `*_start` and `*_count` follow one another and cover their dimension, a mask's
+# runs are sorted, and a table's cells lie inside it.
+values:
+  image_width: {min: 1}
+  image_height: {min: 1}
+  image_fold: {min: -1}
+  annotation_label: {index: class}
+  annotation_xyxy: {finite: true}
+  annotation_parent: {min: -1, place_in: image_annotation}
+  annotation_mask: {min: -170000000, max: 170000000}
+  annotation_outline: {finite: true}
+  detection_xyxy: {finite: true}
+  detection_source_row: {min: -1}
+  detection_mask: {min: -170000000, max: 170000000}
+  candidate_label: {index: class}
+  candidate_score: {finite: true}
+  candidate_family: {min: -1}
+  annotation_pair_object: {min: 0, place_in: image_annotation}
+  annotation_pair_reference: {min: 0, place_in: image_annotation}
+  detection_pair_object: {min: 0, place_in: image_detection}
+  detection_pair_reference: {min: 0, place_in: image_detection}
+  table_kind: {one_of: [by_pair, by_class, overall]}
+  table_bins: {min: 0}
+  table_cell_row: {min: 0}
+  table_cell_bin: {min: 0}
