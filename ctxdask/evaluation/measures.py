@@ -54,7 +54,12 @@ def f_beta(correct: Any, kept: Any, truths: Any, beta: float) -> Any:
 
 
 def measure(matches: Matches, classes: Collection[str] | None = None) -> Measures:
-    """Score the named classes, by default all. For one fold, index `matches` by its images."""
+    """Precision, recall, F2 and AP, overall and by class.
+
+    Args:
+        matches: From `match`. To measure one fold, index it by that fold's images.
+        classes: The names of the classes to score; by default all.
+    """
     ranking = _Ranking.of(matches, classes)
     totals, curves = ranking.totals(np.ones(len(matches), np.int64))
     by_class = {matches.classes[label]: _scores(totals[[label]]) for label in ranking.scored}
@@ -69,7 +74,15 @@ def bootstrap(
     resamples: int = 400,
     confidence: float = 0.95,
 ) -> dict[str, Interval]:
-    """Percentile intervals of each defined measure, or of its gain over `baseline` on the same resamples."""
+    """A percentile interval for each measure that is defined, by resampling images.
+
+    Args:
+        matches: From `match`.
+        baseline: Other matches of the same images. If given, the intervals are of the paired gain over it.
+        classes: The names of the classes to score; by default all.
+        resamples: How many seeded resamples to draw.
+        confidence: The share of the resamples that an interval covers.
+    """
     if baseline is not None and not np.array_equal(np.sort(matches.name), np.sort(baseline.name)):
         raise ValueError("a paired interval needs the same images on both sides")
     rankings = [_Ranking.of(side, classes) for side in (matches, baseline) if side is not None]
@@ -148,7 +161,7 @@ def _totals(
 ) -> tuple[Floats, Floats]:
     totals = np.zeros((len(truths), 6))
     curves = np.full((len(truths), len(RECALLS)), np.nan)
-    # Curves turn only at rows that are not plain misses, and those are few.
+    # Only true positives and ignored rows change a curve, and those are few.
     turns = np.empty(len(copies), np.int64)
     seen = np.empty(len(copies), np.int64)
     precision = np.empty(len(copies))
