@@ -18,7 +18,7 @@ from ctxdask import files
 from ctxdask.arrays import TEXT, Bools, Ints, Strings
 from ctxdask.context.relations import Triples
 from ctxdask.errors import InputError
-from ctxdask.formats import coco, limits
+from ctxdask.formats import coco_rows, limits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detection_files import FileKeys
 from ctxdask.formats.detections import AMBIGUOUS, find_images
@@ -165,10 +165,14 @@ def scene_graphs(
     images, candidates, detections = scenes.images, scenes.candidates, scenes.detections.rows
     graphs: list[dict[str, Any]] = [
         {"image": name, "image_id": id, "objects": [], "relations": []}
-        for name, id in zip(images.name.tolist(), coco.typed_ids(images.id, images.numeric_id), strict=True)
+        for name, id in zip(
+            images.name.tolist(), coco_rows.typed_ids(images.id, images.numeric_id), strict=True
+        )
     ]
     rows = np.flatnonzero(kept)
-    for row, bbox in zip(rows, coco.bboxes(detections.xyxy[detections.candidates.owner[rows]]), strict=True):
+    for row, bbox in zip(
+        rows, coco_rows.bboxes(detections.xyxy[detections.candidates.owner[rows]]), strict=True
+    ):
         name = scenes.classes[candidates.rows.label[row]]
         graphs[candidates.owner[row]]["objects"].append(
             {"id": ids[row], "class": name, "bbox": bbox, "score": score[row]}
