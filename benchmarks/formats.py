@@ -55,7 +55,7 @@ def reading(scratch: Path) -> None:
         objects = len(read_dataset(location).annotations.rows)
         ours = best_seconds(partial(read_dataset, location), 2, time.process_time)
         peer = best_seconds(theirs, 2, time.process_time)
-        rows.append([name, f"{objects:,}", ours, peer, f"{peer / ours:.1f}x"])
+        rows.append([name, f"{objects:,}", f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.1f}x"])
     print_table("Reading, CPU seconds", ["Data", "Objects", "ctxdask", "supervision", "Ratio"], rows)
 
 
@@ -82,14 +82,8 @@ def querying(scratch: Path) -> None:
     ctxdask.ingest(real_data("coco-train"), store := scratch / "train.zarr")
     names = ctxdask.open_store(store).images()["image"].sample(25, random_state=0).tolist()
 
-    def milliseconds(fetch: Callable[[Any], object], keys: Sequence[Any]) -> tuple[float, float]:
-        """The median, by the clock and of CPU time."""
-        times = []
-        for key in keys:
-            wall, cpu = time.perf_counter(), time.process_time()
-            fetch(key)
-            times.append((time.perf_counter() - wall, time.process_time() - cpu))
-        return tuple(1000 * np.median(times, axis=0))
+    def milliseconds(fetch: Callable[[Any], object], keys: Sequence[Any]) -> int:
+        return round(1000 * np.median([best_seconds(partial(fetch, key), 1) for key in keys]))
 
     def image(name: str) -> Any:
         return ctxdask.open_store(store).image(name)
@@ -99,19 +93,19 @@ def querying(scratch: Path) -> None:
 
     plain = milliseconds(partial(image_by_xarray, store), names[:5])
     rows = [
-        ["One image by name", *milliseconds(image, names), *plain],
-        ["The same, as a DataFrame", *milliseconds(lambda name: image(name).annotations, names), *plain],
+        ["One image by name", milliseconds(image, names), plain],
+        ["The same, as a DataFrame", milliseconds(lambda name: image(name).annotations, names), plain],
     ]
     for pair in [("tv", "keyboard"), ("person", "chair"), ("person", "person")]:
         plain = milliseconds(lambda classes: pairs_by_xarray(store, *classes), [pair])
         rows.append(
             [
                 f"{pair[0]} against {pair[1]}: {len(pairs(pair)):,} pairs",
-                *milliseconds(pairs, [pair] * 3),
-                *plain,
+                milliseconds(pairs, [pair] * 3),
+                plain,
             ]
         )
-    header = ["Query", "View", "View, CPU", "Plain xarray", "Plain xarray, CPU"]
+    header = ["Query", "View", "Plain xarray"]
     print_table("The coco-train store, milliseconds", header, rows)
 
 

@@ -257,7 +257,12 @@ class Scenes(Table):
         return Ragged(by_detection.rows, by_detection.offsets[self.detections.offsets])
 
     def with_classes(self, classes: Sequence[str], renamed: Mapping[str, str | None] | None = None) -> Scenes:
-        """Number the labels by `classes`, after renaming. Objects of any other class are dropped."""
+        """The same scenes with other classes. Objects of any class that is not listed are dropped.
+
+        Args:
+            classes: The names that the new labels index.
+            renamed: New names for some of the present classes, applied first. None drops a class.
+        """
         if tuple(classes) == self.classes and not renamed:
             return self
         place: dict[str | None, int] = {name: index for index, name in enumerate(classes)}

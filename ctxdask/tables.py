@@ -52,7 +52,7 @@ def counting_up(first: Ints, counts: Ints) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Base of dataclasses whose array, table and ragged fields have one row each. Other fields ride along."""
+    """Base of dataclasses whose array, table and ragged fields have one length. Other fields are copied."""
 
     def __post_init__(self) -> None:
         lengths = {name: len(column) for name, column in self.columns().items()}

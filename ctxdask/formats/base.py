@@ -13,7 +13,7 @@ from ctxdask.errors import InputError
 from ctxdask.formats import layout
 from ctxdask.formats.detection_files import DetectionFile, scored_annotations
 from ctxdask.formats.layout import FileTree, Folders, Listing
-from ctxdask.formats.reading import Entry, Picture, Reading, assemble, read_each
+from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble, read_each
 from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.formats.writing import ExportJob
 
@@ -79,7 +79,7 @@ class Format:
     def read_picture(self, entry: Entry) -> Picture:
         raise NotImplementedError
 
-    def read(self, root: str, entries: Sequence[Entry]) -> Reading:
+    def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
         """Several images' files at once, or with `one_file` the only entry."""
         return assemble(
             files.map_near(self.read_picture, entries, root), Vocabulary(free_text=self.free_text)
@@ -113,13 +113,13 @@ class DatasetFiles:
         for start in range(0, len(self.listing), size):
             yield replace(self, listing=self.listing[start : start + size])
 
-    def read(self, skip_bad: bool = False) -> Reading:
+    def read(self, skip_bad: bool = False) -> ParsedScenes:
         return read_each(list(self.listing), self._read_entries, skip_bad and not self.format.one_file)
 
-    def read_all(self, skip_bad: bool = False) -> Reading:
-        return Reading.join([chunk.read(skip_bad) for chunk in self.chunks(2000)])
+    def read_all(self, skip_bad: bool = False) -> ParsedScenes:
+        return ParsedScenes.join([chunk.read(skip_bad) for chunk in self.chunks(2000)])
 
-    def _read_entries(self, entries: Sequence[Entry]) -> Reading:
+    def _read_entries(self, entries: Sequence[Entry]) -> ParsedScenes:
         # Only the failure of a lone file reaches the user, so the first file is the one to name.
         location = entries[0].location if entries else "no files"
         with files.naming(location) if location or len(entries) > 1 else nullcontext():

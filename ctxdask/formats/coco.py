@@ -28,7 +28,7 @@ from ctxdask.formats.coco_rows import (
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.labelme_json import has_labelme_keys
 from ctxdask.formats.photographs import without_suffix
-from ctxdask.formats.reading import Entry, Picture, Reading, assemble
+from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble
 from ctxdask.formats.vocabulary import Id, Vocabulary, declare
 from ctxdask.formats.writing import ExportJob
 
@@ -64,7 +64,7 @@ class Coco(Format):
         other = head.startswith(b"[") or has_labelme_keys(head)
         return not other and bool(re.search(rb'"(%b)"\s*:\s*\[' % sections, head))
 
-    def read(self, root: str, entries: Sequence[Entry]) -> Reading:
+    def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
         return _read_instances(entries[0].location)
 
     def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
@@ -82,7 +82,7 @@ class Coco(Format):
             stream.write(b"}\n")
 
 
-def _read_instances(location: str) -> Reading:
+def _read_instances(location: str) -> ParsedScenes:
     document = files.parse_json(files.read(location), _CocoDocument)
     rows = document.annotations or []
     # Ids are compared as text, since files mix 7 and "7".

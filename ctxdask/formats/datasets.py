@@ -16,7 +16,7 @@ from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import ClassFile, load_classes
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.layout import FileTree
-from ctxdask.formats.reading import Reading
+from ctxdask.formats.reading import ParsedScenes
 from ctxdask.formats.registry import format_names, formats, get_format
 from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.scenes import Scenes
@@ -116,7 +116,7 @@ def read_whole(
 
 @dataclass(frozen=True)
 class ReadReport:
-    """What reading a dataset, or a chunk of one, found. Unlike its `Reading`, this is small."""
+    """What reading a dataset, or a chunk of one, found. Unlike its `ParsedScenes`, this is small."""
 
     images: int
     objects: Counter[str]
@@ -125,7 +125,7 @@ class ReadReport:
     notes: dict[str, int] = field(default_factory=dict)
 
     @staticmethod
-    def of(reading: Reading) -> ReadReport:
+    def of(reading: ParsedScenes) -> ReadReport:
         scenes = reading.scenes
         counts = np.bincount(scenes.annotations.rows.label, minlength=len(scenes.classes)).tolist()
         objects = +Counter(dict(zip(scenes.classes, counts, strict=True)))

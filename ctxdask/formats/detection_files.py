@@ -10,7 +10,7 @@ import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.formats.coco_rows import as_xywh, typed_ids
-from ctxdask.formats.reading import Reading
+from ctxdask.formats.reading import ParsedScenes
 from ctxdask.formats.vocabulary import Id
 from ctxdask.scenes import Masks, Outlines, no_outlines
 from ctxdask.tables import OpenTable
@@ -57,11 +57,11 @@ def numbered(values: Sequence[Id]) -> tuple[tuple[Id, ...], Ints]:
     return tuple(place), np.fromiter(map(place.__getitem__, values), np.int32, len(values))
 
 
-def scored_annotations(location: str, reading: Reading) -> DetectionFile:
+def scored_annotations(location: str, reading: ParsedScenes) -> DetectionFile:
     scenes, objects = reading.scenes, reading.scenes.annotations.rows
     images = scenes.images
     image_ids = typed_ids(images.id, images.numeric_id)
-    category_ids = tuple(reading.class_ids.get(name, name) for name in scenes.classes)
+    category_ids = tuple(reading.vocabulary.declared.get(name, name) for name in scenes.classes)
     return DetectionFile(
         location,
         FileKeys(tuple(image_ids), "name", tuple(images.name.tolist())),

@@ -44,7 +44,7 @@ def place(
 ) -> Placed:
     """Give each detection its image and class. `images` and `vocabulary` are those of the whole dataset.
 
-    `sample`, some of its annotated images with `classes` applied, shows up ids that fit but are shifted.
+    `sample` is some of its annotated images, with `classes` applied. It is used to detect shifted class ids.
     """
     warnings = [f"Skipped {line}" for line in file.skipped]
     with files.naming(file.location):
@@ -61,6 +61,8 @@ def place(
     candidates = Ragged(Candidates.of(label, found.score, data=found.data), np.arange(len(found) + 1))
     detections = replace(detections, source_row=source_row, candidates=candidates)
     by_image = Ragged.from_owners(detections, image, len(images))
+    if (covered := np.count_nonzero(by_image.counts)) < 0.6 * len(images):
+        warnings.append(f"Only {covered:,} of the {len(images):,} images have detections")
     scenes = Scenes.of(classes.names, images, None, by_image)
     if sample is not None and file.categories.kind in ("id", "position"):
         with files.naming(file.location):
@@ -176,7 +178,7 @@ def _ways_to_match(keys: FileKeys, images: Images) -> Iterator[tuple[Sequence[st
 def find_images(keys: FileKeys, images: Images) -> Ints:
     """The place of each key's image; -1 for none, and `AMBIGUOUS` for several.
 
-    One way of matching serves all the keys, so that a stray one cannot find an image by chance.
+    All keys are matched by the same rule, so that a stray key cannot match an image by chance.
     """
     best = np.full(len(keys.ids), -1)
     paths = [without_suffix(files.forward(str(key))) for key in keys.names or keys.ids]
@@ -189,8 +191,8 @@ def find_images(keys: FileKeys, images: Images) -> Ints:
         found = np.array(
             [AMBIGUOUS if uses[key] == AMBIGUOUS and key in index else index.get(key, -1) for key in theirs]
         )
-        adds_doubt = (best >= 0).any() and (found == AMBIGUOUS).any()
-        if (found != -1).sum() > (best != -1).sum() and not adds_doubt:
+        adds_ambiguity = (best >= 0).any() and (found == AMBIGUOUS).any()
+        if (found != -1).sum() > (best != -1).sum() and not adds_ambiguity:
             best = found
     return best
 
@@ -198,18 +200,18 @@ def find_images(keys: FileKeys, images: Images) -> Ints:
 def _image_places(file: DetectionFile, images: Images, warnings: list[str]) -> Ints:
     keys, best = file.images, find_images(file.images, images)
     used = np.bincount(file.image, minlength=len(keys.ids)) > 0
-    if (doubtful := used & (best == AMBIGUOUS)).any():
-        raise InputError(f"`{keys.ids[doubtful.argmax()]}` could be several images; give each its folder")
-    strangers = [id for id, stranger in zip(keys.ids, used & (best < 0), strict=True) if stranger]
+    if (ambiguous := used & (best == AMBIGUOUS)).any():
+        raise InputError(f"`{keys.ids[ambiguous.argmax()]}` could be several images; give each its folder")
+    unknown = [id for id, absent in zip(keys.ids, used & (best < 0), strict=True) if absent]
     # Results for more images than the dataset has are ordinary. They then cover most of it.
-    if strangers and len(np.unique(best[best >= 0])) <= len(images) * 0.6:
+    if unknown and len(np.unique(best[best >= 0])) <= len(images) * 0.6:
         raise InputError(
-            f"it names images that the dataset lacks ({some(strangers)}), and misses many that it has "
+            f"it names images that the dataset lacks ({some(unknown)}), and misses many that it has "
             f"(the dataset's are {some(images.id.tolist())}); are these detections of this dataset?"
         )
-    if strangers:
+    if unknown:
         count = int((best[file.image] < 0).sum())
-        warnings.append(f"{count:,} detections are of images that the dataset lacks: {some(strangers)}")
+        warnings.append(f"{count:,} detections are of images that the dataset lacks: {some(unknown)}")
     return best
 
 

@@ -64,7 +64,12 @@ def photograph_size(location: str) -> tuple[int, int]:
 
 
 def load_photograph(location: files.Location, size: tuple[int, int] | None = None) -> Pixels:
-    """Upright RGB, (height, width, 3). A scaled copy is brought to `size`, the annotated (width, height)."""
+    """A photograph as upright RGB pixels, of shape (height, width, 3).
+
+    Args:
+        location: A path or an fsspec URL.
+        size: The (width, height) that its annotations assume. A scaled copy is resized to it.
+    """
     location = files.absolute(location)
     with _opened(location) as image:
         upright = _as_rgb(ImageOps.exif_transpose(image))

@@ -25,7 +25,7 @@ _NO_BOX = (math.nan,) * 4
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class ParsedScenes:
     scenes: Scenes
     vocabulary: Vocabulary
     scores: Floats
@@ -33,17 +33,13 @@ class Reading:
     skipped: tuple[str, ...] = ()
     """Each file that could not be read, as `location: cause`."""
     notes: dict[str, int] = field(default_factory=dict)
-    """How often each thing happened that the user should hear of. Those of chunks add up."""
-
-    @property
-    def class_ids(self) -> dict[str, Id]:
-        return self.vocabulary.declared
+    """Warnings for the user, each with its count."""
 
     @staticmethod
-    def join(parts: Sequence[Reading]) -> Reading:
+    def join(parts: Sequence[ParsedScenes]) -> ParsedScenes:
         vocabulary = Vocabulary.join(part.vocabulary for part in parts)
         notes = {note for part in parts for note in part.notes}
-        return Reading(
+        return ParsedScenes(
             Scenes.join([part.scenes.with_classes(vocabulary.names) for part in parts]),
             vocabulary,
             np.concatenate([part.scores for part in parts]),
@@ -93,20 +89,22 @@ class Picture(msgspec.Struct, gc=False):
     """Objects left out for having no place or no name."""
 
 
-def read_each(items: Sequence[Item], read: Callable[[Sequence[Item]], Reading], skip_bad: bool) -> Reading:
-    """Read items together. A failure is narrowed down by halves, so that its message names one file."""
+def read_each(
+    items: Sequence[Item], read: Callable[[Sequence[Item]], ParsedScenes], skip_bad: bool
+) -> ParsedScenes:
+    """Read items together. On a failure, bisect them so that the message names one file."""
     try:
         return read(items)
     except InputError as error:
         if len(items) > 1:
             halves = items[: len(items) // 2], items[len(items) // 2 :]
-            return Reading.join([read_each(half, read, skip_bad) for half in halves])
+            return ParsedScenes.join([read_each(half, read, skip_bad) for half in halves])
         if not skip_bad:
             raise
         return replace(read([]), skipped=(str(error),))
 
 
-def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> Reading:
+def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> ParsedScenes:
     """Turn records into arrays. Names that `vocabulary` lacks are added to it."""
     counts = [len(picture.shapes) for picture in pictures]
     limits.check(max(counts, default=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
@@ -148,7 +146,7 @@ def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> Reading:
         outlines=outlines,
     )
     shapeless = sum(picture.shapeless for picture in pictures)
-    return Reading(
+    return ParsedScenes(
         Scenes.of(vocabulary.names, images, Ragged(annotations, grouped.offsets)),
         vocabulary,
         np.array([shape.score for shape in shapes], np.float64),

@@ -4,6 +4,7 @@ import numpy as np
 
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError
+from ctxdask.geometry import pairwise_iou
 from ctxdask.scenes import Scenes
 
 _IMAGES = 300
@@ -31,17 +32,14 @@ def check_class_ids(scenes: Scenes) -> None:
 
 
 def _hits(scenes: Scenes) -> tuple[Ints, Ints]:
-    """For annotations that detections overlap by half, the class of the surest one, and their own."""
+    """For each annotation that is detected, the class of its best-scored detection, and its own."""
     found, true = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
     candidates, detected = scenes.candidates, scenes.detections
     for image in np.flatnonzero((scenes.annotations.counts > 0) & (detected.counts > 0))[:_IMAGES].tolist():
         truth = slice(*scenes.annotations.offsets[image : image + 2])
         rows = np.arange(*candidates.offsets[image : image + 2])
         rows = rows[np.argsort(-candidates.rows.score[rows], kind="stable")[:_OBJECTS]]
-        one, other = scenes.annotations.rows.xyxy[truth][:_OBJECTS, None], detected.rows.xyxy[rows]
-        sides = np.minimum(one[..., 2:], other[:, 2:]) - np.maximum(one[..., :2], other[:, :2])
-        areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (one, other))
-        hit = 3 * sides.clip(0).prod(axis=-1) > areas
+        hit = pairwise_iou(scenes.annotations.rows.xyxy[truth][:_OBJECTS], detected.rows.xyxy[rows]) > 0.5
         found.append(candidates.rows.label[rows[hit.argmax(axis=1)]][hit.any(axis=1)])
         true.append(scenes.annotations.rows.label[truth][:_OBJECTS][hit.any(axis=1)])
     return np.concatenate(found), np.concatenate(true)

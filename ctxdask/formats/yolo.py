@@ -15,7 +15,7 @@ from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.detection_files import DetectionFile, scored_annotations
 from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
 from ctxdask.formats.photographs import SUFFIXES, photograph_size
-from ctxdask.formats.reading import Entry, Reading, in_fractions
+from ctxdask.formats.reading import Entry, ParsedScenes, in_fractions
 from ctxdask.formats.voc import read_split
 from ctxdask.formats.vocabulary import Vocabulary, declare, id_order
 from ctxdask.formats.writing import ExportBatch, ExportJob, decimal
@@ -77,7 +77,7 @@ class Yolo(Format):
         legend, tree = read_legend(location), FileTree.scan(dataset_folder(location))
         return replace(self, legend=legend if legend.names else None).open_folder(tree, self.candidates(tree))
 
-    def read(self, root: str, entries: Sequence[Entry]) -> Reading:
+    def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
         return _read_labels(root, entries, self.legend or Legend())
 
     def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
@@ -161,7 +161,7 @@ def _looks_like_labels(location: str) -> bool | None:
     return bool(rows.counts[0] >= 5 and (np.abs(rows.rows[1:5]) <= _LARGEST_FRACTION).all())
 
 
-def _read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading:
+def _read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> ParsedScenes:
     rows, owner = _parse_rows(files.map_near(_label_bytes, [entry.location for entry in entries], root))
     counts = np.bincount(owner, minlength=len(entries))
     limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
@@ -193,7 +193,7 @@ def _read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> Reading
     places = counting_up(np.zeros_like(counts), counts)
     place_names = np.arange(counts.max(initial=0)).astype(TEXT)
     annotations = Annotations.of(label, xyxy, id=place_names[places], masks=filled, outlines=outlines)
-    return Reading(
+    return ParsedScenes(
         Scenes.of(vocabulary.names, images, Ragged.from_counts(annotations, counts)), vocabulary, scores
     )
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from operator import add
 from typing import Literal
@@ -35,7 +35,7 @@ SHARD_SIZES: dict[Work, tuple[int, int]] = {
     "detections": (256, 4096),
     "photographs": (16, 256),
 }
-"""The least and most images a shard, by what is to be done with them. Between these, there are about 16."""
+"""The least and most images in a shard, by kind of work. Within these, a dataset has about 16 shards."""
 
 LARGE_FILE = 64 << 20
 """A file of more bytes is parsed by a worker, so that the driver does not hold it."""
@@ -65,7 +65,9 @@ class Reader:
         """Any DATASET. With no `classes`, its own names are the classes."""
         if classes is not None and not isinstance(classes, ClassFile):
             classes = load_classes(classes)
-        sizing = _Sizing(self.shard_size, "detections" if detections and work == "annotations" else work)
+        sizing = partial(
+            _shard_size, self.shard_size, "detections" if detections and work == "annotations" else work
+        )
         detected = False
         if is_store(location):
             manifest, _ = read_root(location)
@@ -82,11 +84,13 @@ class Reader:
         dataset = Dataset(files.absolute(location), shards, class_file, vocabulary, summary, detected)
         return dataset if detections is None else self.with_detections(dataset, detections)[0]
 
-    def _read_files(self, location: Location, format: str | None, sizing: _Sizing) -> list[_Read]:
+    def _read_files(
+        self, location: Location, format: str | None, sizing: Callable[[int], int]
+    ) -> list[_Read]:
         source = open_dataset(location, format=format)
         if source.format.one_file:
             _leave_to_workers(self.run, next(iter(source.listing)).location)
-        chunks = list(source.chunks(sizing.for_images(len(source.listing))))
+        chunks = list(source.chunks(sizing(len(source.listing))))
         return self.run.map("read", _read_chunk, chunks, self.run.parts, sizing, self.skip_bad)
 
     def with_detections(
@@ -101,10 +105,6 @@ class Reader:
         self.run.keep(*parts)
         for warning in warnings:
             log.warning("%s", warning)
-        if found.detected_images < 0.6 * found.images:
-            log.warning(
-                "Only %s of the %s images have detections", f"{found.detected_images:,}", f"{found.images:,}"
-            )
         summary = replace(found, annotations=dataset.summary.annotations)
         shards = tuple(
             replace(shard, detections=part) for shard, part in zip(dataset.shards, parts, strict=True)
@@ -112,14 +112,9 @@ class Reader:
         return replace(dataset, shards=shards, summary=summary, detected=True), file
 
 
-@dataclass(frozen=True)
-class _Sizing:
-    given: int | None
-    work: Work
-
-    def for_images(self, images: int) -> int:
-        least, most = SHARD_SIZES[self.work]
-        return self.given or min(max(1 << (images // 16).bit_length(), least), most)
+def _shard_size(given: int | None, work: Work, images: int) -> int:
+    least, most = SHARD_SIZES[work]
+    return given or min(max(1 << (images // 16).bit_length(), least), most)
 
 
 @dataclass(frozen=True)
@@ -135,21 +130,23 @@ def _leave_to_workers(run: Run, location: Location) -> None:
         run.use_cluster()
 
 
-def _read_chunk(chunk: DatasetFiles, parts: Parts, sizing: _Sizing, skip_bad: bool) -> _Read:
+def _read_chunk(chunk: DatasetFiles, parts: Parts, sizing: Callable[[int], int], skip_bad: bool) -> _Read:
     reading = chunk.read(skip_bad)
     scenes = reading.scenes
-    size = sizing.for_images(len(scenes)) if chunk.format.one_file else max(len(scenes), 1)
+    size = sizing(len(scenes)) if chunk.format.one_file else max(len(scenes), 1)
     pieces = (scenes[start : start + size] for start in range(0, len(scenes), size))
     stored = [(parts.put("scenes", piece), len(piece)) for piece in pieces]
     return _Read(stored, Summary.of(scenes), ReadReport.of(reading), reading.vocabulary)
 
 
-def _read_store(run: Run, location: Location, manifest: Manifest, sizing: _Sizing) -> list[_Read]:
+def _read_store(
+    run: Run, location: Location, manifest: Manifest, sizing: Callable[[int], int]
+) -> list[_Read]:
     pending = [Part(run.parts.folder, name, Scenes) for name in manifest.pending]
     if pending and all(files.exists(part.url) for part in pending):
         # This very run was rewriting its input when it was cut short. The manifest says what was going in.
         return run.map("read", _summarise, pending)
-    size = sizing.for_images(images := manifest.sizes.get("image", 0))
+    size = sizing(images := manifest.sizes.get("image", 0))
     spans = [(start, min(start + size, images)) for start in range(0, max(images, 1), size)]
     return run.map("read", _read_span, spans, files.absolute(location), run.parts)
 

@@ -10,7 +10,7 @@ from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.store.view.filters import matching, one_of
-from ctxdask.store.view.view import TABLES, Choice, Names, StoreView, joined, open_store
+from ctxdask.store.view.view import TABLES, Names, StoreView, TableOptions, joined, open_store
 
 STATISTICS = ("co-occurrence", "histogram", "map")
 
@@ -24,7 +24,7 @@ def query(
     feature: str | None = None,
     out: Location | None = None,
     format: str | None = None,
-    **choice: Unpack[Choice],
+    **choice: Unpack[TableOptions],
 ) -> pd.DataFrame | None:
     view = open_store(store)
     if feature is not None and table != "histogram":
@@ -56,7 +56,12 @@ def _listed(view: StoreView, names: Names) -> list[str]:
 
 
 def _statistic(
-    view: StoreView, table: str, labels: list[str], references: list[str], feature: str | None, choice: Choice
+    view: StoreView,
+    table: str,
+    labels: list[str],
+    references: list[str],
+    feature: str | None,
+    choice: TableOptions,
 ) -> Iterator[pd.DataFrame]:
     """One of the view's arrays in long form, without its zeros."""
     allowed = {"where", "limit", "scene_type"} if table == "map" else {"where", "limit"}

@@ -54,6 +54,8 @@ class Store:
     def read(self, name: str, rows: slice = slice(None)) -> Array:
         start, stop, _ = rows.indices(self._arrays[name].shape[0])
         length = self._arrays[name].chunk_shape[0]
+        if self._arrays[name].shape[1:] == (0,):
+            return np.empty((max(stop - start, 0), 0), self.variables[name].numpy_dtype)
         numbers = range(start // length, -(-stop // length)) if stop > start else ()
         return self._joined(
             name, [(at, slice(max(start - at * length, 0), stop - at * length)) for at in numbers]
@@ -166,7 +168,7 @@ class Store:
 
     def _joined(self, name: str, pieces: list[tuple[int, slice]] | list[tuple[int, Ints]]) -> Array:
         dtype, row_shape = self.variables[name].numpy_dtype, self._arrays[name].shape[1:]
-        if not pieces or 0 in row_shape:
+        if not pieces:
             return np.empty((0, *row_shape), dtype)
         numbers = [number for number, _ in pieces]
         chunks = files.map_near(lambda number: self._chunk(name, number), numbers, self.location)

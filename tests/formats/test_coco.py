@@ -24,7 +24,7 @@ def test_ids_are_keys(tmp_path, ids):
         == reading.scenes.annotations.rows.id.tolist()
         == list(map(str, ids))
     )
-    assert reading.class_ids == {"car": ids[0], "bus": ids[1]}
+    assert reading.vocabulary.declared == {"car": ids[0], "bus": ids[1]}
 
 
 def test_both_kinds_of_rle(read):

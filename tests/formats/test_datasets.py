@@ -9,7 +9,7 @@ import pytest
 from ctxdask.errors import InputError
 from ctxdask.formats import limits
 from ctxdask.formats.datasets import open_dataset, read_dataset
-from ctxdask.formats.reading import Reading
+from ctxdask.formats.reading import ParsedScenes
 
 from support.datasets import (
     SIZE,
@@ -139,7 +139,7 @@ def test_chunks_travel_and_add_up_to_the_whole(tmp_path, size):
         write(tmp_path / f"{index % 2}/{index}.xml", annotation(SIZE, labelme_object(name)))
     source = open_dataset(tmp_path)
     chunks = [pickle.loads(pickle.dumps(chunk)) for chunk in source.chunks(size)]
-    assert_same(Reading.join([chunk.read() for chunk in chunks]), source.read())
+    assert_same(ParsedScenes.join([chunk.read() for chunk in chunks]), source.read())
 
 
 def test_a_link_that_loops_is_followed_once(tmp_path):

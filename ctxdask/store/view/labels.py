@@ -1,4 +1,4 @@
-"""What a setting made of stored candidates, and how that differs from another's choice."""
+"""A setting's scores and labels for stored candidates, and how they differ from another setting's."""
 
 import numpy as np
 

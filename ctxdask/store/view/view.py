@@ -1,4 +1,4 @@
-"""The view itself."""
+"""`open_store` and the views that it gives: a store as pandas tables and xarray arrays."""
 
 from __future__ import annotations
 
@@ -41,8 +41,20 @@ RELATIONS = {
 """The first four say that the object's centre lies beyond that edge of the reference."""
 
 
-class Choice(TypedDict, total=False):
-    """What narrows a table. A key that means nothing for that table is refused."""
+class TableOptions(TypedDict, total=False):
+    """What narrows a table. An option that does not apply to the table is refused.
+
+    Args:
+        image: One image, by name, id or file name, or by place if an integer.
+        scene_type: Only images of this scene type.
+        where: A filter on the columns, such as `score > 0.5 and label == "car"`.
+        limit: The most rows to return.
+        relation: For pairs: above, below, left, right, inside or around.
+        setting: For detections: whose scores and labels. The default is `learned`.
+        against: For detections: the setting that `change` compares with. The default is `threshold`.
+        change: For detections: only rows with this value of `change`.
+        min_score: For detections: the least `score`.
+    """
 
     image: str | int | None
     scene_type: str | None
@@ -66,7 +78,11 @@ _ALLOWED = {
 
 
 def open_store(location: Location) -> StoreView:
-    """A lazy view of a store: nothing is read until it is asked for."""
+    """A lazy view of a store: nothing is read until it is asked for.
+
+    Args:
+        location: The store's folder, as a path or an fsspec URL.
+    """
     return StoreView(Store(location))
 
 
@@ -98,33 +114,71 @@ class StoreView:
         return statistics.flat_dataset(self.store)
 
     def image(self, key: str | int) -> ImageView:
-        """By name, id or file name; or, given an integer, by place."""
+        """One image, with its objects and masks.
+
+        Args:
+            key: Its name, id or file name, or its place if an integer.
+        """
         place = self._place(key)
         return ImageView(self, place, self.store.scenes(place, place + 1))
 
-    def images(self, label: Names = None, **choice: Unpack[Choice]) -> pd.DataFrame:
-        """All images, or those annotated with one of these classes."""
+    def images(self, label: Names = None, **choice: Unpack[TableOptions]) -> pd.DataFrame:
+        """A row for each image.
+
+        Args:
+            label: A class name or several: only images annotated with one of them.
+            **choice: Any of `TableOptions`.
+        """
         return joined(self.stream("images", label, **choice))
 
-    def annotations(self, label: Names = None, **choice: Unpack[Choice]) -> pd.DataFrame:
+    def annotations(self, label: Names = None, **choice: Unpack[TableOptions]) -> pd.DataFrame:
+        """A row for each annotated object.
+
+        Args:
+            label: A class name or several. The default is every class.
+            **choice: Any of `TableOptions`.
+        """
         return joined(self.stream("annotations", label, **choice))
 
-    def detections(self, label: Names = None, **choice: Unpack[Choice]) -> pd.DataFrame:
-        """A row for each class that a detection might have, with what `setting` made of it."""
+    def detections(self, label: Names = None, **choice: Unpack[TableOptions]) -> pd.DataFrame:
+        """A row for each candidate class of each detection, with a setting's score and label.
+
+        Args:
+            label: A class name or several. The default is every class.
+            **choice: Any of `TableOptions`.
+        """
         return joined(self.stream("detections", label, **choice))
 
-    def pairs(self, label: Names = None, reference: Names = None, **choice: Unpack[Choice]) -> pd.DataFrame:
-        """How annotated objects of class `label` lie against those of class `reference`."""
+    def pairs(
+        self, label: Names = None, reference: Names = None, **choice: Unpack[TableOptions]
+    ) -> pd.DataFrame:
+        """A row for each ordered pair of annotated objects in an image, with its pair features.
+
+        Args:
+            label: A class name or several. The default is every class.
+            reference: The same for the reference object.
+            **choice: Any of `TableOptions`.
+        """
         return joined(self.stream("pairs", label, reference, **choice))
 
     def detection_pairs(
-        self, label: Names = None, reference: Names = None, **choice: Unpack[Choice]
+        self, label: Names = None, reference: Names = None, **choice: Unpack[TableOptions]
     ) -> pd.DataFrame:
-        """The same for the detections that `setting` kept."""
+        """As `pairs`, for the detections that a setting kept.
+
+        Args:
+            label: A class name or several. The default is every class.
+            reference: The same for the reference object.
+            **choice: Any of `TableOptions`.
+        """
         return joined(self.stream("detection-pairs", label, reference, **choice))
 
     def histograms(self, feature: str) -> xr.DataArray:
-        """Counts of annotated pairs for `O`, `E0`, `E90` or `H`, by object, reference and bin centre."""
+        """Counts of annotated pairs, by object class, reference class and bin centre.
+
+        Args:
+            feature: `O` (overlaps), `E0` or `E90` (end points along x or y), or `H` (horizontality).
+        """
         from ctxdask.store.view import statistics
 
         return self._checked(statistics.histograms(self.store, feature))
@@ -138,15 +192,28 @@ class StoreView:
     def map(
         self, target: str, sources: Iterable[SourceLike] = (), *, scene_type: str | None = None
     ) -> xr.DataArray:
-        """Where the target's centre is likely, given (class, xyxy) of other objects, in fractions."""
+        """The probability of an object's centre over the picture, by (y, x).
+
+        Args:
+            target: The class to look for.
+            sources: Objects already found, each as (class, xyxy) in fractions of the picture.
+            scene_type: The type of the scene, if it is known.
+        """
         from ctxdask.store.view import statistics
 
         return self._checked(statistics.probability_map(self.store, target, list(sources), scene_type))
 
     def stream(
-        self, table: str, label: Names = None, reference: Names = None, **choice: Unpack[Choice]
+        self, table: str, label: Names = None, reference: Names = None, **choice: Unpack[TableOptions]
     ) -> Iterator[pd.DataFrame]:
-        """One of `TABLES` in pieces of bounded size, for results that do not fit in memory."""
+        """A table in pieces of bounded size, for results that do not fit in memory.
+
+        Args:
+            table: images, annotations, detections, pairs or detection-pairs.
+            label: A class name or several. The default is every class.
+            reference: For pairs, the same for the reference object.
+            **choice: Any of `TableOptions`.
+        """
         given: dict[str, Any] = {**choice, "label": label, "reference": reference}
         for key in {key for key, value in given.items() if value is not None} - _ALLOWED[
             one_of(table, TABLES, "table")
@@ -169,7 +236,9 @@ class StoreView:
             if left is not None and (left := left - len(piece)) <= 0:
                 return
 
-    def _pieces(self, table: str, label: Names, reference: Names, choice: Choice) -> Iterator[pd.DataFrame]:
+    def _pieces(
+        self, table: str, label: Names, reference: Names, choice: TableOptions
+    ) -> Iterator[pd.DataFrame]:
         store, wanted, key = self.store, self._marked(label), choice.get("image")
         first = 0 if key is None else self._place(key)
         kind = "detection" if table.startswith("detection") else "annotation"
@@ -188,7 +257,7 @@ class StoreView:
             else:
                 yield tables.object_table(store, objects[wanted[objects.label]])
 
-    def _detections(self, images: slice, choice: Choice) -> tables.ObjectRows:
+    def _detections(self, images: slice, choice: TableOptions) -> tables.ObjectRows:
         setting = labels.default_setting(self.store, choice.get("setting"))
         baseline = "threshold" + "".join(setting.partition("+")[1:])
         against = labels.choose_setting(
