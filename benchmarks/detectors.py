@@ -18,9 +18,9 @@ from ctxdask.detectors.fitting import fit_suite
 from ctxdask.detectors.hog import HogDetector
 from ctxdask.detectors.layout import GEOMETRIES
 from ctxdask.detectors.pyramid import STEP
-from ctxdask.detectors.region_fitting import Lessons
+from ctxdask.detectors.region_fitting import ClassRoles
 from ctxdask.detectors.suite import DetectorSuite
-from ctxdask.detectors.training import Census, Example, InMemory
+from ctxdask.detectors.training import ObjectIndex, TrainingImage, InMemory
 from ctxdask.formats.class_file import load_classes
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.photographs import load_photograph
@@ -87,12 +87,12 @@ def accuracy(name, layout_of, truths):
 
 
 def visible_geometry(images):
-    lessons = Lessons.of(SPECS, Census.of(images.scenes), [])
+    roles = ClassRoles.of(SPECS, ObjectIndex.of(images.scenes), [])
     examples = (
-        Example(0, picture, images.scenes.annotations.at(place))
+        TrainingImage(0, picture, images.scenes.annotations.at(place))
         for place, picture in enumerate(images.pictures)
     )
-    return np.stack([lessons.truth(example).visible_geometry() for example in examples])
+    return np.stack([roles.truth(example).visible_geometry() for example in examples])
 
 
 def main():

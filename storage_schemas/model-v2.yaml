@@ -129,7 +129,7 @@ records:
     regions: {record: RegionDetector, optional: true}
     pretrained: {record: HubDetector, optional: true}
     features: {record: HubFeatures, optional: true}
-    layout: {record: Layout, optional: true}
+    layout: {record: SurfaceLayout, optional: true}
     knows_geometry: {}
     notes: {}
 
@@ -161,7 +161,7 @@ records:
     classes: {}
     scorer: {record: Network}
 
-  Layout:
+  SurfaceLayout:
     network: {record: Network}
 
   Network:

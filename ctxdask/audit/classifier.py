@@ -14,12 +14,12 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.audit.surroundings import (
-    FILL_TERM,
     NOTHING,
     PAIR_TERMS,
     SHAPE_TERMS,
     TRAITS,
     Batch,
+    BoxColumn,
     Surroundings,
     gather,
     traits,
@@ -65,7 +65,7 @@ class Guesser:
         # Inputs that a dataset may never show (a class, a scene type, masks) start with no effect.
         for part in (weights.of_pair, weights.hidden[:SHAPE_TERMS], weights.hidden[_POOLED]):
             part[:] = random.normal(0, 0.6 / np.sqrt(len(part)), part.shape)
-        weights.hidden[FILL_TERM] = 0
+        weights.hidden[BoxColumn.fill] = 0
         weights.cooccurrence[:] = 0.5
         return guesser
 

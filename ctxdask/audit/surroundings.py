@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -18,17 +19,29 @@ from ctxdask.correction.shapes import (
     RIGHT,
     TOP,
     Objects,
-    box_shares,
-    iou_of,
+    pair_geometry,
 )
+from ctxdask.geometry import iou_of
 from ctxdask.scenes import Scenes
 from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged, Table, concat
 
 NEIGHBOURS = 10
-SHAPE_TERMS = 30
-FILL_TERM = 12
-PAIR_TERMS = 21
+BoxColumn = IntEnum(
+    "BoxColumn",
+    "log_width log_height log_aspect centre_y bottom top off_centre width height at_side at_top at_bottom "
+    "fill",
+    start=0,
+)
+PairColumn = IntEnum(
+    "PairColumn",
+    "constant dx_by_other dy_by_other dx_by_own dy_by_own wider taller width_gap height_gap aspect_gap "
+    "inside covered iou bottom_offset top_offset dy_gap dx dy other_aspect own_height own_aspect",
+    start=0,
+)
+ASPECT_BINS, HEIGHT_BINS = 9, 8
+FIRST_BIN, PAIR_TERMS = len(BoxColumn), len(PairColumn)
+SHAPE_TERMS = FIRST_BIN + ASPECT_BINS + HEIGHT_BINS
 NOTHING, EVERYTHING = -1, -2
 """In place of a class whose objects are to be hidden."""
 
@@ -174,28 +187,30 @@ def _describe_shape(shape: Floats, box: int, terms: Floats) -> None:
     """Here and for pairs, the constants only bring each term to about zero mean and unit spread."""
     left, top, right, bottom = shape[box, LEFT], shape[box, TOP], shape[box, RIGHT], shape[box, BOTTOM]
     aspect = shape[box, LOG_WIDTH] - shape[box, LOG_HEIGHT]
-    terms[0] = shape[box, LOG_WIDTH] + 2.3
-    terms[1] = shape[box, LOG_HEIGHT] + 2
-    terms[2] = 1.5 * aspect
-    terms[3] = 2 * (top + bottom - 1)
-    terms[4] = 4 * (bottom - 0.6)
-    terms[5] = 4 * (top - 0.4)
-    terms[6] = 3 * abs(left + right - 1) - 1.2
-    terms[7] = 3 * (right - left)
-    terms[8] = 3 * (bottom - top)
-    terms[9] = 1 / (1 + 100 * max(left, 0)) + 1 / (1 + 100 * max(1 - right, 0))
-    terms[10] = 1 / (1 + 100 * max(top, 0))
-    terms[11] = 1 / (1 + 100 * max(1 - bottom, 0))
-    terms[FILL_TERM] = 5 * (shape[box, FILL] - 0.7) if shape[box, FILL] >= 0 else 0
+    terms[BoxColumn.log_width] = shape[box, LOG_WIDTH] + 2.3
+    terms[BoxColumn.log_height] = shape[box, LOG_HEIGHT] + 2
+    terms[BoxColumn.log_aspect] = 1.5 * aspect
+    terms[BoxColumn.centre_y] = 2 * (top + bottom - 1)
+    terms[BoxColumn.bottom] = 4 * (bottom - 0.6)
+    terms[BoxColumn.top] = 4 * (top - 0.4)
+    terms[BoxColumn.off_centre] = 3 * abs(left + right - 1) - 1.2
+    terms[BoxColumn.width] = 3 * (right - left)
+    terms[BoxColumn.height] = 3 * (bottom - top)
+    terms[BoxColumn.at_side] = 1 / (1 + 100 * max(left, 0)) + 1 / (1 + 100 * max(1 - right, 0))
+    terms[BoxColumn.at_top] = 1 / (1 + 100 * max(top, 0))
+    terms[BoxColumn.at_bottom] = 1 / (1 + 100 * max(1 - bottom, 0))
+    terms[BoxColumn.fill] = 5 * (shape[box, FILL] - 0.7) if shape[box, FILL] >= 0 else 0
     # Soft bins, so that one layer can single out a band of aspects or heights.
-    for first, bins, fraction in ((13, 9, aspect / 4.0 + 0.5), (22, 8, 1 + shape[box, LOG_HEIGHT] / 5.0)):
+    first = FIRST_BIN
+    for bins, fraction in (ASPECT_BINS, aspect / 4.0 + 0.5), (HEIGHT_BINS, 1 + shape[box, LOG_HEIGHT] / 5.0):
         place = min(max(fraction, 0), 0.999) * (bins - 1)
         terms[first + int(place)] = 2 * (1 - place % 1)
         terms[first + int(place) + 1] = 2 * (place % 1)
+        first += bins
 
 
 @kernel(forceinline=True)
-def _tame(value: float) -> float:
+def _soft_clip(value: float) -> float:
     """Linear near zero, and levelling off far from it."""
     return 4 * value / (3 + abs(value))
 
@@ -203,32 +218,27 @@ def _tame(value: float) -> float:
 @kernel()
 def _describe_pair(shape: Floats, box: int, other: int, terms: Floats) -> None:
     width, height = shape[box, RIGHT] - shape[box, LEFT] + 1e-3, shape[box, BOTTOM] - shape[box, TOP] + 1e-3
-    its_width = shape[other, RIGHT] - shape[other, LEFT] + 1e-3
-    its_height = shape[other, BOTTOM] - shape[other, TOP] + 1e-3
-    aside = abs(shape[other, LEFT] + shape[other, RIGHT] - shape[box, LEFT] - shape[box, RIGHT])
-    top, bottom = shape[other, TOP] - shape[box, TOP], shape[other, BOTTOM] - shape[box, BOTTOM]
-    wider = shape[other, LOG_WIDTH] - shape[box, LOG_WIDTH]
-    taller = shape[other, LOG_HEIGHT] - shape[box, LOG_HEIGHT]
-    inside, covered = box_shares(shape, box, other)
+    aside, top, bottom, widths, heights, wider, taller, covered, inside = pair_geometry(shape, other, box)
+    its_width, its_height = widths - width + 2e-3, heights - height + 2e-3
     step = 8 / (height + its_height)
-    terms[0] = 1
-    terms[1] = _tame(aside / its_width) - 1
-    terms[2] = _tame((top + bottom) / its_height)
-    terms[3] = _tame(aside / width) - 1
-    terms[4] = _tame((top + bottom) / height)
-    terms[5] = 0.7 * wider
-    terms[6] = 0.7 * taller
-    terms[7] = abs(wider) - 1
-    terms[8] = abs(taller) - 1
-    terms[9] = 1.5 * abs(wider - taller) - 1
-    terms[10] = 2 * inside
-    terms[11] = 2 * covered
-    terms[12] = 3 * iou_of(inside, covered)
-    terms[13] = 0.6 * _tame(bottom * step)
-    terms[14] = 0.6 * _tame(top * step)
-    terms[15] = _tame(abs(top + bottom) * step) - 2
-    terms[16] = 2 * aside - 1
-    terms[17] = 2 * (top + bottom)
-    terms[18] = shape[other, LOG_WIDTH] - shape[other, LOG_HEIGHT]
-    terms[19] = 0.7 * shape[box, LOG_HEIGHT] + 1.5
-    terms[20] = shape[box, LOG_WIDTH] - shape[box, LOG_HEIGHT]
+    terms[PairColumn.constant] = 1
+    terms[PairColumn.dx_by_other] = _soft_clip(aside / its_width) - 1
+    terms[PairColumn.dy_by_other] = _soft_clip((top + bottom) / its_height)
+    terms[PairColumn.dx_by_own] = _soft_clip(aside / width) - 1
+    terms[PairColumn.dy_by_own] = _soft_clip((top + bottom) / height)
+    terms[PairColumn.wider] = 0.7 * wider
+    terms[PairColumn.taller] = 0.7 * taller
+    terms[PairColumn.width_gap] = abs(wider) - 1
+    terms[PairColumn.height_gap] = abs(taller) - 1
+    terms[PairColumn.aspect_gap] = 1.5 * abs(wider - taller) - 1
+    terms[PairColumn.inside] = 2 * inside
+    terms[PairColumn.covered] = 2 * covered
+    terms[PairColumn.iou] = 3 * iou_of(inside, covered)
+    terms[PairColumn.bottom_offset] = 0.6 * _soft_clip(bottom * step)
+    terms[PairColumn.top_offset] = 0.6 * _soft_clip(top * step)
+    terms[PairColumn.dy_gap] = _soft_clip(abs(top + bottom) * step) - 2
+    terms[PairColumn.dx] = 2 * aside - 1
+    terms[PairColumn.dy] = 2 * (top + bottom)
+    terms[PairColumn.other_aspect] = shape[other, LOG_WIDTH] - shape[other, LOG_HEIGHT]
+    terms[PairColumn.own_height] = 0.7 * shape[box, LOG_HEIGHT] + 1.5
+    terms[PairColumn.own_aspect] = shape[box, LOG_WIDTH] - shape[box, LOG_HEIGHT]

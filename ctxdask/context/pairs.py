@@ -18,7 +18,7 @@ from ctxdask.scenes import Annotations, Detections
 from ctxdask.solver.compiled import inlined
 from ctxdask.tables import Ragged, Table, offsets_of
 
-Objects = Ragged[Annotations] | Ragged[Detections]
+ObjectRows = Ragged[Annotations] | Ragged[Detections]
 
 MOST_OBJECTS = 10_000
 """In one image, which then has 100 million pairs."""
@@ -66,26 +66,26 @@ class Shapes(NamedTuple):
     """(2, objects); -1 for a box."""
 
 
-def pair_features(objects: Objects) -> Ragged[Pairs]:
+def pair_features(objects: ObjectRows) -> Ragged[Pairs]:
     offsets = pair_offsets(objects)
     places, features = np.empty((2, offsets[-1]), np.int32), np.empty((7, offsets[-1]), np.float32)
     _fill_features(*shapes_of(objects), objects.offsets, places, features)
     return Ragged(Pairs(*places, *features), offsets)
 
 
-def pair_cells(objects: Objects) -> Ints:
+def pair_cells(objects: ObjectRows) -> Ints:
     """(4, pairs) int16: each pair's cell in the histogram of each of `FEATURES`; -1 without horizontality."""
     cells = np.empty((len(FEATURES), pair_offsets(objects)[-1]), np.int16)
     _fill_cells(*shapes_of(objects), objects.offsets, cells)
     return cells
 
 
-def pair_offsets(objects: Objects) -> Ints:
+def pair_offsets(objects: ObjectRows) -> Ints:
     check_crowding(objects.counts)
     return offsets_of(objects.counts * (objects.counts - 1))
 
 
-def pair_row(objects: Objects, first: Ints, reference: Ints) -> Ints:
+def pair_row(objects: ObjectRows, first: Ints, reference: Ints) -> Ints:
     """Where the pair of two rows of `objects`, which share an image, lies among all pairs."""
     image = objects.owner[first]
     start, others = objects.offsets[image], objects.counts[image] - 1
@@ -116,7 +116,7 @@ def runs_of_images(counts: Ints, pairs: int) -> Iterator[slice]:
         start = stop
 
 
-def shapes_of(objects: Objects) -> Shapes:
+def shapes_of(objects: ObjectRows) -> Shapes:
     masks, xyxy = objects.rows.masks, objects.rows.xyxy
     profile, start = np.empty(0), np.full((2, len(xyxy)), -1)
     if len(masks.rows):

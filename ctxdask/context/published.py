@@ -38,7 +38,7 @@ _PAIRS_SOLVED_AT_ONCE = 2**17
 
 
 def count_published(scenes: Scenes) -> Counts:
-    """The histograms and co-occurrences of the annotations. A crowd is a region, not an object."""
+    """Count the histograms and co-occurrences of the annotations of `scenes`, without crowds."""
     objects = scenes.annotations
     if objects.rows.crowd.any():
         objects = objects.where(~objects.rows.crowd)
@@ -84,6 +84,7 @@ class PublishedModel:
 
     @staticmethod
     def fit(counts: Counts) -> PublishedModel:
+        """The model of `counts` from `count_published`, which may be a sum over shards."""
         by_pair = {name: counts.by_pair[name] for name in (*FEATURES, "co")}
         return PublishedModel(Counts(counts.classes, by_pair, {"co": counts.by_class["co"]}))
 
@@ -98,11 +99,14 @@ class PublishedModel:
         solver: Solver = "exact",
         photographs: bool | None = None,
     ) -> dict[str, Labelling | None]:
-        """Label the detections under each setting. Classes are joined by name.
+        """Label the detections under each setting. One with H gives None where there is no horizontality.
 
-        A setting with H gives None unless the model and the detections both have horizontality. For one
-        shard of a run, `photographs` says whether any of the run's detections has it; a pair without is
-        then neutral.
+        Args:
+            scenes: The detections, with probabilities as scores. Classes are joined by name.
+            settings: Names from `SETTINGS` (default: all 18).
+            solver: `exact` (default), or the thesis's `lp`.
+            photographs: For one shard of a run, whether any of the run's detections has horizontality.
+                A pair without it is then neutral. By default `scenes` decide.
         """
         if strange := [setting for setting in settings if setting not in SETTINGS]:
             raise InputError(f"{strange[0]!r} is not a published setting; they are {', '.join(SETTINGS)}")

@@ -4,8 +4,9 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.correction.features.duplicates import SAME_BOX
-from ctxdask.correction.shapes import PIXELS, Objects, box_shares, iou_of, mask_shares
+from ctxdask.correction.shapes import PIXELS, Objects, mask_shares
 from ctxdask.correction.tables import COINCIDING, ContextTables
+from ctxdask.geometry import box_shares, iou_of
 from ctxdask.solver.exact import solve, solve_batch
 from ctxdask.solver.problems import Links, Problems, Solutions
 from ctxdask.tables import Ragged

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
-from ctxdask.geometry import box_shares as box_shares
-from ctxdask.geometry import iou_of as iou_of
-from ctxdask.geometry import mask_intersection
+from ctxdask.geometry import box_shares, mask_intersection
 from ctxdask.scenes import Annotations, Detections, Images, Scenes, no_masks
 
 # The columns of `Objects.shape`. Lengths are fractions of the frame, so images of unknown size fit in.
@@ -145,22 +143,52 @@ def _squash(value: float, scale: float) -> float:
     return value / (abs(value) + scale + 1e-9)
 
 
+class PairGeometry(NamedTuple):
+    """One box against a reference. Left and right are alike. Lengths are fractions of the frame."""
+
+    aside: float
+    """Twice the horizontal distance between the centres."""
+    top: float
+    """How far the top edge, and next the bottom edge, lies below the reference's."""
+    bottom: float
+    widths: float
+    """The sum of both widths, and next of both heights."""
+    heights: float
+    log_width_ratio: float
+    log_height_ratio: float
+    inside: float
+    """The share of the box in the reference, and next that of the reference in the box."""
+    covered: float
+
+
+@kernel(forceinline=True)
+def pair_geometry(shape: Floats, one: int, reference: int) -> PairGeometry:
+    left, right = shape[one, LEFT] - shape[reference, LEFT], shape[one, RIGHT] - shape[reference, RIGHT]
+    inside, covered = box_shares(shape, one, reference)
+    return PairGeometry(
+        abs(left + right),
+        shape[one, TOP] - shape[reference, TOP],
+        shape[one, BOTTOM] - shape[reference, BOTTOM],
+        shape[one, RIGHT] - shape[one, LEFT] + shape[reference, RIGHT] - shape[reference, LEFT],
+        shape[one, BOTTOM] - shape[one, TOP] + shape[reference, BOTTOM] - shape[reference, TOP],
+        shape[one, LOG_WIDTH] - shape[reference, LOG_WIDTH],
+        shape[one, LOG_HEIGHT] - shape[reference, LOG_HEIGHT],
+        inside,
+        covered,
+    )
+
+
 @kernel(forceinline=True)
 def pair_bins(shape: Floats, one: int, reference: int) -> tuple[int, int, int, int]:
-    """A bin of each of `PAIR_GRIDS`. Left and right are alike. Boxes only: any dataset can teach these."""
-    left, right = shape[one, LEFT] - shape[reference, LEFT], shape[one, RIGHT] - shape[reference, RIGHT]
-    top, bottom = shape[one, TOP] - shape[reference, TOP], shape[one, BOTTOM] - shape[reference, BOTTOM]
-    widths = shape[one, RIGHT] - shape[one, LEFT] + shape[reference, RIGHT] - shape[reference, LEFT]
-    heights = shape[one, BOTTOM] - shape[one, TOP] + shape[reference, BOTTOM] - shape[reference, TOP]
-    wider = 0.5 + 0.65 * _squash(shape[one, LOG_WIDTH] - shape[reference, LOG_WIDTH], 1.2)
-    taller = 0.5 + 0.65 * _squash(shape[one, LOG_HEIGHT] - shape[reference, LOG_HEIGHT], 1.2)
-    lower = 0.5 + 0.55 * _squash(top + bottom, float(heights))
-    aside = 1.1 * abs(_squash(left + right, float(widths)))
-    inside, covered = box_shares(shape, one, reference)
+    """A bin of each of `PAIR_GRIDS`. Boxes only: any dataset can teach these."""
+    pair = pair_geometry(shape, one, reference)
+    wider = 0.5 + 0.65 * _squash(pair.log_width_ratio, 1.2)
+    taller = 0.5 + 0.65 * _squash(pair.log_height_ratio, 1.2)
+    lower = 0.5 + 0.55 * _squash(pair.top + pair.bottom, pair.heights)
     return (
-        _cell(PAIR_GRIDS[0], lower, aside),
-        PAIR_STARTS[1] + _cell(PAIR_GRIDS[1], taller, 0.5 + 0.55 * _squash(bottom, heights / 4)),
+        _cell(PAIR_GRIDS[0], lower, 1.1 * _squash(pair.aside, pair.widths)),
+        PAIR_STARTS[1] + _cell(PAIR_GRIDS[1], taller, 0.5 + 0.55 * _squash(pair.bottom, pair.heights / 4)),
         PAIR_STARTS[2] + _cell(PAIR_GRIDS[2], wider, taller),
         # The first row and column are for boxes that barely touch.
-        PAIR_STARTS[3] + _cell(PAIR_GRIDS[3], 0.15 + 0.76 * inside, 0.15 + 0.76 * covered),
+        PAIR_STARTS[3] + _cell(PAIR_GRIDS[3], 0.15 + 0.76 * pair.inside, 0.15 + 0.76 * pair.covered),
     )

@@ -1,7 +1,8 @@
 """Plain words for where one box lies against another."""
 
 from ctxdask.arrays import Floats
-from ctxdask.correction.shapes import BOTTOM, LEFT, RIGHT, TOP, box_shares, iou_of
+from ctxdask.correction.shapes import BOTTOM, LEFT, RIGHT, TOP
+from ctxdask.geometry import box_shares, iou_of
 
 
 def relation(shape: Floats, one: int, other: int) -> str:

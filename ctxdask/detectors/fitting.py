@@ -19,7 +19,7 @@ from ctxdask.detectors.region_fitting import fit_layout
 from ctxdask.detectors.shape_fitting import fit_shapes
 from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.detectors.surface import SurfaceDetector
-from ctxdask.detectors.training import LEAST_EXAMPLES, Census, Example, TrainingSet
+from ctxdask.detectors.training import LEAST_EXAMPLES, ObjectIndex, TrainingImage, TrainingSet
 from ctxdask.errors import InputError
 from ctxdask.tables import concat
 
@@ -32,21 +32,25 @@ def fit_suite(
     kind: str = "classic",
     find: Callable[[str], str | None] | None = None,
 ) -> DetectorSuite:
-    """`kind` is `classic`, `published` (classic without the region detector), `pretrained`,
-    `pretrained:NAME` (another detector from the hub or a folder), or `layout` (only horizontality).
+    """Fit a detector for each class that has enough examples.
 
-    `find` gives the class for a pretrained network's name; by default, exact names and synonyms match.
+    Args:
+        images: The annotated pictures, such as `InMemory(scenes, pictures)`.
+        specs: The classes, in the order of the annotations' labels.
+        kind: `classic` (default), `published` (without the region detector), `pretrained`,
+            `pretrained:NAME` (a detector from the hub or a folder), or `layout` (only horizontality).
+        find: Gives the class for a pretrained network's name (default: exact names and synonyms).
     """
     family, _, network = kind.partition(":")
     if family != "pretrained" and kind not in ("classic", "published", "layout"):
         raise InputError(
             f"unknown detectors {kind!r}: choose classic, published, pretrained or pretrained:NAME"
         )
-    census = images.census()
+    index = images.index()
     suite = DetectorSuite(tuple(spec.name for spec in specs))
     if family == "layout":
-        return _with_layout(suite, images, census, specs, [])
-    counts = dict(zip(suite.classes, census.counts(range(len(specs))).tolist(), strict=True))
+        return _with_layout(suite, images, index, specs, [])
+    counts = dict(zip(suite.classes, index.counts(range(len(specs))).tolist(), strict=True))
     if family == "pretrained":
         meanings = {name: spec.name for spec in specs for name in (*spec.synonyms, spec.name)}
         detector = HubDetector.named(network or DEFAULT_DETECTOR, find or meanings.get)
@@ -61,19 +65,19 @@ def fit_suite(
     suite = replace(suite, notes=tuple(few))
     if family == "pretrained":
         suite = _with_layout(
-            suite, images, census, specs, able, HubFeatures(HubModel.pinned(DEFAULT_FEATURES))
+            suite, images, index, specs, able, HubFeatures(HubModel.pinned(DEFAULT_FEATURES))
         )
     else:
         mapped = [spec for spec in able if spec.detector in ("pixel", "surface") and family == "classic"]
-        suite = _with_layout(suite, images, census, specs, mapped)
-        suite = _with_surface(suite, census, [spec for spec in able if spec.detector == "surface"])
-        suite = _with_pixel(suite, images, census, [spec for spec in able if spec.detector == "pixel"])
+        suite = _with_layout(suite, images, index, specs, mapped)
+        suite = _with_surface(suite, index, [spec for spec in able if spec.detector == "surface"])
+        suite = _with_pixel(suite, images, index, [spec for spec in able if spec.detector == "pixel"])
         suite = _with_shapes(
-            suite, images, census, [spec for spec in able if spec.detector not in ("pixel", "surface")]
+            suite, images, index, [spec for spec in able if spec.detector not in ("pixel", "surface")]
         )
     if not suite.detects:
         reasons = "; ".join(suite.notes[:5]) or "there are no classes"
-        raise InputError(f"no detector could be fitted on these {len(census)} photographs ({reasons})")
+        raise InputError(f"no detector could be fitted on these {len(index)} photographs ({reasons})")
     return replace(suite, notes=tuple(f"No detector for {note}" for note in suite.notes))
 
 
@@ -84,18 +88,18 @@ def _labels(suite: DetectorSuite, specs: Sequence[ClassSpec]) -> list[int]:
 def _with_layout(
     suite: DetectorSuite,
     images: TrainingSet,
-    census: Census,
+    index: ObjectIndex,
     specs: Sequence[ClassSpec],
     mapped: Sequence[ClassSpec],
     features: HubFeatures | None = None,
 ) -> DetectorSuite:
-    fit = fit_layout(images, census, specs, [spec.name for spec in mapped], features)
+    fit = fit_layout(images, index, specs, [spec.name for spec in mapped], features)
     # The classic kind has other detectors for these classes.
     lost = [f"{spec.name}: too few photographs show it" for spec in mapped if features and not fit.regions]
     return replace(suite, **vars(fit), notes=(*suite.notes, *lost))
 
 
-def _with_surface(suite: DetectorSuite, census: Census, specs: Sequence[ClassSpec]) -> DetectorSuite:
+def _with_surface(suite: DetectorSuite, index: ObjectIndex, specs: Sequence[ClassSpec]) -> DetectorSuite:
     able = [spec for spec in specs if suite.knows_geometry and spec.geometry in GEOMETRIES[:2]]
     if not suite.regions:
         reason = "the surface detector needs its geometry, and examples of support and of other surfaces"
@@ -105,19 +109,19 @@ def _with_surface(suite: DetectorSuite, census: Census, specs: Sequence[ClassSpe
     if not able:
         return suite
     geometry = np.array([GEOMETRIES.index(spec.geometry) for spec in able])
-    surface = SurfaceDetector.fit([spec.name for spec in able], geometry, census.counts(_labels(suite, able)))
+    surface = SurfaceDetector.fit([spec.name for spec in able], geometry, index.counts(_labels(suite, able)))
     return replace(suite, surface=surface)
 
 
 def _with_pixel(
-    suite: DetectorSuite, images: TrainingSet, census: Census, specs: Sequence[ClassSpec]
+    suite: DetectorSuite, images: TrainingSet, index: ObjectIndex, specs: Sequence[ClassSpec]
 ) -> DetectorSuite:
     groups: dict[str, list[int]] = {}
     for spec, label in zip(specs, _labels(suite, specs), strict=True):
         groups.setdefault(spec.group or spec.name, []).append(label)
     if not groups:
         return suite
-    keys = np.unique(np.concatenate([census.having(labels, COLOURED_OBJECTS) for labels in groups.values()]))
+    keys = np.unique(np.concatenate([index.having(labels, COLOURED_OBJECTS) for labels in groups.values()]))
     samples = images.gather("sample colours", keys, partial(_colours, list(groups.values())))
     jobs, notes = [], list(suite.notes)
     for labels, sampled in zip(groups.values(), zip(*samples, strict=True), strict=True):
@@ -125,11 +129,11 @@ def _with_pixel(
         if colours.is_target.sum() < GAUSSIANS:
             notes += [f"{name}: its objects cover too few pixels" for name in names]
         else:
-            jobs.append(partial(PixelDetector.fit, names, census.counts(labels), colours))
+            jobs.append(partial(PixelDetector.fit, names, index.counts(labels), colours))
     return replace(suite, pixel=tuple(images.run("train pixel detectors", jobs)), notes=tuple(notes))
 
 
-def _colours(groups: Sequence[Sequence[int]], examples: Iterable[Example]) -> Iterator[list[Colours]]:
+def _colours(groups: Sequence[Sequence[int]], examples: Iterable[TrainingImage]) -> Iterator[list[Colours]]:
     for example in examples:
         rng, objects = example.rng("colours"), example.objects
         yield [
@@ -138,9 +142,9 @@ def _colours(groups: Sequence[Sequence[int]], examples: Iterable[Example]) -> It
 
 
 def _with_shapes(
-    suite: DetectorSuite, images: TrainingSet, census: Census, specs: Sequence[ClassSpec]
+    suite: DetectorSuite, images: TrainingSet, index: ObjectIndex, specs: Sequence[ClassSpec]
 ) -> DetectorSuite:
-    fitted, notes = fit_shapes(images, census, dict(zip(_labels(suite, specs), specs, strict=True)))
+    fitted, notes = fit_shapes(images, index, dict(zip(_labels(suite, specs), specs, strict=True)))
     return replace(
         suite,
         boosting=tuple(detector for detector in fitted if isinstance(detector, BoostingDetector)),

@@ -47,7 +47,7 @@ class HogDetector(SlidingDetector):
     def trained(self, descriptors: Floats, is_object: Bools) -> Self:
         from sklearn.svm import LinearSVC
 
-        # Rare classes get more weight, or the classifier would learn little but to say no.
+        # Rare classes get more weight, or the classifier would reject almost every window.
         balance = {False: 1, True: max((np.sum(~is_object) / np.sum(is_object)) ** 0.5, 1)}
         mean = descriptors.mean(axis=0)
         svm = LinearSVC(C=0.005, dual=False, tol=0.01, class_weight=balance, intercept_scaling=5)

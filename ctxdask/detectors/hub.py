@@ -75,7 +75,7 @@ class HubModel:
         with _in_use:
             network = _network(self, task)
             # Batches are all of one size and are never padded to a common shape, so that a picture's
-            # result does not depend on its company. On one core a batch gains nothing.
+            # result does not depend on its batch. On one core a batch gains nothing.
             batch = GPU_BATCH if network.device.type == "cuda" else 1
             for shape in dict.fromkeys(picture.shape for picture in pictures):
                 alike = [place for place, picture in enumerate(pictures) if picture.shape == shape]

@@ -15,7 +15,7 @@ from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.classes import Geometry
 from ctxdask.detectors.grid import GRID
 from ctxdask.detectors.network import BATCH, Network
-from ctxdask.detectors.view import CELLS, View, enlarged, with_surroundings
+from ctxdask.detectors.view import CELLS, CellChannels, enlarged, with_surroundings
 from ctxdask.learning.calibration import sigmoid
 
 GEOMETRIES: tuple[Geometry, ...] = get_args(Geometry)
@@ -33,7 +33,7 @@ its object's left, top, right and bottom; the classes."""
 
 
 @dataclass(frozen=True, eq=False)
-class Truth:
+class GridAnnotations:
     """An image's annotations on the grid."""
 
     packed: Ints
@@ -43,14 +43,14 @@ class Truth:
     """Each object's place among the geometries and among the mapped classes; -1 for none."""
     trusted: Bools
     """False for a crowd, and for a box where other objects of the class have masks."""
-    marks_all: Bools
-    """For each mapped class, whether cells without its mark can be taken as free of it."""
+    exhaustive: Bools
+    """For each mapped class, whether all its objects are annotated, so that other cells are negatives."""
 
     @property
     def cells(self) -> Bools:
         return np.unpackbits(self.packed.astype(np.uint8), axis=2).view(np.bool_)
 
-    def mirrored(self) -> Truth:
+    def mirrored(self) -> GridAnnotations:
         return replace(self, packed=np.packbits(self.cells[:, :, ::-1], axis=2))
 
     def visible_geometry(self) -> Ints:
@@ -64,9 +64,9 @@ class Truth:
     def targets(self) -> Floats:
         """What the network should give, by (map, cell); NaN where unknown."""
         cells, geometry = self.cells, self.visible_geometry()
-        maps = np.full((CLASSES + len(self.marks_all), GRID, GRID), np.nan, np.float32)
+        maps = np.full((CLASSES + len(self.exhaustive), GRID, GRID), np.nan, np.float32)
         maps[:SIDES] = np.where(geometry >= 0, geometry == np.arange(SIDES)[:, None, None], np.nan)
-        maps[CLASSES:][self.marks_all] = 0
+        maps[CLASSES:][self.exhaustive] = 0
         for place in np.flatnonzero((self.mapped >= 0) & ~self.trusted):
             maps[CLASSES + self.mapped[place], cells[place]] = np.nan
         objects = np.flatnonzero((self.mapped >= 0) & self.trusted & cells.any(axis=(1, 2)))
@@ -84,11 +84,11 @@ class Truth:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class SurfaceLayout:
     network: Network
 
     @staticmethod
-    def fit(views: Sequence[View], truths: Sequence[Truth]) -> Layout:
+    def fit(views: Sequence[CellChannels], truths: Sequence[GridAnnotations]) -> SurfaceLayout:
         examples = list(zip(views, truths, strict=True))
         if views[0].tokens is None:
             # Tokens say which way things face, and cannot be mirrored without the network that made them.
@@ -102,9 +102,9 @@ class Layout:
             features.append(cell_features(view).T[cells].astype(np.float16))
             targets.append(wanted.T[cells].astype(np.float16))
         steps = int(np.clip(8 * sum(map(len, targets)) // BATCH, 300, min(MOST_STEPS, 300 + 12 * len(views))))
-        return Layout(Network.fit(np.concatenate(features), np.concatenate(targets), HIDDEN, steps))
+        return SurfaceLayout(Network.fit(np.concatenate(features), np.concatenate(targets), HIDDEN, steps))
 
-    def maps(self, view: View) -> Floats:
+    def maps(self, view: CellChannels) -> Floats:
         """Confidences by (map, row, column) on the region grid. The three geometries add up to one."""
         log_odds = self.network(cell_features(view).T).T.reshape(-1, CELLS, CELLS)
         maps = sigmoid(enlarged(log_odds, GRID))
@@ -113,7 +113,7 @@ class Layout:
         return maps
 
 
-def cell_features(view: View) -> Floats:
+def cell_features(view: CellChannels) -> Floats:
     channels = view.channels.astype(np.float32)
     if view.tokens is None:
         return with_surroundings(channels)

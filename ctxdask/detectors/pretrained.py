@@ -12,7 +12,7 @@ from ctxdask.arrays import Floats, Ints, Pixels
 from ctxdask.detectors import grid
 from ctxdask.detectors.hub import HubModel
 from ctxdask.detectors.pyramid import MOST_ENLARGEMENT
-from ctxdask.detectors.view import View
+from ctxdask.detectors.view import CellChannels
 from ctxdask.errors import InputError
 from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Candidates, Detections
@@ -105,7 +105,7 @@ class HubFeatures:
     projection: Floats | None = None
     """By (component, channel), with the offset as a last column."""
 
-    def views(self, pictures: Sequence[Pixels]) -> list[View]:
+    def views(self, pictures: Sequence[Pixels]) -> list[CellChannels]:
         side = TOKENS_A_SIDE * self.model.patch_size()
         outputs = self.model.run(
             "AutoModel", [grid.resized(picture, side, side) for picture in pictures], ["last_hidden_state"]
@@ -114,17 +114,17 @@ class HubFeatures:
             tokens[-(TOKENS_A_SIDE**2) :].T.reshape(-1, TOKENS_A_SIDE, TOKENS_A_SIDE) for (tokens,) in outputs
         )
         return [
-            self.projected(View.of(picture, tokens.astype(np.float16)))
+            self.projected(CellChannels.of(picture, tokens.astype(np.float16)))
             for picture, tokens in zip(pictures, grids, strict=True)
         ]
 
-    def projected(self, view: View) -> View:
+    def projected(self, view: CellChannels) -> CellChannels:
         if self.projection is None or view.tokens is None:
             return view
         flat = self.projection[:, :-1] @ view.tokens.reshape(len(view.tokens), -1) + self.projection[:, -1:]
         return replace(view, tokens=flat.reshape(-1, *view.tokens.shape[1:]).astype(np.float16))
 
-    def fitted(self, views: Sequence[View]) -> HubFeatures:
+    def fitted(self, views: Sequence[CellChannels]) -> HubFeatures:
         tokens = np.hstack(
             [view.tokens.reshape(len(view.tokens), -1) for view in views if view.tokens is not None]
         )

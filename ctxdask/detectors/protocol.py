@@ -35,13 +35,13 @@ class WindowDetector(Detector, Protocol):
     """A detector of one class. Calling it is the same as scoring every window."""
 
     def windows(self, width: int, height: int) -> Windows:
-        """Every window of a full scan: the smallest first, then top to bottom, left to right."""
+        """Every window in a picture of this size in pixels: the smallest first, then in reading order."""
 
     def score(self, picture: Pixels | Pyramid, windows: Windows) -> Floats:
-        """The probability of each listed window, which does not depend on the rest of the list.
+        """The probability of each of `windows` in the RGB `picture`, whatever other windows are listed.
 
-        Calls that are given one `Pyramid` share its levels and features.
+        Calls that are given one `Pyramid` in place of the picture share its levels and features.
         """
 
     def detections(self, windows: Windows, probability: Floats) -> Detections:
-        """The best of the scored windows, after non-maximum suppression."""
+        """The best of `windows` after non-maximum suppression, given each one's `probability`."""

@@ -11,11 +11,11 @@ import numpy as np
 from ctxdask.arrays import Bools, Ints
 from ctxdask.classes import ClassSpec
 from ctxdask.detectors import grid
-from ctxdask.detectors.layout import GEOMETRIES, Layout, Truth
+from ctxdask.detectors.layout import GEOMETRIES, GridAnnotations, SurfaceLayout
 from ctxdask.detectors.pretrained import HubFeatures
-from ctxdask.detectors.regions import RegionDetector, practice
-from ctxdask.detectors.training import Census, Example, TrainingSet, batches
-from ctxdask.detectors.view import View
+from ctxdask.detectors.regions import RegionDetector, held_out_proposals
+from ctxdask.detectors.training import ObjectIndex, TrainingImage, TrainingSet, batches
+from ctxdask.detectors.view import CellChannels
 
 MOST_IMAGES = 1200
 OBJECTS_AN_IMAGE = 300
@@ -23,8 +23,8 @@ IMAGES_FOR_COMPONENTS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
-    """What the objects of each class teach."""
+class ClassRoles:
+    """For each class, which maps of the layout network its objects are targets for."""
 
     geometry: Ints
     mapped: Ints
@@ -33,21 +33,21 @@ class Lessons:
     """Sky, road and the like, which sets that mark only things leave out."""
 
     @staticmethod
-    def of(specs: Sequence[ClassSpec], census: Census, mapped: Sequence[str]) -> Lessons:
-        marks = census.marks.rows
-        return Lessons(
+    def of(specs: Sequence[ClassSpec], index: ObjectIndex, mapped: Sequence[str]) -> ClassRoles:
+        objects = index.objects.rows
+        return ClassRoles(
             np.array([GEOMETRIES.index(spec.geometry) if spec.geometry else -1 for spec in specs], np.int64),
             np.array([mapped.index(spec.name) if spec.name in mapped else -1 for spec in specs], np.int64),
-            np.bincount(marks.label[marks.masked], minlength=len(specs)) > 0,
+            np.bincount(objects.label[objects.masked], minlength=len(specs)) > 0,
             np.array([spec.detector in ("pixel", "surface") for spec in specs], np.bool_),
         )
 
     def trusts(self, label: Ints, masked: Bools) -> Bools:
         return masked | ~self.has_masks[label]
 
-    def truth(self, example: Example) -> Truth:
+    def truth(self, example: TrainingImage) -> GridAnnotations:
         objects = example.objects[:OBJECTS_AN_IMAGE]
-        return Truth(
+        return GridAnnotations(
             np.packbits(grid.rasterise(objects, example.picture.shape), axis=2),
             self.geometry[objects.label],
             self.mapped[objects.label],
@@ -58,7 +58,7 @@ class Lessons:
 
 @dataclass(frozen=True, eq=False)
 class FittedLayout:
-    layout: Layout | None = None
+    layout: SurfaceLayout | None = None
     knows_geometry: bool = False
     regions: RegionDetector | None = None
     features: HubFeatures | None = None
@@ -66,35 +66,35 @@ class FittedLayout:
 
 def fit_layout(
     images: TrainingSet,
-    census: Census,
+    index: ObjectIndex,
     specs: Sequence[ClassSpec],
     mapped: Sequence[str],
     features: HubFeatures | None,
 ) -> FittedLayout:
     """`mapped` names, in the order of `specs`, the classes to propose regions for."""
-    lessons = Lessons.of(specs, census, mapped)
-    marks = census.marks.rows
-    trusted = census.only(lessons.trusts(marks.label, marks.masked))
-    geometries = set(lessons.geometry[np.unique(trusted.marks.rows.label)].tolist()) - {-1}
+    roles = ClassRoles.of(specs, index, mapped)
+    objects = index.objects.rows
+    trusted = index.only(roles.trusts(objects.label, objects.masked))
+    geometries = set(roles.geometry[np.unique(trusted.objects.rows.label)].tolist()) - {-1}
     knows_geometry = GEOMETRIES.index("support") in geometries and len(geometries) > 1
-    taught = np.flatnonzero((lessons.mapped >= 0) | (lessons.geometry >= 0) & knows_geometry).tolist()
+    taught = np.flatnonzero((roles.mapped >= 0) | (roles.geometry >= 0) & knows_geometry).tolist()
     if not taught:
         return FittedLayout()
-    # A quarter of the images are spent on making sure of the rare classes.
+    # A quarter of the images are chosen class by class, so that rare classes have examples.
     rare = [trusted.having([label], max(MOST_IMAGES // 4 // len(taught), 1)) for label in taught]
     keys = np.unique(np.concatenate([trusted.having(taught)[: MOST_IMAGES * 3 // 4], *rare]))
     seen = []
     if features is not None:
         seen = images.gather(
-            "describe images", keys[:IMAGES_FOR_COMPONENTS], partial(_describe, lessons, features)
+            "describe images", keys[:IMAGES_FOR_COMPONENTS], partial(_describe, roles, features)
         )
         features, seen = images.run("reduce features", [partial(_reduce, features, seen)])[0]
         keys = keys[IMAGES_FOR_COMPONENTS:]
-    seen += images.gather("describe images", keys, partial(_describe, lessons, features))
+    seen += images.gather("describe images", keys, partial(_describe, roles, features))
     views, truths = zip(*seen, strict=True)
-    jobs: list[Callable[[], object]] = [partial(Layout.fit, views, truths)]
+    jobs: list[Callable[[], object]] = [partial(SurfaceLayout.fit, views, truths)]
     if mapped and len(views) > 1:
-        jobs += [partial(practice, views, truths, half) for half in (0, 1)]
+        jobs += [partial(held_out_proposals, views, truths, half) for half in (0, 1)]
     layout, *halves = images.run("train the layout", jobs)
     regions = None
     if any(len(overlap) for _, overlap in halves):
@@ -106,19 +106,19 @@ def fit_layout(
 
 
 def _describe(
-    lessons: Lessons, features: HubFeatures | None, examples: Iterable[Example]
-) -> Iterator[tuple[View, Truth]]:
+    roles: ClassRoles, features: HubFeatures | None, examples: Iterable[TrainingImage]
+) -> Iterator[tuple[CellChannels, GridAnnotations]]:
     for batch in batches(examples):
         views = (
             features.views([one.picture for one in batch])
             if features
-            else [View.of(one.picture) for one in batch]
+            else [CellChannels.of(one.picture) for one in batch]
         )
-        yield from zip(views, map(lessons.truth, batch), strict=True)
+        yield from zip(views, map(roles.truth, batch), strict=True)
 
 
 def _reduce(
-    features: HubFeatures, seen: Sequence[tuple[View, Truth]]
-) -> tuple[HubFeatures, list[tuple[View, Truth]]]:
+    features: HubFeatures, seen: Sequence[tuple[CellChannels, GridAnnotations]]
+) -> tuple[HubFeatures, list[tuple[CellChannels, GridAnnotations]]]:
     fitted = features.fitted([view for view, _ in seen])
     return fitted, [(fitted.projected(view), truth) for view, truth in seen]

@@ -10,10 +10,10 @@ import numpy as np
 from ctxdask import masks
 from ctxdask.arrays import Floats
 from ctxdask.detectors import grid
-from ctxdask.detectors.layout import Layout, Truth
+from ctxdask.detectors.layout import GridAnnotations, SurfaceLayout
 from ctxdask.detectors.network import BATCH, Network
 from ctxdask.detectors.proposals import propose
-from ctxdask.detectors.view import View
+from ctxdask.detectors.view import CellChannels
 from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.tables import Ragged
@@ -39,7 +39,7 @@ class RegionDetector:
         steps = int(np.clip(4 * len(features) // BATCH, 300, MOST_STEPS))
         return RegionDetector(tuple(classes), Network.fit(features, targets, (64, 32), steps, decay=0.3))
 
-    def detect(self, maps: Floats, view: View, frame: grid.Shape) -> Detections:
+    def detect(self, maps: Floats, view: CellChannels, frame: grid.Shape) -> Detections:
         proposals, features = propose(maps, view.edges)
         probability = sigmoid(self.scorer(features)[:, 0].astype(np.float64))
         order = np.argsort(-probability, kind="stable")[
@@ -69,17 +69,19 @@ def _chance_of_another_object(overlap: Floats, probability: float) -> Floats:
     return np.asarray((1 - same_proposal) * (1 - already_found))
 
 
-def practice(views: Sequence[View], truths: Sequence[Truth], half: int) -> tuple[Floats, Floats]:
+def held_out_proposals(
+    views: Sequence[CellChannels], truths: Sequence[GridAnnotations], half: int
+) -> tuple[Floats, Floats]:
     """Proposals' features and overlaps on every other image, from a layout fitted on the rest.
 
     On its own training images a layout looks better than it is, and the scorer would trust it too far.
     """
-    layout = Layout.fit(views[1 - half :: 2], truths[1 - half :: 2])
+    layout = SurfaceLayout.fit(views[1 - half :: 2], truths[1 - half :: 2])
     rng = np.random.default_rng(0)
     features, overlaps = [], []
     for view, truth in zip(views[half::2], truths[half::2], strict=True):
         proposals, described = propose(layout.maps(view), view.edges)
-        doubtful = np.isin(proposals.label, truth.mapped[~truth.trusted]) | ~truth.marks_all[proposals.label]
+        doubtful = np.isin(proposals.label, truth.mapped[~truth.trusted]) | ~truth.exhaustive[proposals.label]
         usable = np.flatnonzero(~doubtful)
         chosen = usable[rng.random(len(usable)) < MOST_PROPOSALS / USUAL_PROPOSALS / len(views)]
         features.append(described[chosen])

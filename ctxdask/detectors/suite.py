@@ -13,7 +13,7 @@ from ctxdask.arrays import Floats, Pixels
 from ctxdask.detectors import grid
 from ctxdask.detectors.boosting import BoostingDetector
 from ctxdask.detectors.hog import HogDetector
-from ctxdask.detectors.layout import SIDES, Layout
+from ctxdask.detectors.layout import SIDES, SurfaceLayout
 from ctxdask.detectors.pixel import PixelDetector, colour_codes
 from ctxdask.detectors.pretrained import HubDetector, HubFeatures
 from ctxdask.detectors.protocol import Detector
@@ -22,7 +22,7 @@ from ctxdask.detectors.regions import RegionDetector
 from ctxdask.detectors.sliding import SlidingDetector
 from ctxdask.detectors.surface import SurfaceDetector
 from ctxdask.detectors.training import batches, in_frame
-from ctxdask.detectors.view import View
+from ctxdask.detectors.view import CellChannels
 from ctxdask.errors import InputError
 from ctxdask.scenes import Detections, Scenes
 from ctxdask.tables import Ragged, concat
@@ -41,7 +41,7 @@ class DetectorSuite:
     regions: RegionDetector | None = None
     pretrained: HubDetector | None = None
     features: HubFeatures | None = None
-    layout: Layout | None = None
+    layout: SurfaceLayout | None = None
     knows_geometry: bool = False
     """Whether the layout saw support surfaces and others, so that it can give horizontality."""
     notes: tuple[str, ...] = ()
@@ -97,8 +97,12 @@ class DetectorSuite:
                     found.append(self._numbered(regions, self.regions.classes))
             yield concat(found), support
 
-    def _views(self, pictures: Sequence[Pixels]) -> list[View]:
-        return self.features.views(pictures) if self.features else [View.of(picture) for picture in pictures]
+    def _views(self, pictures: Sequence[Pixels]) -> list[CellChannels]:
+        return (
+            self.features.views(pictures)
+            if self.features
+            else [CellChannels.of(picture) for picture in pictures]
+        )
 
     def _shapes(self, picture: Pixels) -> Detections:
         if not self.window_detectors:

@@ -49,7 +49,7 @@ def in_frame(picture: Pixels, images: Images, place: int) -> Pixels:
 
 
 @dataclass(frozen=True, eq=False)
-class Marks(Table):
+class IndexedObjects(Table):
     label: Ints
     aspect: Floats
     area: Floats
@@ -59,41 +59,41 @@ class Marks(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class Census(Table):
-    """The little about each image that it takes to plan a fit."""
+class ObjectIndex(Table):
+    """Each image's key, and the class and size of its objects: enough to plan a fit."""
 
     key: Ints
-    marks: Ragged[Marks]
+    objects: Ragged[IndexedObjects]
 
     @staticmethod
-    def of(scenes: Scenes) -> Census:
+    def of(scenes: Scenes) -> ObjectIndex:
         objects = scenes.annotations.rows
         width, height = (objects.xyxy[:, 2:] - objects.xyxy[:, :2]).T
         usable = ~objects.crowd & (width > 0) & (height > 0)
         scale = np.array(list(map(top_scale, scenes.images.width.tolist(), scenes.images.height.tolist())))
-        marks = Marks(
+        indexed = IndexedObjects(
             objects.label,
             width / np.where(usable, height, 1),
             width * height,
             scale[scenes.annotations.owner],
             objects.masks.counts > 0,
         )
-        return Census(keys_of(scenes.images), Ragged(marks, scenes.annotations.offsets).where(usable))
+        return ObjectIndex(keys_of(scenes.images), Ragged(indexed, scenes.annotations.offsets).where(usable))
 
-    def only(self, keep: Bools) -> Census:
-        return Census(self.key, self.marks.where(keep))
+    def only(self, keep: Bools) -> ObjectIndex:
+        return ObjectIndex(self.key, self.objects.where(keep))
 
     def counts(self, labels: Sequence[int]) -> Ints:
-        return np.bincount(self.marks.rows.label, minlength=max(labels, default=0) + 1)[list(labels)]
+        return np.bincount(self.objects.rows.label, minlength=max(labels, default=0) + 1)[list(labels)]
 
     def having(self, labels: Sequence[int], objects: int | None = None) -> Ints:
-        """The images with objects of these classes; or only the first, which together hold this many."""
-        owners = self.marks.owner[np.isin(self.marks.rows.label, labels)]
+        """The keys of the images with these classes, lowest first, until they hold `objects` of them."""
+        owners = self.objects.owner[np.isin(self.objects.rows.label, labels)]
         return np.unique(np.sort(self.key[owners])[:objects])
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class TrainingImage:
     key: int
     picture: Pixels
     objects: Annotations
@@ -102,26 +102,26 @@ class Example:
         return np.random.default_rng([self.key, *purpose.encode()])
 
 
-Look = Callable[[Iterable[Example]], Iterable[Result]]
+ImageMapper = Callable[[Iterable[TrainingImage]], Iterable[Result]]
 """Gives one result for each example, in order."""
 
 
-def look_at(
-    scenes: Scenes, picture: Callable[[int], Pixels], keys: Ints, look: Look[Result]
+def map_images(
+    scenes: Scenes, picture: Callable[[int], Pixels], keys: Ints, mapper: ImageMapper[Result]
 ) -> list[tuple[int, Result]]:
     """One shard's part of `TrainingSet.gather`. Only the pictures asked for are opened, one at a time."""
     own_keys = keys_of(scenes.images)
     places = np.flatnonzero(np.isin(own_keys, keys)).tolist()
 
-    def examples() -> Iterator[Example]:
+    def examples() -> Iterator[TrainingImage]:
         for place in places:
-            yield Example(
+            yield TrainingImage(
                 int(own_keys[place]),
                 in_frame(picture(place), scenes.images, place),
                 scenes.annotations.at(place),
             )
 
-    return list(zip(own_keys[places].tolist(), look(examples()), strict=True))
+    return list(zip(own_keys[places].tolist(), mapper(examples()), strict=True))
 
 
 def by_key(results: Iterable[tuple[int, Result]]) -> list[Result]:
@@ -131,27 +131,27 @@ def by_key(results: Iterable[tuple[int, Result]]) -> list[Result]:
 class TrainingSet(Protocol):
     """Annotated pictures whose labels index the class specifications, and a way to run jobs."""
 
-    def census(self) -> Census: ...
+    def index(self) -> ObjectIndex: ...
 
-    def gather(self, stage: str, keys: Ints, look: Look[Result]) -> list[Result]:
-        """What `look` makes of each image that has one of these keys, in order of key."""
+    def gather(self, stage: str, keys: Ints, mapper: ImageMapper[Result]) -> list[Result]:
+        """What `mapper` makes of each image that has one of these keys, in order of key."""
 
     def run(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> list[Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
-    """A `TrainingSet` in this process."""
+    """A `TrainingSet` in this process: annotated `scenes`, and an RGB `uint8` picture for each image."""
 
     scenes: Scenes
     pictures: Sequence[Pixels]
 
-    def census(self) -> Census:
-        return Census.of(self.scenes)
+    def index(self) -> ObjectIndex:
+        return ObjectIndex.of(self.scenes)
 
-    def gather(self, stage: str, keys: Ints, look: Look[Result]) -> list[Result]:
+    def gather(self, stage: str, keys: Ints, mapper: ImageMapper[Result]) -> list[Result]:
         with threadpool_limits(1):  # As on a worker, so that sums round the same way.
-            return by_key(look_at(self.scenes, self.pictures.__getitem__, keys, look))
+            return by_key(map_images(self.scenes, self.pictures.__getitem__, keys, mapper))
 
     def run(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
         with threadpool_limits(1):

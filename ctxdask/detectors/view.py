@@ -19,7 +19,7 @@ COLOUR_CHANNELS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class CellChannels:
     channels: Floats
     """By (channel, row, column): brightness, two colour differences, saturation, texture, orientations."""
     edges: Floats
@@ -28,7 +28,7 @@ class View:
     """A pretrained network's features, by (channel, row, column)."""
 
     @staticmethod
-    def of(picture: Pixels, tokens: Floats | None = None) -> View:
+    def of(picture: Pixels, tokens: Floats | None = None) -> CellChannels:
         small = grid.resized(picture, SIDE, SIDE).astype(np.float32)
         colours = np.ascontiguousarray(np.moveaxis(small @ COLOUR_AXES, 2, 0))
         grey = np.pad(colours[0], CELL // 2 + 1, "edge")
@@ -43,12 +43,12 @@ class View:
             np.diff(coarse, axis=1, prepend=coarse[:, :1]),
         )
         edges = np.log1p(20 * np.abs(steps).sum(axis=1))
-        return View(channels.astype(np.float16), edges.astype(np.float16), tokens)
+        return CellChannels(channels.astype(np.float16), edges.astype(np.float16), tokens)
 
-    def mirrored(self) -> View:
+    def mirrored(self) -> CellChannels:
         order = [*range(COLOUR_CHANNELS + 1), *range(COLOUR_CHANNELS + BINS - 1, COLOUR_CHANNELS, -1)]
         edges = np.stack([np.roll(self.edges[0, :, ::-1], 1, axis=1), self.edges[1, :, ::-1]])
-        return View(
+        return CellChannels(
             self.channels[order, :, ::-1], edges, None if self.tokens is None else self.tokens[:, :, ::-1]
         )
 

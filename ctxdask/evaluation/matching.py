@@ -84,9 +84,14 @@ def match(
     *,
     rank_all: bool = False,
 ) -> Matches:
-    """Match the kept candidates (by default all, with the detector's scores) to the annotations.
+    """Match detections to the annotations of their class, best score first.
 
-    Precision and recall always count the kept ones. With `rank_all`, AP ranks the others too.
+    Args:
+        scenes: The annotations and detections.
+        score: One for each candidate (default: the detector's).
+        keep: The candidates that count (default: all).
+        overlaps: `Overlaps.of(scenes)`, to reuse between calls.
+        rank_all: AP also ranks the candidates that are not kept (default: False).
     """
     candidates, truth = scenes.candidates, scenes.annotations
     score = np.ascontiguousarray(candidates.rows.score if score is None else score, np.float64)

@@ -42,24 +42,24 @@ def fit_logistic(
         label_noise: The chance of a row's option being observed whatever its features.
         least_first: A lower bound on the first weight.
     """
-    weights, zeros = np.array(prior, np.float64), np.zeros(len(chosen), np.int64)
-    rows = (
-        features,
-        chosen + zeros,
-        zeros if group is None else group + zeros,
-        np.add(label_noise, 0.0 * zeros),
-    )
-    penalty, likelihoods = np.asarray(l2_penalty, np.float64), []
-    for _ in range(30):
+    prior, penalty = np.array(prior, np.float64), np.asarray(l2_penalty, np.float64)
+    group = np.zeros(len(chosen), np.int64) if group is None else group.astype(np.int64)
+    rows = features, chosen.astype(np.int64), group, np.full(len(chosen), label_noise, np.float64)
+    weights, likelihoods = prior.copy(), []
+    longest, cost = np.full(len(prior), _LONGEST_STEP), np.full(len(prior), np.inf)
+    for _ in range(40):
         likelihood, gradient, hessian = _derivatives(*rows, weights)
         likelihoods.append(likelihood)
+        previous, cost = cost, (penalty * (weights - prior) ** 2).sum(axis=1) / 2 - likelihood
+        longest[cost > previous] /= 2  # The last step overshot.
         gradient += penalty * (weights - prior)
         hessian += penalty * np.eye(weights.shape[1])
         step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
         # Where the first weight rests on its bound, only the others move.
         hessian[(weights[:, 0] <= least_first) & (step[:, 0] > 0), 0, 0] = 1e30
         step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
-        weights -= step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP, 1)
+        step /= np.maximum(np.abs(step).max(axis=1) / longest, 1)[:, None]
+        weights -= step
         weights[:, 0] = np.maximum(weights[:, 0], least_first)
         if np.abs(step).max() < _TOLERANCE:
             break

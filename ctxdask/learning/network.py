@@ -58,7 +58,7 @@ def forward(
     """The outputs for inputs `values`, and what `backward` needs. `offset` is added to the first layer's."""
     tape: Tape = []
     for layer in layers:
-        tape.append((values, activate(values) if tape else np.True_[None]))
+        tape.append((values, activate(values) if tape else np.ones(1)))
         values = product(values, layer[:-1])
         values += layer[-1] if offset is None or len(tape) > 1 else layer[-1] + offset
     return values, tape
@@ -119,7 +119,7 @@ def train(
         shift = rng.integers(4096)
         noisy, labels = inputs[rows] + noise[shift : shift + len(rows)], label[rows]
         outputs, tape = forward((first, second, third), noisy, _activate, by_class[labels])
-        error = (sigmoid(outputs + start[rows]) - target[rows]) * weight[rows] / len(rows)
+        error: Floats = (sigmoid(outputs + start[rows]) - target[rows]) * weight[rows] / len(rows)
         error = backward((first, second, third), tape, error, optimiser.gradients)
         _sum_by_class(error, labels, optimiser.gradients[-1])
         progress = step / (_EPOCHS * batches)

@@ -13,23 +13,23 @@ from ctxdask.tables import Table
 
 TARGET, SOURCE = slice(0, TARGET_TERMS), slice(TARGET_TERMS, None)
 
-# How many images' worth each prior belief weighs.
+# The weight of each prior, in images.
 UNRELATED_IMAGES = 3
 """That the source says nothing about the target."""
 SAME_SLOPE_IMAGES, SAME_SOURCES_IMAGES, SAME_NOISE_IMAGES = 100, 150, 3
 """That near and far pairs share their slopes, the spread of their sources, and their noise."""
 
-TREND_PULL = 0.75
+TREND_SHRINKAGE = 0.75
 """How far the two regressions' joint mean is moved to the `trend`."""
 
 _CHANGES_SIGN = np.array([0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 0], np.bool_)
 _MIRROR_KEEPS = _CHANGES_SIGN[:, None] == _CHANGES_SIGN
 _FLOOR = np.diag(np.array([0.025, 0.025, 0.05, 0.05, 0.01, 0.01, 0.01, 0.01, 0.005, 0.005]) ** 2)
-"""About a cell's worth of doubt in each term."""
+"""The least variance of each term: about one cell, squared."""
 
 
 def moments_of(mean: Floats, covariance: Floats) -> Floats:
-    """What one image's worth of such a Gaussian adds to a matrix of moments."""
+    """The matrix of moments of such a Gaussian, with the weight of one image."""
     point = np.concatenate([np.ones((*mean.shape[:-1], 1)), mean], axis=-1)
     moments = point[..., :, None] * point[..., None, :]
     moments[..., 1:, 1:] += covariance
@@ -133,5 +133,5 @@ class PairMaps(Table):
         weight = np.exp(odds - odds.max(axis=1, keepdims=True))
         weight /= weight.sum(axis=1, keepdims=True)
         means = np.matvec(self.slope[pair], terms)
-        means += TREND_PULL * (terms @ self.trend[pair].mT - weight[:, None] @ means)
+        means += TREND_SHRINKAGE * (terms @ self.trend[pair].mT - weight[:, None] @ means)
         return weight, means, self.noise[pair]

@@ -9,7 +9,7 @@ from ctxdask import masks
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.learning.mixture import RESTARTS, fit_mixture
 from ctxdask.maps.frame import CELLS, annotated_boxes, cell_of, frames
-from ctxdask.maps.map_set import MapSet, Source
+from ctxdask.maps.map_set import KnownObject, MapSet
 from ctxdask.maps.probability import ProbabilityMap, draw_mixture
 from ctxdask.maps.statistics import count_maps
 from ctxdask.maps.windowed import WindowedMaps
@@ -24,7 +24,7 @@ EXAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Trials(Table):
+class TargetScores(Table):
     """One row for each held-out target."""
 
     error: Floats
@@ -36,9 +36,9 @@ class Trials(Table):
     """The share of the frame searched on reaching the target."""
 
     @staticmethod
-    def of(found: ProbabilityMap, targets: Floats) -> "Trials":
+    def of(found: ProbabilityMap, targets: Floats) -> "TargetScores":
         level = found.level(REGION_MASS)
-        return Trials(
+        return TargetScores(
             (((targets[:, :2] - found.centre) * CELLS) ** 2).sum(axis=1),
             np.full(len(targets), np.count_nonzero(found.probability >= level) / CELLS**2),
             found.at(targets) >= level,
@@ -47,7 +47,7 @@ class Trials(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class MapExample:
     """A held-out image to draw, with unit boxes."""
 
     name: str
@@ -59,11 +59,11 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    trials: dict[str, Trials]
+    trials: dict[str, TargetScores]
     linear_effort: Floats
     components: int
     training_centres: Floats
-    examples: list[Example]
+    examples: list[MapExample]
 
 
 def eligible(scenes: Scenes, target: str, source: str | None) -> Scenes:
@@ -103,14 +103,14 @@ def score_split(
     boxes, wanted = annotated_boxes(held_out), _is(held_out, target)
     targets = Ragged(boxes, held_out.annotations.offsets).where(wanted)
     sources = Ragged(boxes, held_out.annotations.offsets).where(~wanted)
-    trials: dict[str, list[Trials]] = {}
+    trials: dict[str, list[TargetScores]] = {}
     examples = []
     for image, found in enumerate(_maps(training, held_out, target, source, object_map)):
         for name, one in found.items():
-            trials.setdefault(name, []).append(Trials.of(one, targets.at(image)))
+            trials.setdefault(name, []).append(TargetScores.of(one, targets.at(image)))
         if image < EXAMPLES:
             name, photograph = str(held_out.images.name[image]), str(held_out.images.photograph[image])
-            examples.append(Example(name, photograph, sources.at(image), targets.at(image), found))
+            examples.append(MapExample(name, photograph, sources.at(image), targets.at(image), found))
     return Split(
         {name: concat(listed) for name, listed in trials.items()},
         (cell_of(targets.rows) + 1) / CELLS**2,
@@ -141,7 +141,7 @@ def _maps(
         rows = range(*known.annotations.offsets[image : image + 2])
         found["conditional"] = map_set.where(
             target,
-            [Source(known.classes[known.annotations.rows.label[row]], corners[row]) for row in rows],
+            [KnownObject(known.classes[known.annotations.rows.label[row]], corners[row]) for row in rows],
             scene_type=scene_type if scene_type in map_set.scene_types else None,
         )
         yield found

@@ -25,14 +25,14 @@ from ctxdask.tables import concat
 FEWEST_PAIR_IMAGES = 5
 MOST_SOURCE_CLASSES = 4
 OVERLAP = 0.9
-"""Cues to a target's presence repeat each other, so k of them count as k ** (1 - OVERLAP)."""
+"""Cues to a target's presence are correlated, so k of them count as k ** (1 - OVERLAP)."""
 SCENE_TYPE_IMAGES = 20
-"""How many images' worth a class's overall habits weigh within one type of scene."""
+"""A class's boxes in one scene type are shrunk toward all its boxes, with this weight in images."""
 STORED_RESTARTS = 20
 PAIRS_AT_ONCE = 2048
 
 
-class Source(NamedTuple):
+class KnownObject(NamedTuple):
     """An object already known to be there. A plain tuple does as well."""
 
     name: str
@@ -40,7 +40,7 @@ class Source(NamedTuple):
     probability: float = 1.0
 
 
-SourceLike = Source | tuple[str, ArrayLike] | tuple[str, ArrayLike, float]
+SourceLike = KnownObject | tuple[str, ArrayLike] | tuple[str, ArrayLike, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +106,14 @@ class MapSet:
         frame: tuple[float, float] = (1.0, 1.0),
         scene_type: str | None = None,
     ) -> ProbabilityMap:
-        """Where to look for `target`, given (class, xyxy) or (class, xyxy, probability) of what is known.
+        """Where to look for an object, given others.
 
-        Boxes are in the units of `frame`, the picture's (width, height). Without sources this is the
-        object map.
+        Args:
+            target: The class to look for.
+            sources: Known objects, as (class, xyxy) or (class, xyxy, probability). With none (default),
+                the result is the class's object map.
+            frame: The picture's (width, height), in the boxes' units. By default boxes are fractions.
+            scene_type: The picture's type, if the training images had types (default: unknown).
         """
         wanted = self._label(target)
         if not self.images_with[0, wanted]:
@@ -117,10 +121,10 @@ class MapSet:
         if scene_type and scene_type not in self.scene_types:
             raise InputError(f"the maps know no scene type {scene_type!r}, only {list(self.scene_types[1:])}")
         kind = self.scene_types.index(scene_type or "")
-        label, boxes, belief = self._read(sources, frame)
+        label, boxes, confidence = self._read(sources, frame)
 
         seen = np.unique(label)
-        certainty = np.array([belief[label == one].max() for one in seen])
+        certainty = np.array([confidence[label == one].max() for one in seen])
         both, pair = self._look_up(wanted, seen)
         presence = self._presence(wanted, kind, seen, both, certainty)
 
@@ -132,12 +136,14 @@ class MapSet:
             member = label == seen[best, None]
             member &= member.cumsum(axis=1) <= statistics.MOST_OF_A_CLASS
             group, rows = np.nonzero(member)
-            opinions = self._opinions(wanted, pair[best][group], boxes[rows], member[:, rows] * belief[rows])
-            grid, box = _pool(*opinions, (information * certainty)[best])
+            class_maps = self._class_maps(
+                wanted, pair[best][group], boxes[rows], member[:, rows] * confidence[rows]
+            )
+            grid, box = _pool(*class_maps, (information * certainty)[best])
         else:
             grid, box = self._object_map(wanted), self._box(wanted, kind)
         if kind:
-            # Sources already give much of the scene type away.
+            # The sources already imply much of the scene type.
             grid = grid * (self._box(wanted, kind).draw() / self._box(wanted).draw()) ** (1 / (1 + len(best)))
         return ProbabilityMap(grid / grid.sum(), box, presence, frame)
 
@@ -158,18 +164,18 @@ class MapSet:
         """Labels, unit boxes and probabilities, surest first."""
         if len(frame) != 2 or not min(frame) > 0:
             raise InputError(f"frame must be a positive (width, height), not {frame}")
-        listed = [Source(*source) for source in sources]
+        listed = [KnownObject(*source) for source in sources]
         if any(np.shape(source.xyxy) != (4,) for source in listed):
             raise InputError("a source's box must be four numbers: left, top, right, bottom")
         xyxy = np.array([source.xyxy for source in listed], np.float64).reshape(-1, 4)
-        belief = np.array([source.probability for source in listed], np.float64)
-        if not np.isfinite(xyxy).all() or not ((belief >= 0) & (belief <= 1)).all():
+        confidence = np.array([source.probability for source in listed], np.float64)
+        if not np.isfinite(xyxy).all() or not ((confidence >= 0) & (confidence <= 1)).all():
             raise InputError("a source needs a finite box, and a probability from 0 to 1")
         if frame == (1, 1) and (xyxy > 2).any():
             raise InputError("a source's box is in pixels: give the picture's size as frame=(width, height)")
         label = np.array([self._label(source.name) for source in listed], np.int64)
-        order = np.lexsort([*xyxy.T, -belief])[: np.count_nonzero(belief)]
-        return label[order], unit_boxes(xyxy[order], frame), belief[order]
+        order = np.lexsort([*xyxy.T, -confidence])[: np.count_nonzero(confidence)]
+        return label[order], unit_boxes(xyxy[order], frame), confidence[order]
 
     def _look_up(self, target: int, sources: Ints) -> tuple[Ints, Ints]:
         """For each source class, the images that hold the target too, and the pair's row or -1."""
@@ -181,7 +187,7 @@ class MapSet:
         return both, pair
 
     def _presence(self, target: int, kind: int, sources: Ints, both: Ints, certainty: Floats) -> float:
-        """Each cue moves the odds as it would alone, up or down, less what the cues have in common."""
+        """Naive Bayes over the source classes and the scene type, damped by `OVERLAP`."""
         usual = (self.images_with[0, target] + 0.5) / (self.images[0] + 1)
         trials = self.images_with[0, sources]
         if kind:
@@ -202,20 +208,21 @@ class MapSet:
         components = self.mixtures[target]
         return draw_mixture(components[components[:, 0] > 0])
 
-    def _opinions(
-        self, target: int, pair: Ints, boxes: Floats, belief: Floats
+    def _class_maps(
+        self, target: int, pair: Ints, boxes: Floats, confidence: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """For each class of source, a row of `belief`: its map, and its box's mean and covariance.
+        """For each class of source, a row of `confidence`: its map, and its box's mean and covariance.
 
-        The target may go with any source of a class, so their maps add. As far as none of them may be there
-        at all, the object map stands in.
+        The maps of one class's sources add. If even the best is uncertain, the object map is mixed in.
         """
         side, means, noise = self.pairs.given(pair, boxes)
-        weight = ((belief / belief.sum(axis=1, keepdims=True))[..., None] * side).reshape(len(belief), -1)
+        weight = ((confidence / confidence.sum(axis=1, keepdims=True))[..., None] * side).reshape(
+            len(confidence), -1
+        )
         means, noise = means.reshape(side.size, -1), noise.reshape(side.size, *noise.shape[2:])
         grids = draw_boxes(weight, means, noise)
         moments = np.einsum("gk,kij->gij", weight, moments_of(means, noise))
-        if (sure := belief.max(axis=1)[:, None, None]).min() < 1:
+        if (sure := confidence.max(axis=1)[:, None, None]).min() < 1:
             usual = self._box(target)
             grids += (1 - sure) * (self._object_map(target) - grids)
             moments += (1 - sure) * (moments_of(usual.mean, usual.covariance) - moments)
@@ -239,7 +246,7 @@ def unknown_class(name: str, classes: Iterable[str]) -> InputError:
 
 
 def _any_box() -> Floats:
-    """One image's worth of a box that may be anywhere: all that is assumed of a class never seen."""
+    """The prior for every class: the moments of a box that may be anywhere, weighing one image."""
     boxes = np.array([[*centre, *sides] for centre in cell_centres(4) for sides in cell_centres(3) ** 2])
     terms = np.hstack([target_terms(boxes), source_terms(boxes)])
     return moments_of(terms.mean(axis=0), np.cov(terms.T))
@@ -250,7 +257,7 @@ def _object_mixtures(histograms: Ints) -> Floats:
     cells = cell_centres(statistics.HISTOGRAM_CELLS)
     for label in np.flatnonzero(histograms.any(axis=1)):
         counts = histograms[label]
-        # Half a histogram cell of doubt, and much more for a class seen only a few times.
+        # The variance of half a histogram cell, and much more for a class seen only a few times.
         floor = VARIANCE_FLOOR + (0.5 / statistics.HISTOGRAM_CELLS) ** 2 + 1 / 12 / counts.sum()
         fitted = fit_mixture(
             cells[counts > 0],

@@ -99,7 +99,7 @@ class ProbabilityMap:
         return np.sort(self.probability.ravel())
 
     def level(self, mass: float) -> float:
-        """The likeliest cells that together hold `mass` are those at this probability or above."""
+        """The least probability among the likeliest cells that together hold `mass`, from 0 to 1."""
         below = np.cumsum(self._ascending, dtype=np.float64)
         return float(self._ascending[np.searchsorted(below[:-1], (1 - mass) * below[-1], side="right")])
 

@@ -16,7 +16,7 @@ from ctxdask.detectors.pyramid import Pyramid
 from ctxdask.detectors.sliding import SlidingDetector
 from ctxdask.errors import InputError
 from ctxdask.maps.frame import cell_of, target_terms, unit_boxes
-from ctxdask.maps.map_set import MapSet, Source, SourceLike
+from ctxdask.maps.map_set import KnownObject, MapSet, SourceLike
 from ctxdask.maps.probability import ProbabilityMap
 from ctxdask.scenes import Detections
 from ctxdask.tables import concat
@@ -38,6 +38,7 @@ class Scan:
 
     @staticmethod
     def of(xyxy: ArrayLike, frame: tuple[float, float]) -> Scan:
+        """From the windows' boxes `xyxy` and the picture's (width, height) `frame`, in the same units."""
         xyxy = np.asarray(xyxy, np.float64)
         if xyxy.ndim != 2 or xyxy.shape[1] != 4 or not np.isfinite(xyxy).all():
             raise InputError("windows must be rows of four finite numbers: left, top, right, bottom")
@@ -88,7 +89,16 @@ def guided_search(
     budget: int | None = None,
     enough: float = np.inf,
 ) -> Visited:
-    """Give `classifier` batches of boxes to score. A batch with a score of `enough` also ends the search."""
+    """Score the likeliest windows first, until any limit is reached.
+
+    Args:
+        found: The target's map, from `MapSet.where`.
+        scan: All the windows.
+        classifier: Gives a score for each box of a batch of `xyxy`.
+        mass: The share of the map's probability to visit (default: 1).
+        budget: The most windows to score (default: no limit).
+        enough: Stop after a batch with a score this high (default: never).
+    """
     chance = scan.chances(found)
     chosen = likeliest(chance, mass, budget)
     order = chosen[np.argsort(-chance[chosen], kind="stable")]
@@ -106,7 +116,7 @@ def guided_search(
 
 @dataclass(frozen=True, eq=False)
 class GuidedDetector:
-    """Window detectors run in turn, each on the map that the earlier ones' finds give it."""
+    """Window detectors run in turn, each on the map that the earlier ones' detections give it."""
 
     detectors: Mapping[str, WindowDetector]
     """By class. Put the most reliable first."""
@@ -114,10 +124,11 @@ class GuidedDetector:
     share: float = 1 / 3
     """The most of its windows that a detector may score."""
     mass: float = 1.0
+    """The share of a map's probability after which its detector stops."""
     least_presence: float = 0.0
     """A class less likely than this to be in the picture is not looked for."""
     least_source: float = 0.5
-    """A find guides later detectors if it is at least this probable."""
+    """A detection guides later detectors if it is at least this probable."""
 
     def __post_init__(self) -> None:
         if not 0 < self.share <= 1:
@@ -130,7 +141,7 @@ class GuidedDetector:
     def __call__(
         self, picture: Pixels, /, known: Iterable[SourceLike] = (), scene_type: str | None = None
     ) -> Detections:
-        """`known` objects guide every detector: another detector's finds, or a fixed camera's furniture."""
+        """`known` objects guide every detector: another detector's output, or a fixed camera's furniture."""
         height, width = picture.shape[:2]
         # The built-in detectors share a pyramid's features; any other gets the picture itself.
         pyramid = Pyramid(picture)
@@ -147,7 +158,7 @@ class GuidedDetector:
             candidates = own.candidates.with_columns(label=np.full(len(own), label, np.int32))
             found.append(replace(own, candidates=candidates))
             sure = candidates.rows.score >= self.least_source
-            sources += map(Source, repeat(name), own.xyxy[sure], candidates.rows.score[sure])
+            sources += map(KnownObject, repeat(name), own.xyxy[sure], candidates.rows.score[sure])
         return concat(found)
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from ctxdask.arrays import Floats, Pixels
-from ctxdask.maps.holdout import LINEAR, Example
+from ctxdask.maps.holdout import LINEAR, MapExample
 from ctxdask.maps.probability import ProbabilityMap
 
 CONTOUR_MASSES = (0.9, 0.75, 0.5, 0.25)
@@ -46,7 +46,7 @@ def _plain(name: str) -> str:
 
 
 def examples_figure(
-    examples: Sequence[Example], pictures: Sequence[Pixels | None], target: str, source: str | None
+    examples: Sequence[MapExample], pictures: Sequence[Pixels | None], target: str, source: str | None
 ) -> Figure:
     """A row for each held-out image, and a column for each kind of map."""
     rows, columns = len(examples), len(examples[0].maps)

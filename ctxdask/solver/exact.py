@@ -17,9 +17,12 @@ __all__ = ["DEFAULT_BUDGET", "Links", "Problems", "Solution", "Solutions", "solv
 def solve(unary: ArrayLike, pairwise: ArrayLike, owner: ArrayLike, budget: int = DEFAULT_BUDGET) -> Solution:
     """Choose at most one candidate an object, to maximise the chosen unary terms plus each chosen pair once.
 
-    `unary` is (m,), `pairwise` is (m, m) and symmetric, and `owner` (m,) gives each candidate's object as
-    an integer. Minus infinity means "never". Terms within one object, the diagonal among them, do not count.
-    When `budget` units of work do not finish the proof, the best labelling found comes with a valid bound.
+    Args:
+        unary: (m,) terms. Minus infinity means "never", here and in `pairwise`.
+        pairwise: (m, m) and symmetric. Terms within one object, the diagonal among them, do not count.
+        owner: (m,) integers, each candidate's object.
+        budget: The pair terms that the search may visit (default: 340 million, a second or two).
+            If it runs out, the best labelling found comes with a valid bound.
     """
     gains = _numbers(unary, "unary")
     size = gains.size
@@ -43,7 +46,7 @@ def solve(unary: ArrayLike, pairwise: ArrayLike, owner: ArrayLike, budget: int =
 
 
 def solve_batch(problems: Problems, budget: int = DEFAULT_BUDGET) -> Solutions:
-    """`solve` for many problems in one call. Each has its own budget, as has each part of a sparse one."""
+    """`solve` for many `problems` at once. `budget` is for each problem, or each part of a sparse one."""
     unary = problems.unary
     if not len(problems.owner) == len(unary.rows) == unary.offsets[-1] or (unary.counts < 0).any():
         raise InputError("a batch needs one unary term and one owner for each candidate")

@@ -19,7 +19,7 @@ class Links(Table):
     """Sparse pair terms. Each joins two candidates of one problem, in either order; repeats add up."""
 
     first: Ints
-    """A row of `Problems.unary.rows`, counted over the whole batch."""
+    """Like `second`, a row of `Problems.unary.rows`, counted over the whole batch."""
     second: Ints
     term: Floats
 
@@ -29,6 +29,7 @@ class Problems:
     """A batch of problems, usually one an image."""
 
     unary: Ragged[Floats]
+    """For each problem, its candidates' terms."""
     pairwise: Floats | Links
     """Each problem's symmetric (m, m) matrix, flattened, end to end; or only the terms that are not zero."""
     owner: Ints

@@ -49,7 +49,7 @@ def tighten(
     count = len(free)
     size = count + 1
     matrix, factor, own = scratch[:size], scratch[size : 2 * size], scratch[2 * size : 2 * size + RANK]
-    lengths, pull = scratch[2 * size + RANK], scratch[2 * size + RANK + 1]
+    lengths, field = scratch[2 * size + RANK], scratch[2 * size + RANK + 1]
     constant = 0.0
     for one in range(count):
         total = 0.0
@@ -65,7 +65,7 @@ def tighten(
 
     bound, value, work = np.inf, -np.inf, size * size
     for sweep in range(_MOST_SWEEPS):
-        previous, value = value, constant + _mix(matrix, own, lengths, pull)
+        previous, value = value, constant + _mix(matrix, own, lengths, field)
         work += size * (size // 3 + 15)
         beyond = value > target
         if (
@@ -90,8 +90,8 @@ def tighten(
 
 
 @fast
-def _mix(matrix: Floats, vectors: Floats, lengths: Floats, pull: Floats) -> float:
-    """Turn each vector toward the pull of the others, and return the sum of the pulls' `lengths`."""
+def _mix(matrix: Floats, vectors: Floats, lengths: Floats, field: Floats) -> float:
+    """Turn each vector toward the field of the others, and return the sum of the pulls' `lengths`."""
     total = 0.0
     for one in range(len(matrix)):
         squares = 0.0
@@ -99,18 +99,18 @@ def _mix(matrix: Floats, vectors: Floats, lengths: Floats, pull: Floats) -> floa
             along = 0.0
             for other in range(len(matrix)):
                 along += matrix[one, other] * vectors[axis, other]
-            pull[axis] = along
+            field[axis] = along
             squares += along * along
         lengths[one] = math.sqrt(squares)
         total += lengths[one]
         if squares > 0:
             squares = 0.0
             for axis in range(RANK):
-                pull[axis] = (1 + _MOMENTUM) * pull[axis] - _MOMENTUM * lengths[one] * vectors[axis, one]
-                squares += pull[axis] * pull[axis]
+                field[axis] = (1 + _MOMENTUM) * field[axis] - _MOMENTUM * lengths[one] * vectors[axis, one]
+                squares += field[axis] * field[axis]
             scale = 1 / math.sqrt(squares)
             for axis in range(RANK):
-                vectors[axis, one] = pull[axis] * scale
+                vectors[axis, one] = field[axis] * scale
     return total
 
 

@@ -25,7 +25,7 @@ def solve_linked(problems: Problems, links: Links, solve_dense: Callable[[Proble
     if (step[same_problem] < 0).any():
         raise InputError("in a batch, `owner` must not decrease within a problem")
 
-    # A candidate that loses even with every friend chosen is left out, so that it joins no parts.
+    # A candidate that loses even with all its positive links chosen is left out, so that it joins no parts.
     hopeful = unary + np.bincount(ends.ravel(), np.tile(np.maximum(links.term, 0), 2), size) > 0
     kept = np.flatnonzero(hopeful)
     used = hopeful[ends].all(axis=0) & (links.term != 0)

@@ -15,7 +15,7 @@ from ctxdask.arrays import Ints, Pixels
 from ctxdask.classes import ClassSpec
 from ctxdask.detectors.fitting import fit_suite
 from ctxdask.detectors.suite import DetectorSuite
-from ctxdask.detectors.training import Census, Look, Result, by_key, look_at
+from ctxdask.detectors.training import ImageMapper, ObjectIndex, Result, by_key, map_images
 from ctxdask.errors import InputError
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.photographs import load_photograph
@@ -41,21 +41,23 @@ class _Sharded:
     classes: tuple[str, ...]
 
     @cached_property
-    def _censuses(self) -> list[Census]:
-        return self.runner.map("count examples", _census, self.shards, self.classes)
+    def _indexes(self) -> list[ObjectIndex]:
+        return self.runner.map("count examples", _index, self.shards, self.classes)
 
-    def census(self) -> Census:
-        return concat([Census.of(Scenes.of(self.classes, Images.of())), *self._censuses])
+    def index(self) -> ObjectIndex:
+        return concat([ObjectIndex.of(Scenes.of(self.classes, Images.of())), *self._indexes])
 
-    def gather(self, stage: str, keys: Ints, look: Look[Result]) -> list[Result]:
+    def gather(self, stage: str, keys: Ints, mapper: ImageMapper[Result]) -> list[Result]:
         if len(keys) > FEW_IMAGES:
             self.runner.use_cluster()
         shards = [
             shard
-            for shard, own in zip(self.shards, self._censuses, strict=True)
+            for shard, own in zip(self.shards, self._indexes, strict=True)
             if np.isin(own.key, keys).any()
         ]
-        return by_key(chain.from_iterable(self.runner.map(stage, _look, shards, self.classes, keys, look)))
+        return by_key(
+            chain.from_iterable(self.runner.map(stage, _map_shard, shards, self.classes, keys, mapper))
+        )
 
     def run(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
         return self.runner.map(stage, operator.call, jobs)
@@ -66,13 +68,15 @@ def _photographed(shard: Shard, classes: tuple[str, ...]) -> Scenes:
     return scenes[scenes.images.photograph != ""].with_classes(classes)
 
 
-def _census(shard: Shard, classes: tuple[str, ...]) -> Census:
-    return Census.of(_photographed(shard, classes))
+def _index(shard: Shard, classes: tuple[str, ...]) -> ObjectIndex:
+    return ObjectIndex.of(_photographed(shard, classes))
 
 
-def _look(shard: Shard, classes: tuple[str, ...], keys: Ints, look: Look[Result]) -> list[tuple[int, Result]]:
+def _map_shard(
+    shard: Shard, classes: tuple[str, ...], keys: Ints, mapper: ImageMapper[Result]
+) -> list[tuple[int, Result]]:
     scenes = _photographed(shard, classes)
-    return look_at(scenes, partial(picture_of, scenes), keys, look)
+    return map_images(scenes, partial(picture_of, scenes), keys, mapper)
 
 
 def picture_of(scenes: Scenes, image: int) -> Pixels:

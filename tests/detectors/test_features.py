@@ -10,7 +10,7 @@ from skimage.feature import match_template
 from ctxdask import masks
 from ctxdask.detectors import boosting, gradients, grid, pyramid
 from ctxdask.detectors.network import Network
-from ctxdask.detectors.view import View
+from ctxdask.detectors.view import CellChannels
 from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Annotations, Candidates
 from ctxdask.tables import Ragged
@@ -74,7 +74,7 @@ def test_pyramid_levels_stay_aligned_with_the_picture():
 
 def test_a_mirrored_view_is_the_view_of_the_mirrored_picture():
     picture = ndimage.gaussian_filter(noise(3, 128, 128, 3), (1, 2, 0)).astype(np.uint8)
-    mirrored, expected = View.of(picture).mirrored(), View.of(picture[:, ::-1].copy())
+    mirrored, expected = CellChannels.of(picture).mirrored(), CellChannels.of(picture[:, ::-1].copy())
     np.testing.assert_allclose(mirrored.channels, expected.channels, atol=0.01)
     np.testing.assert_allclose(mirrored.edges, expected.edges, atol=0.01)
 

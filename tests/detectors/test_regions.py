@@ -9,9 +9,9 @@ from ctxdask.classes import ClassSpec
 from ctxdask.detectors import layout
 from ctxdask.detectors.pixel import Colours, PixelDetector
 from ctxdask.detectors.proposals import propose
-from ctxdask.detectors.region_fitting import Lessons
+from ctxdask.detectors.region_fitting import ClassRoles
 from ctxdask.detectors.surface import SurfaceDetector
-from ctxdask.detectors.training import Census, Example
+from ctxdask.detectors.training import ObjectIndex, TrainingImage
 from ctxdask.scenes import Annotations, Images, Scenes
 from ctxdask.tables import Ragged
 
@@ -92,9 +92,9 @@ def test_what_is_unmarked_teaches_nothing():
     scenes = Scenes.of(
         ["sky", "car"], Images.of(["masks", "boxes"], 64, 64), Ragged.from_counts(objects, [2, 1])
     )
-    lessons = Lessons.of(specs, Census.of(scenes), ["sky", "car"])
+    roles = ClassRoles.of(specs, ObjectIndex.of(scenes), ["sky", "car"])
     with_masks, with_boxes = (
-        lessons.truth(Example(0, np.zeros((64, 64, 3)), scenes.annotations.at(place)))
+        roles.truth(TrainingImage(0, np.zeros((64, 64, 3)), scenes.annotations.at(place)))
         .targets()
         .reshape(-1, 32, 32)
         for place in (0, 1)

@@ -85,9 +85,9 @@ def test_classes_of_source_meet_in_the_middle_and_sources_of_a_class_each_get_a_
 
 def test_a_doubtful_source_counts_for_as_much_as_it_is_believed(maps):
     alone, sure = maps.where("screen"), maps.where("screen", [KEYBOARD], frame=FRAME)
-    for belief in (0, 0.3):
-        found = maps.where("screen", [(*KEYBOARD, belief)], frame=FRAME)
-        expected = belief * sure.probability + (1 - belief) * alone.probability
+    for confidence in (0, 0.3):
+        found = maps.where("screen", [(*KEYBOARD, confidence)], frame=FRAME)
+        expected = confidence * sure.probability + (1 - confidence) * alone.probability
         np.testing.assert_allclose(found.probability, expected, rtol=1e-4)
 
 
