@@ -10,13 +10,14 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks.common import print_table, real_data
 from ctxdask.arrays import Bools, Floats, Ints
-from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, Sight, learn_context, learn_fold
-from ctxdask.audit.classifier import Guesser
+from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, DetectorProfile, learn_context, learn_fold
+from ctxdask.audit.classifier import Classifier
 from ctxdask.audit.findings import examine
-from ctxdask.audit.surroundings import Sketches, sample
+from ctxdask.audit.neighbourhoods import ImageBoxes, sample
 from ctxdask.correction.tables import ContextTables, count_context
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.detections import read_scenes
+from ctxdask.geometry import pairwise_iou
 from ctxdask.scenes import Scenes
 
 SWAPPED = 0.03
@@ -62,19 +63,23 @@ def swap(scenes: Scenes, odds: Floats, seed: int) -> tuple[Scenes, Bools]:
     return changed, label != scenes.annotations.rows.label
 
 
-def fitted(scenes: Scenes, start: Guesser, tables: ContextTables | None = None) -> Callable[[bool], Auditor]:
-    """The command's steps, in memory, so that the guessers serve both with and without detections."""
+def fitted(
+    scenes: Scenes, start: Classifier, tables: ContextTables | None = None
+) -> Callable[[bool], Auditor]:
+    """The command's steps, in memory, so that the classifiers serve both with and without detections."""
     scene_types = sorted(set(scenes.images.scene_type.tolist()) - {""})
-    sketches = Sketches.of(scenes, scene_types)
-    guessers = [learn_fold(fold, sketches, start) for fold in range(FOLDS)]
+    image_boxes = ImageBoxes.of(scenes, scene_types)
+    classifiers = [learn_fold(fold, image_boxes, start) for fold in range(FOLDS)]
 
     def by_class(label: Ints) -> Ints:
         return np.bincount(label, minlength=len(scenes.classes))
 
     labels = by_class(scenes.annotations.rows.label)
     some = sample(scenes, CELLS_AT_ONCE / len(labels) / labels.sum())
-    sight = Sight.of(by_class(scenes.candidates.rows.label), margins=False)
-    return lambda sees: Auditor.fit(some, scene_types, guessers, labels, tables, sight if sees else None)
+    detector = DetectorProfile.of(by_class(scenes.candidates.rows.label), margins=False)
+    return lambda sees: Auditor.fit(
+        some, scene_types, classifiers, labels, tables, detector if sees else None
+    )
 
 
 def cleanlab_suspicion(scenes: Scenes) -> Floats:
@@ -95,8 +100,8 @@ def score(auditor: Auditor, scenes: Scenes, wrong: Bools, truth: Ints) -> tuple[
     return average_precision_score(wrong, issues.log_odds), (issues.suggested == truth)[wrong].mean()
 
 
-def coco_swaps(coco: Scenes, learned: Guesser, tables: ContextTables) -> None:
-    truth, untrained = coco.annotations.rows.label, Guesser.untrained(len(coco.classes), 0)
+def coco_swaps(coco: Scenes, learned: Classifier, tables: ContextTables) -> None:
+    truth, untrained = coco.annotations.rows.label, Classifier.untrained(len(coco.classes), 0)
     for title, odds in [
         ("by frequency", by_frequency(coco)),
         ("between confusable classes", confusable(coco)),
@@ -115,15 +120,12 @@ def coco_swaps(coco: Scenes, learned: Guesser, tables: ContextTables) -> None:
                 rows.setdefault(name, []).append(score(one, scenes, wrong, truth))
         print_table(
             f"coco, 3% of labels swapped {title}",
-            ["ranking", "average precision", "least", "suggestion right", "seeds"],
-            [
-                (name, np.mean(runs, axis=0)[0], min(runs)[0], np.mean(runs, axis=0)[1], len(runs))
-                for name, runs in rows.items()
-            ],
+            ["ranking", "average precision", "suggestion right"],
+            [(name, *np.mean(runs, axis=0)) for name, runs in rows.items()],
         )
 
 
-def coco_missed(coco: Scenes, learned: Guesser) -> None:
+def coco_missed(coco: Scenes, learned: Classifier) -> None:
     """The list also holds objects that COCO really lacks, so the share that were removed is a lower bound."""
     kept = np.random.default_rng(0).random(len(coco.annotations.rows)) >= SWAPPED
     scenes, removed = coco.keep_annotations(kept), coco.keep_annotations(~kept)
@@ -133,12 +135,7 @@ def coco_missed(coco: Scenes, learned: Guesser) -> None:
     hit = np.zeros(len(missed), bool)
     for index, (name, label, xyxy) in enumerate(zip(missed.image, missed.label, missed.xyxy, strict=True)):
         gone = removed.annotations.at(row_of[name])
-        boxes = gone.xyxy[gone.label == label]
-        shared = (
-            (np.minimum(boxes[:, 2:], xyxy[2:]) - np.maximum(boxes[:, :2], xyxy[:2])).clip(0).prod(axis=1)
-        )
-        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) + (xyxy[2:] - xyxy[:2]).prod()
-        hit[index] = (shared / (areas - shared) >= 0.5).any()
+        hit[index] = (pairwise_iou(xyxy[None], gone.xyxy[gone.label == label]) >= 0.5).any()
     print_table(
         "coco, 3% of annotations removed",
         ["removed", "listed as missed", "of those, removed", "of the first 100"],
@@ -151,7 +148,7 @@ def on_their_own() -> None:
     for name in ("labelme-scenes", "voc2007", "bilkent-cs484"):
         whole = read_dataset(real_data(name))
         scenes, wrong = swap(whole, by_frequency(whole), 0)
-        start = Guesser.untrained(len(scenes.classes), len(set(scenes.images.scene_type.tolist()) - {""}))
+        start = Classifier.untrained(len(scenes.classes), len(set(scenes.images.scene_type.tolist()) - {""}))
         began = time.process_time()
         measured = score(fitted(scenes, start)(False), scenes, wrong, whole.annotations.rows.label)
         rows.append((name, len(wrong), len(scenes.classes), *measured, time.process_time() - began))
@@ -166,7 +163,7 @@ def main() -> None:
     coco = read_scenes(real_data("coco") / "val.json", real_data("coco") / "val-detr.json")
     train = read_dataset(real_data("coco-train")).with_classes(coco.classes)
     began = time.process_time()
-    learned = learn_context(Sketches.of(train, ()), Guesser.untrained(len(coco.classes), 0))
+    learned = learn_context(ImageBoxes.of(train, ()), Classifier.untrained(len(coco.classes), 0))
     print(f"Learning from coco-train: {time.process_time() - began:.1f} CPU seconds")
     coco_swaps(coco, learned, ContextTables.fit(count_context(train)))
     coco_missed(coco, learned)

@@ -20,7 +20,7 @@ from ctxdask.detectors.layout import GEOMETRIES
 from ctxdask.detectors.pyramid import STEP
 from ctxdask.detectors.region_fitting import ClassRoles
 from ctxdask.detectors.suite import DetectorSuite
-from ctxdask.detectors.training import ObjectIndex, TrainingImage, InMemory
+from ctxdask.detectors.training import InMemory, ObjectIndex, TrainingImage
 from ctxdask.formats.class_file import load_classes
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.photographs import load_photograph

@@ -15,6 +15,7 @@ from ctxdask.arrays import kernel
 from ctxdask.correction import fit_learned, scorer
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import measure
+from ctxdask.learning import mixture
 from ctxdask.learning.network import Networks
 from ctxdask.splits import fold_of
 from ctxdask.tables import Table, concat
@@ -175,9 +176,22 @@ def compare(detector):
             )
 
 
+def mixtures():
+    points, compiled = np.random.default_rng(0).beta(2, 3, (343, 2)), kernel(cache=False, fastmath=True)
+    library = {"_exp": lambda value: np.exp(max(value, np.float32(-40))), "_log": lambda value: np.log(value)}
+    for names in [], ["_log"], ["_exp"], ["_exp", "_log"]:
+        functions = {name: library[name] for name in names}
+        functions |= {name: getattr(mixture, name).py_func for name in ("_expect", "_run_em")}
+        with patch.multiple(mixture, **{name: compiled(one) for name, one in functions.items()}):
+            likelihood = mixture.fit_mixture(points).log_likelihood
+            seconds = best_seconds(lambda: mixture.fit_mixture(points), clock=time.process_time)
+        yield ", ".join(names).replace("_", "") or "neither", f"{likelihood:.4f}", f"{seconds:.2f}"
+
+
 if __name__ == "__main__":
     print_table(
         "Learners, fitted on half the images and scored on the other half, both ways",
         ["Detector", "Learner", "AP50 gain", "COCO AP gain", "Fit (s)", "100 rows (ms)"],
         (row for detector in ("tiny-yolo", "detr") for row in compare(detector)),
     )
+    print_table("Mixtures", ["From the C library", "Log likelihood", "CPU seconds"], mixtures())

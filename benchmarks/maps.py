@@ -55,12 +55,11 @@ def other_pairs(train: Scenes) -> None:
         names = train.classes[target], train.classes[source]
         scored = splits(train[single[:, target] * single[:, source] > 0], *names, 1)
         plain, ours = means(scored, "object"), means(scored, "conditional")
-        rows.append((" from ".join(names), ours[0] / plain[0], ours[1] / plain[1], ours[2], plain[2]))
-    rows.append(("mean", *np.mean([row[1:] for row in rows], axis=0).tolist()))
+        rows.append((ours[0] / plain[0], ours[1] / plain[1], ours[2], plain[2]))
     print_table(
-        "coco-train, the conditional map on other pairs, one half split",
-        ["pair", "error / object's", "size / object's", "coverage", "object's coverage"],
-        rows,
+        f"coco-train, the conditional map on {len(rows)} other pairs, one half split",
+        ["", "error / object's", "size / object's", "coverage", "object's coverage"],
+        [(summary.__name__, *summary(rows, axis=0)) for summary in (np.min, np.mean, np.max)],
     )
 
 

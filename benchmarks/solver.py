@@ -36,7 +36,7 @@ clock = time.process_time
 
 
 @dataclass(frozen=True)
-class Source:
+class RealProblems:
     """Detections, and models that were fitted on other images."""
 
     scenes: Scenes
@@ -59,7 +59,7 @@ class Source:
 
 
 @cache
-def source(name: str) -> Source:
+def source(name: str) -> RealProblems:
     if name == "detr":
         scenes = read_scenes(real_data("coco") / "val.json", real_data("coco") / "val-detr.json")
         training = read_dataset(real_data("coco-train"))
@@ -78,7 +78,7 @@ def source(name: str) -> Source:
     published = PublishedModel.fit(count_published(training))
     learned = fit_learned(scenes[:FITTED_IMAGES], count_context(training[:8000]))
     spatial = [setting for setting in SPATIAL if name == "labelme" or "H" not in setting]
-    return Source(scenes[FITTED_IMAGES:], published, learned, (*spatial, "co", "learned"))
+    return RealProblems(scenes[FITTED_IMAGES:], published, learned, (*spatial, "co", "learned"))
 
 
 def proofs() -> None:
@@ -91,12 +91,12 @@ def proofs() -> None:
             found["learned" if setting == "learned" else "published"].append((solutions.gap, clock() - start))
         for model, results in found.items():
             gaps, seconds = np.concatenate([gap for gap, _ in results]), sum(spent for _, spent in results)
-            rows.append([name, model, f"{len(gaps):,}", f"{(gaps == 0).mean():.3%}", gaps.max(), seconds])
-    header = ["Detections", "Model", "Problems", "Proved optimal", "Worst gap", "CPU seconds"]
+            rows.append([name, model, f"{len(gaps):,}", f"{(gaps == 0).mean():.3%}", f"{seconds:.2g}"])
+    header = ["Detections", "Model", "Problems", "Proved optimal", "CPU seconds"]
     print_table("Every real problem, under the default budget", header, rows)
 
 
-RACE = ["Problems", "Proved", "Same optimum", "Ours, ms", "toulbar2, ms", "Median ratio", "Worst ratio"]
+RACE = ["Proved", "Same optimum", "Ours, ms", "Median ratio", "Worst ratio"]
 
 
 def race(problems: Iterable[Problem]) -> list[object]:
@@ -111,8 +111,8 @@ def race(problems: Iterable[Problem]) -> list[object]:
         if chosen is not None:
             # toulbar2 rounds each term to six decimals.
             same.append(-1e-9 <= solution.score - problem.value(chosen) <= 1e-3)
-    ratios, medians = np.divide(theirs, ours), (1000 * np.median([ours, theirs], axis=1)).tolist()
-    return [len(ours), sum(proved), f"{sum(same)} of {len(same)}", *medians, np.median(ratios), ratios.min()]
+    ratios, counts = np.divide(theirs, ours), [f"{sum(one)} of {len(one)}" for one in (proved, same)]
+    return [*counts, f"{1000 * np.median(ours):.2g}", f"{np.median(ratios):.1f}", f"{ratios.min():.1f}"]
 
 
 def picked(names: Sequence[str], settings: Sequence[str], images: int, *sizes: int) -> Iterator[Problem]:
@@ -152,12 +152,17 @@ def large() -> None:
     for name in "tiny-yolo", "detr", "labelme":
         real = source(name)
         settings = ["O", "H", "OE0E90H", "co", "learned"] if name == "labelme" else real.settings
+        gaps, seconds = {}, []
         for setting, problems in real.problems(tiled(real.scenes, 5000), settings):
             [problem] = each(problems)
             start = clock()
             solution = solve(*problem)
-            rows.append([name, setting, clock() - start, f"{1 - solution.score / solution.bound:.2%}"])
-    header = ["Detections", "Setting", "CPU seconds", "Below the bound"]
+            seconds.append(clock() - start)
+            gaps[setting] = 1 - solution.score / solution.bound
+        proved = ", ".join(f"`{setting}`" for setting, gap in gaps.items() if gap < 5e-5)
+        others = ", ".join(f"`{setting}` {gap:.0%}" for setting, gap in gaps.items() if gap >= 5e-5)
+        rows.append([name, proved, others, f"{max(seconds):.1f}"])
+    header = ["Detections", "At the bound", "Below the bound by", "Slowest, CPU seconds"]
     print_table("5,000 candidates in one scene, as a dense matrix", header, rows)
 
 

@@ -1,4 +1,4 @@
-"""The audit's model: guessers that never saw the image in question, and the weight of other evidence."""
+"""The audit's model: a classifier for each fold of the images, and the weights of all the evidence."""
 
 from __future__ import annotations
 
@@ -10,9 +10,15 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.audit import missed
-from ctxdask.audit.classifier import ERROR_RATE, Guesser
-from ctxdask.audit.evidence import DETECTOR_WEIGHTS, L2_PENALTY, TABLE_WEIGHTS, Sightings, table_evidence
-from ctxdask.audit.surroundings import Sketches, Surroundings
+from ctxdask.audit.classifier import ERROR_RATE, Classifier
+from ctxdask.audit.evidence import (
+    DETECTOR_WEIGHTS,
+    L2_PENALTY,
+    TABLE_WEIGHTS,
+    MatchedDetections,
+    table_evidence,
+)
+from ctxdask.audit.neighbourhoods import ImageBoxes, Neighbourhoods
 from ctxdask.correction.tables import ContextTables
 from ctxdask.learning.logistic import fit_logistic, softmax
 from ctxdask.scenes import Scenes
@@ -20,47 +26,47 @@ from ctxdask.scenes import Scenes
 FOLDS = 4
 CONTEXT_EXAMPLES, FOLD_EXAMPLES = 2_000_000, 800_000
 CELLS_AT_ONCE = 1 << 19
-"""Of annotations times classes: the most that are weighed at once, and that the weights are fitted on."""
+"""Of annotations times classes: the most that are scored at once, and that the weights are fitted on."""
 CONFUSED = 0.3
 """The share of wrong labels assumed to name a similar class. The rest name any, by its frequency."""
 RARE = 10
-"""A class with about this many examples, or fewer, is too little known for its guesses to be trusted."""
+"""With about this many examples or fewer, a class's probability is shrunk toward its frequency."""
 
 
-def learn_context(sketches: Sketches, start: Guesser) -> Guesser:
-    around = Surroundings.of(sketches[np.argsort(sketches.key)])
+def learn_context(image_boxes: ImageBoxes, start: Classifier) -> Classifier:
+    around = Neighbourhoods.of(image_boxes[np.argsort(image_boxes.key)])
     return start.trained(around, around.own, CONTEXT_EXAMPLES)
 
 
-def learn_fold(fold: int, sketches: Sketches, start: Guesser) -> Guesser:
-    """The guesser for the images of one fold: it learns from all the others."""
-    others = sketches[sketches.key % FOLDS != fold]
-    around = Surroundings.of(others[np.argsort(others.key)])
+def learn_fold(fold: int, image_boxes: ImageBoxes, start: Classifier) -> Classifier:
+    """The classifier for the images of one fold: it learns from all the others."""
+    others = image_boxes[image_boxes.key % FOLDS != fold]
+    around = Neighbourhoods.of(others[np.argsort(others.key)])
     return start.trained(around, around.own, FOLD_EXAMPLES)
 
 
 @dataclass(frozen=True, eq=False)
-class Sight:
+class DetectorProfile:
     """What is known of a detector from all its output."""
 
-    blind: Floats
+    unpredicted: Floats
     """By class, 1 where it never reports that class."""
     margins: bool
 
     @staticmethod
-    def of(candidates: Ints, margins: bool) -> Sight | None:
+    def of(candidates: Ints, margins: bool) -> DetectorProfile | None:
         """From the number of candidates of each class."""
-        return Sight((candidates == 0).astype(np.float32), margins) if candidates.any() else None
+        return DetectorProfile((candidates == 0).astype(np.float32), margins) if candidates.any() else None
 
 
 @dataclass(frozen=True, eq=False)
 class Auditor:
     scene_types: tuple[str, ...]
-    guessers: tuple[Guesser, ...]
+    classifiers: tuple[Classifier, ...]
     frequency: Floats
     """Of each class among the audited labels."""
     tables: ContextTables | None
-    sight: Sight | None
+    detector: DetectorProfile | None
     weights: Floats
     """By fold and kind of evidence."""
     missed_weights: Floats
@@ -71,30 +77,30 @@ class Auditor:
     def fit(
         sample: Scenes,
         scene_types: Sequence[str],
-        guessers: Sequence[Guesser],
+        classifiers: Sequence[Classifier],
         labels: Ints,
         tables: ContextTables | None = None,
-        sight: Sight | None = None,
+        detector: DetectorProfile | None = None,
     ) -> Auditor:
         """`labels` counts the audited annotations by class. A few weights are fitted on `sample`."""
-        prior = [1.0, 0.0, *(TABLE_WEIGHTS if tables else ()), *(DETECTOR_WEIGHTS if sight else ())]
+        prior = [1.0, 0.0, *(TABLE_WEIGHTS if tables else ()), *(DETECTOR_WEIGHTS if detector else ())]
         frequency = (labels + 1) / (labels + 1).sum()
-        careless = _off_diagonal(np.tile(frequency, (len(labels), 1)))
+        random_swaps = _off_diagonal(np.tile(frequency, (len(labels), 1)))
         auditor = Auditor(
             tuple(scene_types),
-            tuple(guessers),
+            tuple(classifiers),
             frequency,
             tables,
-            sight,
+            detector,
             np.tile(prior, (FOLDS, 1)),
             missed.WEIGHTS,
-            careless,
+            random_swaps,
         )
-        case = Case(auditor, sample[np.argsort(sample.images.name)])
-        label = case.around.label
+        batch = AuditBatch(auditor, sample[np.argsort(sample.images.name)])
+        label = batch.around.label
         if len(label):
             every = np.arange(len(label))
-            evidence, fold, noise = case.evidence(every), case.fold(every), ERROR_RATE * frequency[label]
+            evidence, fold, noise = batch.evidence(every), batch.fold(every), ERROR_RATE * frequency[label]
             weights = np.vstack(
                 [
                     fit_logistic(evidence[seen], label[seen], [prior], L2_PENALTY, label_noise=noise[seen])[0]
@@ -103,10 +109,12 @@ class Auditor:
             )
             # Classes are similar if the evidence is often split between them.
             probability = softmax(evidence, weights[fold])
-            confused = _off_diagonal(probability.T @ probability + careless)
-            auditor = replace(auditor, weights=weights, swaps=CONFUSED * confused + (1 - CONFUSED) * careless)
-        if case.sightings is not None:
-            fitted = missed.fit(case.scenes, case.sightings, case.guess)
+            confused = _off_diagonal(probability.T @ probability + random_swaps)
+            auditor = replace(
+                auditor, weights=weights, swaps=CONFUSED * confused + (1 - CONFUSED) * random_swaps
+            )
+        if batch.detections is not None:
+            fitted = missed.fit(batch.scenes, batch.detections, batch.predict)
             auditor = replace(auditor, missed_weights=fitted)
         return auditor
 
@@ -119,56 +127,60 @@ def _off_diagonal(odds: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
-    """An auditor at work on some images. Annotations are numbered with the crowds left out."""
+class AuditBatch:
+    """An auditor applied to some images. Annotations are numbered with the crowds left out."""
 
     auditor: Auditor
     scenes: Scenes
 
     @cached_property
-    def sketches(self) -> Sketches:
-        return Sketches.of(self.scenes, self.auditor.scene_types)
+    def image_boxes(self) -> ImageBoxes:
+        return ImageBoxes.of(self.scenes, self.auditor.scene_types)
 
     @cached_property
-    def sightings(self) -> Sightings | None:
-        sight = self.auditor.sight
-        return Sightings.of(self.scenes, Surroundings.of(self.sketches), sight.margins) if sight else None
+    def detections(self) -> MatchedDetections | None:
+        detector = self.auditor.detector
+        return (
+            MatchedDetections.of(self.scenes, Neighbourhoods.of(self.image_boxes), detector.margins)
+            if detector
+            else None
+        )
 
     @cached_property
-    def around(self) -> Surroundings:
-        return Surroundings.of(self.sketches) if self.sightings is None else self.sightings.around
+    def around(self) -> Neighbourhoods:
+        return Neighbourhoods.of(self.image_boxes) if self.detections is None else self.detections.around
 
     def in_pieces(self, count: int) -> Iterator[slice]:
         step = max(CELLS_AT_ONCE // len(self.auditor.frequency), 1)
         return (slice(start, start + step) for start in range(0, count, step))
 
     def fold(self, boxes: Ints) -> Ints:
-        return self.sketches.key[self.around.image[boxes]] % FOLDS
+        return self.image_boxes.key[self.around.image[boxes]] % FOLDS
 
-    def guess(self, boxes: Ints, hidden: Ints | None = None) -> Floats:
+    def predict(self, boxes: Ints, hidden: Ints | None = None) -> Floats:
         """By box and class, the probability from its surroundings alone."""
         frequency = self.auditor.frequency
         fold = self.fold(boxes)
         probability = np.empty((len(boxes), len(frequency)), np.float32)
-        for own, guesser in enumerate(self.auditor.guessers):
+        for own, classifier in enumerate(self.auditor.classifiers):
             rows = fold == own
-            guessed = guesser.guess(self.around, boxes[rows], None if hidden is None else hidden[rows])
-            doubt = (RARE / (RARE + guesser.seen)) ** 2
-            probability[rows] = (1 - doubt) * guessed + doubt * frequency
+            predicted = classifier.predict(self.around, boxes[rows], None if hidden is None else hidden[rows])
+            shrinkage = (RARE / (RARE + classifier.seen)) ** 2
+            probability[rows] = (1 - shrinkage) * predicted + shrinkage * frequency
         return probability
 
     def evidence(self, boxes: Ints) -> Floats:
-        """By annotation, class and kind. The second kind lets a weaker guesser lean on plain frequency."""
-        guessed = np.log(self.guess(boxes))
-        usual = np.broadcast_to(np.log(self.auditor.frequency), guessed.shape)
-        kinds = [guessed[..., None], usual[..., None]]
+        """By annotation, class and kind: the log probability, the log frequency, the tables, the detector."""
+        predicted = np.log(self.predict(boxes))
+        usual = np.broadcast_to(np.log(self.auditor.frequency), predicted.shape)
+        kinds = [predicted[..., None], usual[..., None]]
         if self.auditor.tables is not None:
             kinds.append(table_evidence(self.auditor.tables, self.around, boxes))
-        if self.sightings is not None and self.auditor.sight is not None:
-            kinds.append(self.sightings.evidence(boxes, self.auditor.sight.blind))
+        if self.detections is not None and self.auditor.detector is not None:
+            kinds.append(self.detections.evidence(boxes, self.auditor.detector.unpredicted))
         return np.concatenate(kinds, axis=-1, dtype=np.float32)
 
-    def doubts(self) -> tuple[Floats, Ints]:
+    def label_errors(self) -> tuple[Floats, Ints]:
         """For each annotation, the log odds that its label is wrong, and the likeliest other class."""
         label = self.around.label
         log_odds, suggested = np.empty(len(label)), np.empty(len(label), np.int32)

@@ -1,8 +1,8 @@
-"""A small network that guesses a box's class from its surroundings.
+"""A small network that predicts a box's class from its surroundings.
 
 Each neighbour becomes a message, from its class and how the two boxes lie. The messages are summed, and a
 hidden layer turns them, the box's shape and the image's classes into log odds. Each message also votes for
-its own class, which is how one rule, that alike things side by side are the same, serves every class.
+its own class. All classes share that vote, so even a rare one benefits from look-alike neighbours.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
-from ctxdask.audit.surroundings import (
+from ctxdask.audit.neighbourhoods import (
     NOTHING,
     PAIR_TERMS,
     SHAPE_TERMS,
     TRAITS,
-    Batch,
     BoxColumn,
-    Surroundings,
+    ClassifierInput,
+    Neighbourhoods,
     gather,
     traits,
 )
@@ -46,7 +46,7 @@ class Weights(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Guesser:
+class Classifier:
     classes: int
     scene_types: int
     values: Floats
@@ -57,19 +57,19 @@ class Guesser:
     """By class, the sums of those examples' `traits`, then of their squares."""
 
     @staticmethod
-    def untrained(classes: int, scene_types: int) -> Guesser:
+    def untrained(classes: int, scene_types: int) -> Classifier:
         size = sum(int(np.prod(shape)) for shape in _shapes(classes, scene_types))
         seen, sums = np.zeros(classes, np.int64), np.zeros((classes, 2, len(TRAITS)))
-        guesser = Guesser(classes, scene_types, np.zeros(size, np.float32), seen, sums)
-        weights, random = guesser.weights, np.random.default_rng(0)
+        classifier = Classifier(classes, scene_types, np.zeros(size, np.float32), seen, sums)
+        weights, random = classifier.weights, np.random.default_rng(0)
         # Inputs that a dataset may never show (a class, a scene type, masks) start with no effect.
         for part in (weights.of_pair, weights.hidden[:SHAPE_TERMS], weights.hidden[_POOLED]):
             part[:] = random.normal(0, 0.6 / np.sqrt(len(part)), part.shape)
         weights.hidden[BoxColumn.fill] = 0
         weights.cooccurrence[:] = 0.5
-        return guesser
+        return classifier
 
-    def guess(self, around: Surroundings, boxes: Ints, hidden: Ints | None = None) -> Floats:
+    def predict(self, around: Neighbourhoods, boxes: Ints, hidden: Ints | None = None) -> Floats:
         """The probability of each class for each box, with the objects of its `hidden` class taken away."""
         weights = self.weights
         hidden = np.full(len(boxes), NOTHING) if hidden is None else hidden.astype(np.int64)
@@ -80,8 +80,8 @@ class Guesser:
             probability[rows] = _forward(weights, batch, _exact_product)[0]
         return probability
 
-    def trained(self, around: Surroundings, boxes: Ints, most_examples: int) -> Guesser:
-        """A copy that has gone on to learn these annotations' labels. Many classes mean fewer examples."""
+    def trained(self, around: Neighbourhoods, boxes: Ints, most_examples: int) -> Classifier:
+        """A copy trained further on `boxes`. With over 80 classes, `most_examples` is scaled down."""
         if not len(boxes):
             return self
         labels = around.label[boxes]
@@ -99,7 +99,7 @@ class Guesser:
 
         random = np.random.default_rng(len(boxes))
         size = int(np.clip(len(boxes) // 32, min(len(boxes), 16), BATCH))
-        # What is already learned is only adjusted, as far as the new examples are a large share of all.
+        # Fine-tuning: the rate and the epochs grow with the new examples' share of all.
         novelty = float(np.sqrt(counts @ ((counts + 1) / (counts + 1 + self.seen)) / len(boxes)))
         rate = RATE * (size / BATCH) ** 0.25 * novelty * min(1, 4 * novelty)
         affordable = most_examples * min(1, (80 + 50) / (self.classes + 50))
@@ -109,7 +109,7 @@ class Guesser:
         for step in range(steps):
             if step % epoch == 0:
                 order = random.permutation(boxes)
-                # Neighbours are sometimes mislabelled too, and one such must not condemn the rest.
+                # Label noise on the neighbours, so that one wrong label does not make the others suspect.
                 swapped = random.random(len(around.label)) < ERROR_RATE
                 noisy = around._replace(label=around.label.copy())
                 noisy.label[swapped] = random.choice(labels, swapped.sum())
@@ -119,7 +119,7 @@ class Guesser:
             optimiser.step(rate * min((step + 1) / 30, 1 - step / steps))
         sums, own = self.traits.copy(), traits(around.shape[boxes])
         np.add.at(sums, labels, np.stack([own, own**2], axis=1))
-        return Guesser(
+        return Classifier(
             self.classes, self.scene_types, optimiser.flat_weights.copy(), self.seen + counts, sums
         )
 
@@ -134,7 +134,7 @@ def _shapes(classes: int, scene_types: int) -> list[tuple[int, ...]]:
     return [*messages, (inputs + 1, HIDDEN), (HIDDEN + 1, classes), (classes,)]
 
 
-def _present(batch: Batch, classes: int) -> Floats:
+def _present(batch: ClassifierInput, classes: int) -> Floats:
     return np.minimum(batch.alone[:, SHAPE_TERMS : SHAPE_TERMS + classes], 1)
 
 
@@ -143,7 +143,9 @@ def _exact_product(first: Floats, second: Floats) -> Floats:
     return (first.astype(np.float64) @ second).astype(np.float32)
 
 
-def _forward(weights: Weights, batch: Batch, product: Product) -> tuple[Floats, Floats, Floats, Tape]:
+def _forward(
+    weights: Weights, batch: ClassifierInput, product: Product
+) -> tuple[Floats, Floats, Floats, Tape]:
     """The probabilities, the messages, each neighbour's share of its class's votes, and the layers' tape."""
     messages = product(batch.pairs, weights.of_pair)
     odds = _present(batch, len(weights.cooccurrence)) * weights.cooccurrence
@@ -157,7 +159,9 @@ def _forward(weights: Weights, batch: Batch, product: Product) -> tuple[Floats, 
     return probability, messages, shares, tape
 
 
-def _backward(weights: Weights, batch: Batch, label: Ints, frequency: Floats, gradients: Weights) -> None:
+def _backward(
+    weights: Weights, batch: ClassifierInput, label: Ints, frequency: Floats, gradients: Weights
+) -> None:
     """Fill `gradients` with the gradient of the mean negative log likelihood, allowing for wrong labels."""
     error, messages, shares, tape = _forward(weights, batch, np.matmul)
     rows = np.arange(len(label))
@@ -179,7 +183,9 @@ def _rank_weight(rank: int) -> np.float32:
 
 
 @kernel(fastmath=True)
-def _pool(batch: Batch, messages: Floats, of_neighbour: Floats, vote: Floats, odds: Floats) -> Floats:
+def _pool(
+    batch: ClassifierInput, messages: Floats, of_neighbour: Floats, vote: Floats, odds: Floats
+) -> Floats:
     """Finish the messages, sum them into the end of `batch.alone`, and add their votes to `odds`."""
     shares = np.empty(len(messages), np.float32)
     votes = np.zeros(len(of_neighbour))
@@ -206,7 +212,7 @@ def _pool(batch: Batch, messages: Floats, of_neighbour: Floats, vote: Floats, od
 
 @kernel(fastmath=True)
 def _unpool(
-    batch: Batch,
+    batch: ClassifierInput,
     messages: Floats,
     shares: Floats,
     error: Floats,

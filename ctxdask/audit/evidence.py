@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
-from ctxdask.audit.surroundings import Surroundings
+from ctxdask.audit.neighbourhoods import Neighbourhoods
 from ctxdask.correction.shapes import Objects, pair_bins, prior_bins
 from ctxdask.correction.tables import PAIR_STEP, ContextTables
 from ctxdask.geometry import box_iou
@@ -21,15 +21,15 @@ _ELSEWHERE = len(IOU_LEVELS)
 
 DETECTOR_WEIGHTS = (*[1.0] * len(IOU_LEVELS), 0.5, *[0.5] * len(IOU_LEVELS), 0.0, 1.0, 4.0)
 TABLE_WEIGHTS = (0.15, 0.8, 0.7, 0.2)
-"""What each kind of evidence weighs before any fitting, and so on a small dataset."""
+"""The prior weight of each kind of evidence. A small dataset keeps close to it."""
 L2_PENALTY = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings:
+class MatchedDetections:
     """A detector's candidates, set among the annotations of the same images."""
 
-    around: Surroundings
+    around: Neighbourhoods
     """The annotations, then a box for each candidate."""
     offsets: Ints
     label: Ints
@@ -40,13 +40,13 @@ class Sightings:
     iou: Floats
 
     @staticmethod
-    def of(scenes: Scenes, around: Surroundings, margins: bool) -> Sightings:
+    def of(scenes: Scenes, around: Neighbourhoods, margins: bool) -> MatchedDetections:
         candidates, found = scenes.candidates, scenes.detections.rows
         label, score = candidates.rows.label, candidates.rows.score
         shape = Objects.of(scenes.images, candidates.offsets, label, found.candidates.owner, found).shape
         closest, iou = _closest(around.offsets, np.concatenate([around.shape, shape]), candidates.owner)
         own = np.where(iou >= IOU_LEVELS[SAME_OBJECT], closest, -1)
-        return Sightings(
+        return MatchedDetections(
             around.with_boxes(shape, candidates.owner, own),
             candidates.offsets,
             label,
@@ -62,13 +62,13 @@ class Sightings:
         _best_scores(boxes, image, self.offsets, self.label, self.score, self.closest, self.iou, best)
         return best
 
-    def evidence(self, boxes: Ints, blind: Floats) -> Floats:
-        """`blind` is 1 for classes that the detector never reports: its silence says nothing of those."""
-        best = self.best_scores(boxes, len(blind))
-        faint = np.log1p(best / 0.02) / 4
-        strongest = faint[:, :, SAME_OBJECT].max(axis=1)
-        unreported = [np.broadcast_to(blind, best.shape[:2]), np.outer(strongest, blind)]
-        return np.concatenate([faint, best, np.stack(unreported, axis=-1)], axis=-1, dtype=np.float32)
+    def evidence(self, boxes: Ints, unpredicted: Floats) -> Floats:
+        """`unpredicted` is 1 for classes that the detector never predicts, where a miss is no evidence."""
+        best = self.best_scores(boxes, len(unpredicted))
+        compressed = np.log1p(best / 0.02) / 4
+        strongest = compressed[:, :, SAME_OBJECT].max(axis=1)
+        unreported = [np.broadcast_to(unpredicted, best.shape[:2]), np.outer(strongest, unpredicted)]
+        return np.concatenate([compressed, best, np.stack(unreported, axis=-1)], axis=-1, dtype=np.float32)
 
 
 @kernel()
@@ -104,14 +104,14 @@ def _best_scores(
                     )
 
 
-def table_evidence(tables: ContextTables, around: Surroundings, boxes: Ints) -> Floats:
-    """By annotation and class, a trained model's log ratios: of shape, company, mean and best pair layout."""
+def table_evidence(tables: ContextTables, around: Neighbourhoods, boxes: Ints) -> Floats:
+    """By annotation and class, a trained model's log ratios: shape, co-occurrence, mean and best layout."""
     return _look_up(around, boxes, tables.priors, tables.together[0], tables.pair_row, tables.pairs)
 
 
 @kernel()
 def _look_up(
-    around: Surroundings, boxes: Ints, priors: Floats, lift: Floats, pair_row: Ints, pairs: Ints
+    around: Neighbourhoods, boxes: Ints, priors: Floats, lift: Floats, pair_row: Ints, pairs: Ints
 ) -> Floats:
     evidence = np.zeros((len(boxes), len(priors), len(TABLE_WEIGHTS)), np.float32)
     for row in range(len(boxes)):

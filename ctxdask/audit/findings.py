@@ -7,14 +7,14 @@ import numpy as np
 
 from ctxdask.arrays import TEXT, Floats, Ints, Strings
 from ctxdask.audit import missed
-from ctxdask.audit.auditor import Auditor, Case
+from ctxdask.audit.auditor import AuditBatch, Auditor
 from ctxdask.audit.classifier import ERROR_RATE
 from ctxdask.audit.reasons import reasons
 from ctxdask.learning.calibration import logit, sigmoid
 from ctxdask.scenes import Scenes
 from ctxdask.tables import Table
 
-NO_DOUBT = "fits its surroundings"
+NOT_SUSPECT = "fits its surroundings"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +55,12 @@ class Missed(Ranked):
 
 
 def examine(auditor: Auditor, scenes: Scenes) -> tuple[Issues, Missed]:
-    """Crowds are not judged. Only a label that is more doubtful than before looking gets a reason."""
-    case, annotations = Case(auditor, scenes), scenes.annotations
-    log_odds, suggested = case.doubts()
-    doubted = np.flatnonzero(sigmoid(log_odds) > ERROR_RATE)
-    reason = np.full(len(log_odds), NO_DOUBT, TEXT)
-    reason[doubted] = reasons(case, doubted, suggested[doubted])
+    """Crowds are not judged. Only a label whose suspicion exceeds the prior `ERROR_RATE` gets a reason."""
+    batch, annotations = AuditBatch(auditor, scenes), scenes.annotations
+    log_odds, suggested = batch.label_errors()
+    suspects = np.flatnonzero(sigmoid(log_odds) > ERROR_RATE)
+    reason = np.full(len(log_odds), NOT_SUSPECT, TEXT)
+    reason[suspects] = reasons(batch, suspects, suggested[suspects])
     rows = np.flatnonzero(~annotations.rows.crowd)
     image = annotations.owner[rows]
     issues = Issues(
@@ -73,15 +73,15 @@ def examine(auditor: Auditor, scenes: Scenes) -> tuple[Issues, Missed]:
         suggested,
         reason,
     )
-    return issues, _missed(case)
+    return issues, _missed(batch)
 
 
-def _missed(case: Case) -> Missed:
-    scenes, candidates = case.scenes, case.scenes.candidates
+def _missed(batch: AuditBatch) -> Missed:
+    scenes, candidates = batch.scenes, batch.scenes.candidates
     rows: Ints = np.zeros(0, np.int64)
     probability: Floats = np.zeros(0)
-    if case.sightings is not None:
-        rows, probability = missed.find(scenes, case.sightings, case.guess, case.auditor.missed_weights)
+    if batch.detections is not None:
+        rows, probability = missed.find(scenes, batch.detections, batch.predict, batch.auditor.missed_weights)
     image, detections = candidates.owner[rows], scenes.detections.rows
     return Missed(
         scenes.images.name[image],

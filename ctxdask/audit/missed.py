@@ -1,12 +1,12 @@
-"""Objects that the annotators probably missed: bare detections of the kind that usually are annotated."""
+"""Objects that the annotators probably missed: unmatched detections like those that usually match."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
-from ctxdask.audit.evidence import L2_PENALTY, Sightings
-from ctxdask.audit.surroundings import Surroundings
+from ctxdask.audit.evidence import L2_PENALTY, MatchedDetections
+from ctxdask.audit.neighbourhoods import Neighbourhoods
 from ctxdask.correction.shapes import LOG_HEIGHT, LOG_WIDTH
 from ctxdask.evaluation.matching import Overlaps
 from ctxdask.geometry import box_iou, box_shares
@@ -21,22 +21,24 @@ PART_OF_ANOTHER = 0.5
 WEIGHTS = np.array([0.0, 1.0, 0.0, 0.2, 0.0, -1.0])
 """Before fitting: a constant, the score's log odds, the score, the fit to the scene, log area, overlap."""
 
-Guess = Callable[[Ints], Floats]
+Predict = Callable[[Ints], Floats]
 
 
-def fit(scenes: Scenes, sightings: Sightings, guess: Guess) -> Floats:
+def fit(scenes: Scenes, detections: MatchedDetections, predict: Predict) -> Floats:
     """Weights that tell which detections have an annotation, from all but that annotation."""
-    rows, evidence, _ = _describe(sightings, guess)
+    rows, evidence, _ = _describe(detections, predict)
     return fit_logistic(evidence, _annotated(scenes)[rows], [WEIGHTS], L2_PENALTY, label_noise=0.01)[
         0
     ].ravel()
 
 
-def find(scenes: Scenes, sightings: Sightings, guess: Guess, weights: Floats) -> tuple[Ints, Floats]:
+def find(
+    scenes: Scenes, detections: MatchedDetections, predict: Predict, weights: Floats
+) -> tuple[Ints, Floats]:
     """Candidates, and the probability that one like each has an annotation. These have none."""
-    rows, evidence, shared = _describe(sightings, guess)
+    rows, evidence, shared = _describe(detections, predict)
     probability = softmax(evidence, weights)[:, 1]
-    bare = ~_annotated(scenes)[rows] & (sightings.around.own[len(sightings.around.label) + rows] < 0)
+    bare = ~_annotated(scenes)[rows] & (detections.around.own[len(detections.around.label) + rows] < 0)
     listed = bare & (shared < PART_OF_ANOTHER) & (probability >= LEAST_PROBABILITY)
     return rows[listed], probability[listed]
 
@@ -46,23 +48,23 @@ def _annotated(scenes: Scenes) -> Bools:
     return np.diff(Overlaps.of(scenes).offsets) > 0
 
 
-def _describe(sightings: Sightings, guess: Guess) -> tuple[Ints, Floats, Floats]:
-    around = sightings.around
-    rows = np.flatnonzero(sightings.score >= LEAST_SCORE)
-    rows = rows[np.lexsort((-sightings.score[rows], around.image[len(around.label) + rows]))]
-    shared = _survey(around, len(around.label) + rows, sightings.label[rows])
+def _describe(detections: MatchedDetections, predict: Predict) -> tuple[Ints, Floats, Floats]:
+    around = detections.around
+    rows = np.flatnonzero(detections.score >= LEAST_SCORE)
+    rows = rows[np.lexsort((-detections.score[rows], around.image[len(around.label) + rows]))]
+    shared = _overlap_with_others(around, len(around.label) + rows, detections.label[rows])
     rows, shared = rows[shared >= 0], shared[shared >= 0]
-    boxes, score = len(around.label) + rows, sightings.score[rows].clip(max=0.9999)
+    boxes, score = len(around.label) + rows, detections.score[rows].clip(max=0.9999)
     fits = np.empty(len(rows))
     for piece in np.array_split(np.arange(len(rows)), len(rows) // 4096 + 1):
-        fits[piece] = guess(boxes[piece])[np.arange(len(piece)), sightings.label[rows[piece]]]
+        fits[piece] = predict(boxes[piece])[np.arange(len(piece)), detections.label[rows[piece]]]
     log_area = around.shape[boxes, LOG_WIDTH] + around.shape[boxes, LOG_HEIGHT]
     terms = [np.ones(len(rows)), logit(score), score, np.log(fits), log_area + 4, shared]
     return rows, binary_options(*terms), shared
 
 
 @kernel()
-def _survey(around: Surroundings, boxes: Ints, label: Ints) -> Floats:
+def _overlap_with_others(around: Neighbourhoods, boxes: Ints, label: Ints) -> Floats:
     """For boxes listed by image, best first: the most shared with another annotation of the same class.
 
     A box that repeats a better one gets -1.

@@ -1,58 +1,62 @@
-"""Why a label is doubted, in words. A neighbour's part is measured by taking its class out of the image."""
+"""Why a label is suspect, in words. A neighbour's effect is measured by removing its class from the image."""
 
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.audit.auditor import Case
+from ctxdask.audit.auditor import AuditBatch
 from ctxdask.audit.evidence import SAME_OBJECT
-from ctxdask.audit.surroundings import EVERYTHING, NOTHING, TRAITS, traits
+from ctxdask.audit.neighbourhoods import EVERYTHING, NOTHING, TRAITS, traits
 from ctxdask.correction.wording import relation
 from ctxdask.tables import Ragged
 
-TELLING = 0.7
+LEAST_EFFECT = 0.7
 """A cue is named if it moves the log odds of the suggestion against the label by this much."""
 UNUSUAL = 1.5
 """In standard deviations."""
-SEEN = 0.3
+LEAST_SCORE = 0.3
 
 
-def reasons(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
+def reasons(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
     told = []
-    for piece in case.in_pieces(len(boxes)):
+    for piece in batch.in_pieces(len(boxes)):
         cues = [
-            cue(case, boxes[piece], suggested[piece]) for cue in (_of_detector, _of_neighbours, _of_shape)
+            cue(batch, boxes[piece], suggested[piece]) for cue in (_of_detector, _of_neighbours, _of_shape)
         ]
         for other, *parts in zip(suggested[piece], *cues, strict=True):
             told.append(
-                "; ".join(filter(None, parts)) or f"shape and place suit {case.scenes.classes[other]}"
+                "; ".join(filter(None, parts)) or f"shape and place suit {batch.scenes.classes[other]}"
             )
     return told
 
 
-def _of_detector(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
-    if case.sightings is None or case.auditor.sight is None:
+def _of_detector(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
+    if batch.detections is None or batch.auditor.detector is None:
         return [""] * len(boxes)
-    names, blind = case.scenes.classes, case.auditor.sight.blind
-    best = case.sightings.best_scores(boxes, len(names))[:, :, SAME_OBJECT]
+    names, unpredicted = batch.scenes.classes, batch.auditor.detector.unpredicted
+    best = batch.detections.best_scores(boxes, len(names))[:, :, SAME_OBJECT]
 
     def words(score: Floats, label: int, other: int) -> str:
-        if score[other] >= max(SEEN, score[label]):
+        if score[other] >= max(LEAST_SCORE, score[label]):
             return f"the detector sees {names[other]} here ({score[other]:.2f})"
-        return "" if blind[label] or score[label] >= SEEN else f"the detector sees no {names[label]} here"
+        return (
+            ""
+            if unpredicted[label] or score[label] >= LEAST_SCORE
+            else f"the detector sees no {names[label]} here"
+        )
 
-    return list(map(words, best, case.around.label[boxes], suggested))
+    return list(map(words, best, batch.around.label[boxes], suggested))
 
 
-def _of_neighbours(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
-    around, names = case.around, case.scenes.classes
+def _of_neighbours(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
+    around, names = batch.around, batch.scenes.classes
     label = around.label[boxes]
 
     def log_odds(rows: Ints, hidden: Ints) -> Floats:
         odds = np.empty(len(rows))
-        for piece in case.in_pieces(len(rows)):
+        for piece in batch.in_pieces(len(rows)):
             own = rows[piece]
-            guessed, place = case.guess(boxes[own], hidden[piece]), np.arange(len(own))
-            odds[piece] = np.log(guessed[place, suggested[own]] / guessed[place, label[own]])
+            predicted, place = batch.predict(boxes[own], hidden[piece]), np.arange(len(own))
+            odds[piece] = np.log(predicted[place, suggested[own]] / predicted[place, label[own]])
         return odds
 
     every = np.arange(len(boxes))
@@ -61,13 +65,13 @@ def _of_neighbours(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
     present = [
         np.unique(around.label[slice(*around.offsets[image : image + 2])]) for image in around.image[boxes]
     ]
-    company = Ragged.from_counts(np.concatenate(present), list(map(len, present)))
-    effects = Ragged(whole[company.owner] - log_odds(company.owner, company.rows), company.offsets)
+    others = Ragged.from_counts(np.concatenate(present), list(map(len, present)))
+    effects = Ragged(whole[others.owner] - log_odds(others.owner, others.rows), others.offsets)
 
     def words(row: int) -> str:
-        cause, other = company.at(row)[effects.at(row).argmax()], suggested[row]
-        if effects.at(row).max() < TELLING:
-            return f"the scene suits {names[other]} better" if together[row] >= TELLING else ""
+        cause, other = others.at(row)[effects.at(row).argmax()], suggested[row]
+        if effects.at(row).max() < LEAST_EFFECT:
+            return f"the scene suits {names[other]} better" if together[row] >= LEAST_EFFECT else ""
         near = [one for one in around.nearest[boxes[row]] if one >= 0 and around.label[one] == cause]
         placing = relation(around.shape, boxes[row], near[0]) if near else "in a scene with"
         if cause == other:
@@ -77,16 +81,16 @@ def _of_neighbours(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
     return list(map(words, range(len(boxes))))
 
 
-def _of_shape(case: Case, boxes: Ints, suggested: Ints) -> list[str]:
-    guessers, label = case.auditor.guessers, case.around.label[boxes]
-    seen = np.sum([one.seen for one in guessers], axis=0).clip(1)[:, None]
-    mean, square = np.sum([one.traits for one in guessers], axis=0).swapaxes(0, 1) / seen
+def _of_shape(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
+    classifiers, label = batch.auditor.classifiers, batch.around.label[boxes]
+    seen = np.sum([one.seen for one in classifiers], axis=0).clip(1)[:, None]
+    mean, square = np.sum([one.traits for one in classifiers], axis=0).swapaxes(0, 1) / seen
     spread = np.sqrt(square - mean**2 + 0.01 + 10 / seen)
-    own = traits(case.around.shape[boxes])
+    own = traits(batch.around.shape[boxes])
     away, other = ((own - mean[one]) / spread[one] for one in (label, suggested))
     oddity = np.where(np.abs(away) >= UNUSUAL, np.abs(away) - np.abs(other), 0)
     return [
-        f"{TRAITS[trait][int(away[row, trait] > 0)]} for {case.scenes.classes[label[row]]}"
+        f"{TRAITS[trait][int(away[row, trait] > 0)]} for {batch.scenes.classes[label[row]]}"
         if oddity[row, trait] > 0
         else ""
         for row, trait in enumerate(oddity.argmax(axis=1))

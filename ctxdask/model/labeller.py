@@ -15,7 +15,7 @@ from ctxdask.correction import LearnedModel, count_context, fit_learned
 from ctxdask.correction.threshold import ThresholdModel
 from ctxdask.errors import InputError
 from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
-from ctxdask.learning.calibration import sigmoid
+from ctxdask.learning.calibration import platt_scaling, sigmoid
 from ctxdask.named_columns import gather
 from ctxdask.scenes import Labelling, Scenes
 
@@ -90,17 +90,12 @@ class Labeller:
 
 
 def _fit_margins(scenes: Scenes) -> tuple[float, float]:
-    from sklearn.linear_model import LogisticRegression
-
     outcomes = match(scenes).outcomes.rows
     outcomes = outcomes[~has_bit(outcomes.ignored, KEPT_BIT)]
     correct = has_bit(outcomes.correct, KEPT_BIT)
     if correct.all() or not correct.any():
         return 1.0, 0.0
-    middle, spread = outcomes.score.mean(), outcomes.score.std() or 1.0
-    fitted = LogisticRegression().fit(((outcomes.score - middle) / spread)[:, None], correct)
-    slope = float(fitted.coef_[0, 0] / spread)
-    return slope, float(fitted.intercept_[0] - slope * middle)
+    return platt_scaling(outcomes.score, correct, prior=(0, 0), l2_penalty=(1, 0), least_slope=-np.inf)
 
 
 def widen(

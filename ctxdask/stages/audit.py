@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ctxdask import files
-from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, Sight, learn_context, learn_fold
-from ctxdask.audit.classifier import Guesser
+from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, DetectorProfile, learn_context, learn_fold
+from ctxdask.audit.classifier import Classifier
 from ctxdask.audit.findings import Issues, Missed, Ranked, examine
-from ctxdask.audit.surroundings import Sketches, sample
+from ctxdask.audit.neighbourhoods import ImageBoxes, sample
 from ctxdask.correction.tables import ContextTables
 from ctxdask.errors import InputError
 from ctxdask.files import Location
@@ -74,41 +74,45 @@ def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) ->
         log.warning("So few annotations teach little: give --context-from a larger set of these classes")
     scene_types = sorted(summary.scene_types, key=lambda name: (-summary.scene_types[name], name))
     scene_types = scene_types[:MOST_SCENE_TYPES]
-    start, tables = Guesser.untrained(len(data.classes), len(scene_types)), None
+    start, tables = Classifier.untrained(len(data.classes), len(scene_types)), None
     if context_from is not None:
         ours = sorted_union(run.stage("identify images", data.fingerprints, run))
         if is_model(context_from):
             tables = ContextTables.fit(read_context(reader, context_from, data, ours)[0])
         elif (others := read_others(reader, context_from, data, ours)[0]).shards:
-            theirs = run.stage("sketch", _sketch, run, others, scene_types)
+            theirs = run.stage("collect boxes", _collect_boxes, run, others, scene_types)
             [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
-    sketches = run.stage("sketch", _sketch, run, data, scene_types)
+    image_boxes = run.stage("collect boxes", _collect_boxes, run, data, scene_types)
     if summary.annotations.total() >= MANY_ANNOTATIONS:
         run.use_cluster()
-    guessers = run.stage("learn", run.map, "learn", learn_fold, range(FOLDS), sketches, start)
+    classifiers = run.stage("learn", run.map, "learn", learn_fold, range(FOLDS), image_boxes, start)
 
     labels = np.array([summary.annotations[name] for name in data.classes])
-    sight = Sight.of(np.array([summary.candidates[name] for name in data.classes]), summary.margins > 0)
+    detector = DetectorProfile.of(
+        np.array([summary.candidates[name] for name in data.classes]), summary.margins > 0
+    )
     share = min(
         CELLS_AT_ONCE / len(data.classes) / summary.annotations.total(),
         MOST_WEIGHED_CANDIDATES / max(summary.candidates.total(), 1),
     )
     sampled = concat(run.stage("sample", data.each_image, run, "sample", sample, share))
     [auditor] = run.stage(
-        "weigh",
-        lambda: run.map("weigh", Auditor.fit, [sampled], scene_types, guessers, labels, tables, sight),
+        "fit weights",
+        lambda: run.map(
+            "fit weights", Auditor.fit, [sampled], scene_types, classifiers, labels, tables, detector
+        ),
     )
     return auditor
 
 
-def _sketch_sample(scenes: Scenes, share: float, scene_types: Sequence[str]) -> Sketches:
-    return Sketches.of(sample(scenes, share), scene_types)
+def _sample_boxes(scenes: Scenes, share: float, scene_types: Sequence[str]) -> ImageBoxes:
+    return ImageBoxes.of(sample(scenes, share), scene_types)
 
 
-def _sketch(run: Run, data: Dataset, scene_types: Sequence[str]) -> Sketches:
+def _collect_boxes(run: Run, data: Dataset, scene_types: Sequence[str]) -> ImageBoxes:
     share = MOST_LEARNED / data.summary.annotations.total()
-    sketches: Sketches = concat(data.each_image(run, "sketch", _sketch_sample, share, scene_types))
-    return sketches
+    image_boxes: ImageBoxes = concat(data.each_image(run, "collect boxes", _sample_boxes, share, scene_types))
+    return image_boxes
 
 
 def _examine(shard: Shard, auditor: Auditor, top: int) -> _Tally:

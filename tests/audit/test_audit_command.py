@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import ctxdask
-from ctxdask.audit.auditor import FOLDS, Auditor, Sight, learn_fold
-from ctxdask.audit.classifier import Guesser
-from ctxdask.audit.findings import NO_DOUBT, examine
-from ctxdask.audit.surroundings import Sketches
+from ctxdask.audit.auditor import FOLDS, Auditor, DetectorProfile, learn_fold
+from ctxdask.audit.classifier import Classifier
+from ctxdask.audit.findings import NOT_SUSPECT, examine
+from ctxdask.audit.neighbourhoods import ImageBoxes
 from ctxdask.tables import concat
 
 from support.browser import opened
@@ -50,7 +50,7 @@ def test_swapped_labels_come_first_with_their_true_class_and_a_reason(audited):
     reason = audited.set_index("annotation_id").reason
     assert "large for mouse" in reason["1059"]
     assert "screen better" in reason["1001"]
-    assert reason.iloc[-1] == NO_DOUBT
+    assert reason.iloc[-1] == NOT_SUSPECT
 
 
 def test_sharding_changes_nothing_and_top_cuts_the_same_list(data, audited, tmp_path):
@@ -77,11 +77,11 @@ def test_an_annotation_does_not_vouch_for_itself_through_the_context(data, audit
         ctxdask.audit(data, tmp_path / "out", context_from=tmp_path / "model.ctx")
 
 
-def test_an_images_guesser_never_saw_its_labels():
+def test_an_images_classifier_never_saw_its_labels():
     scenes = desks(40)
-    fold = int(Sketches.of(scenes, ()).key[0] % FOLDS)
+    fold = int(ImageBoxes.of(scenes, ()).key[0] % FOLDS)
     first, second = (
-        learn_fold(fold, Sketches.of(one, ()), Guesser.untrained(5, 0))
+        learn_fold(fold, ImageBoxes.of(one, ()), Classifier.untrained(5, 0))
         for one in (scenes, relabelled(scenes, [0, 1, 2], 4))
     )
     np.testing.assert_array_equal(first.values, second.values)
@@ -115,9 +115,13 @@ def test_crowds_empty_images_rare_classes_and_a_blind_detector_raise_no_alarm():
     scenes = replace(scenes, annotations=scenes.annotations.with_columns(crowd=np.arange(360) == 3))
     bare = desks(1, seed=9).with_classes(scenes.classes).keep_annotations(np.zeros(3, bool))
     scenes = concat([bare, scenes])
-    guessers = [learn_fold(fold, Sketches.of(scenes, ()), Guesser.untrained(6, 0)) for fold in range(FOLDS)]
-    sight = Sight.of(np.bincount(scenes.candidates.rows.label, minlength=6), margins=False)
-    auditor = Auditor.fit(scenes, (), guessers, np.bincount(scenes.annotations.rows.label), sight=sight)
+    classifiers = [
+        learn_fold(fold, ImageBoxes.of(scenes, ()), Classifier.untrained(6, 0)) for fold in range(FOLDS)
+    ]
+    detector = DetectorProfile.of(np.bincount(scenes.candidates.rows.label, minlength=6), margins=False)
+    auditor = Auditor.fit(
+        scenes, (), classifiers, np.bincount(scenes.annotations.rows.label), detector=detector
+    )
     issues, missed = examine(auditor, scenes)
     assert (len(issues), len(missed)) == (359, 0)
     assert issues.probability.max() < 0.5

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxdask.audit import classifier as network
-from ctxdask.audit.classifier import ERROR_RATE, Guesser
-from ctxdask.audit.evidence import Sightings, table_evidence
-from ctxdask.audit.surroundings import NEIGHBOURS, NOTHING, Sketches, Surroundings, gather
+from ctxdask.audit.classifier import ERROR_RATE, Classifier
+from ctxdask.audit.evidence import MatchedDetections, table_evidence
+from ctxdask.audit.neighbourhoods import NEIGHBOURS, NOTHING, ImageBoxes, Neighbourhoods, gather
 from ctxdask.correction.tables import ContextTables, count_context
 
 from support.desks import desks, relabelled
@@ -14,24 +14,24 @@ from support.scenes import random_scenes
 
 
 def surroundings(scenes):
-    return Surroundings.of(Sketches.of(scenes, ()))
+    return Neighbourhoods.of(ImageBoxes.of(scenes, ()))
 
 
 def shaken(classes):
-    guesser = Guesser.untrained(classes, 0)
-    guesser.values[:] += np.random.default_rng(0).normal(0, 0.05, len(guesser.values))
-    return guesser
+    classifier = Classifier.untrained(classes, 0)
+    classifier.values[:] += np.random.default_rng(0).normal(0, 0.05, len(classifier.values))
+    return classifier
 
 
 def test_the_gradient_matches_finite_differences():
-    around, guesser = surroundings(random_scenes(0, images=8, most=6)), shaken(3)
+    around, classifier = surroundings(random_scenes(0, images=8, most=6)), shaken(3)
     frequency, label = np.array([0.5, 0.3, 0.2]), around.label
-    weights, gradients = guesser.weights, Guesser.untrained(3, 0).weights
+    weights, gradients = classifier.weights, Classifier.untrained(3, 0).weights
     batch = gather(around, around.own, np.full(len(label), NOTHING), 3, len(weights.hidden) - 1)
     network._backward(weights, batch, label, frequency, gradients)
 
     def loss():
-        right = guesser.guess(around, around.own)[around.own, label].astype(float)
+        right = classifier.predict(around, around.own)[around.own, label].astype(float)
         return -np.log((1 - ERROR_RATE) * right + ERROR_RATE * frequency[label]).mean()
 
     for part, gradient in zip(weights, gradients, strict=True):
@@ -45,16 +45,18 @@ def test_the_gradient_matches_finite_differences():
 
 
 @given(st.integers(0, 1000))
-def test_a_guess_sees_neither_the_label_in_question_nor_a_hidden_class(seed):
-    scenes, guesser = random_scenes(seed, images=3, most=NEIGHBOURS), shaken(3)
+def test_a_prediction_sees_neither_the_label_in_question_nor_a_hidden_class(seed):
+    scenes, classifier = random_scenes(seed, images=3, most=NEIGHBOURS), shaken(3)
     label = scenes.annotations.rows.label
     for row in np.flatnonzero(label != 2)[:3]:
         asked, changed = np.array([row]), relabelled(scenes, row, 1 - label[row])
-        np.testing.assert_array_equal(*(guesser.guess(surroundings(one), asked) for one in (scenes, changed)))
+        np.testing.assert_array_equal(
+            *(classifier.predict(surroundings(one), asked) for one in (scenes, changed))
+        )
         without = surroundings(scenes.keep_annotations(label != 2))
         np.testing.assert_allclose(
-            guesser.guess(surroundings(scenes), asked, np.array([2])),
-            guesser.guess(without, np.array([(label[:row] != 2).sum()])),
+            classifier.predict(surroundings(scenes), asked, np.array([2])),
+            classifier.predict(without, np.array([(label[:row] != 2).sum()])),
             rtol=1e-4,
         )
 
@@ -89,7 +91,7 @@ def test_a_detection_speaks_only_for_the_annotation_that_it_overlaps_most(seed):
         if iou.max(initial=0) >= 0.3:
             row = truth.offsets[image] + iou.argmax()
             expected[row, label] = max(expected[row, label], score)
-    best = Sightings.of(scenes, around, margins=False).best_scores(around.own, 3)
+    best = MatchedDetections.of(scenes, around, margins=False).best_scores(around.own, 3)
     np.testing.assert_allclose(best[:, :, 0], expected, atol=1e-6)
 
 

@@ -1,4 +1,4 @@
-"""What is known of a box when its own label is hidden: its shape, its nearest neighbours, and its company."""
+"""The classifier's input for a box: its shape, its nearest neighbours, and the other classes in its image."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ NOTHING, EVERYTHING = -1, -2
 
 
 @dataclass(frozen=True, eq=False)
-class Sketches(Table):
+class ImageBoxes(Table):
     """Images cut down to what the audit learns from, so that many fit in one task. Crowds are left out."""
 
     key: Ints
@@ -58,12 +58,12 @@ class Sketches(Table):
     shape: Ragged[Floats]
 
     @staticmethod
-    def of(scenes: Scenes, scene_types: Sequence[str]) -> Sketches:
+    def of(scenes: Scenes, scene_types: Sequence[str]) -> ImageBoxes:
         objects = scenes.annotations.where(~scenes.annotations.rows.crowd)
         label = objects.rows.label
         shape = Objects.of(scenes.images, objects.offsets, label, np.arange(len(label)), objects.rows).shape
         number = {name: index for index, name in enumerate(scene_types)}
-        return Sketches(
+        return ImageBoxes(
             _keys(scenes),
             np.array([number.get(name, -1) for name in scenes.images.scene_type.tolist()], np.int32),
             Ragged(label, objects.offsets),
@@ -80,7 +80,7 @@ def _keys(scenes: Scenes) -> Ints:
     return stable_hash(scenes.images.name, "audit")
 
 
-class Surroundings(NamedTuple):
+class Neighbourhoods(NamedTuple):
     """Boxes to ask about: first the annotations, listed by image, then any other boxes."""
 
     offsets: Ints
@@ -96,13 +96,15 @@ class Surroundings(NamedTuple):
     """For each box, annotations of its image, nearest first, padded with -1."""
 
     @staticmethod
-    def of(sketches: Sketches) -> Surroundings:
-        labels, shape = sketches.label, sketches.shape.rows
+    def of(image_boxes: ImageBoxes) -> Neighbourhoods:
+        labels, shape = image_boxes.label, image_boxes.shape.rows
         rows = np.arange(len(shape))
         nearest = _nearest(labels.offsets, shape, labels.owner, rows, 0)
-        return Surroundings(labels.offsets, labels.rows, sketches.scene, shape, labels.owner, rows, nearest)
+        return Neighbourhoods(
+            labels.offsets, labels.rows, image_boxes.scene, shape, labels.owner, rows, nearest
+        )
 
-    def with_boxes(self, shape: Floats, image: Ints, own: Ints) -> Surroundings:
+    def with_boxes(self, shape: Floats, image: Ints, own: Ints) -> Neighbourhoods:
         shape, image, own = concat([self.shape, shape]), concat([self.image, image]), concat([self.own, own])
         nearest = np.concatenate([self.nearest, _nearest(self.offsets, shape, image, own, len(self.own))])
         return self._replace(shape=shape, image=image, own=own, nearest=nearest)
@@ -117,7 +119,7 @@ def traits(shape: Floats) -> Floats:
     return np.stack([width + height, width - height, 4 * (shape[:, TOP] + shape[:, BOTTOM])], 1, dtype=float)
 
 
-class Batch(NamedTuple):
+class ClassifierInput(NamedTuple):
     """The network's input."""
 
     alone: Floats
@@ -154,7 +156,7 @@ def _nearest(offsets: Ints, shape: Floats, image: Ints, own: Ints, start: int) -
 
 
 @kernel()
-def gather(around: Surroundings, boxes: Ints, hidden: Ints, classes: int, width: int) -> Batch:
+def gather(around: Neighbourhoods, boxes: Ints, hidden: Ints, classes: int, width: int) -> ClassifierInput:
     """The input for `boxes`, each with the objects of its `hidden` class taken away."""
     alone = np.zeros((len(boxes), width), np.float32)
     offsets = np.zeros(len(boxes) + 1, np.int64)
@@ -179,7 +181,7 @@ def gather(around: Surroundings, boxes: Ints, hidden: Ints, classes: int, width:
                     neighbour[count] = around.label[other]
                     count += 1
         offsets[row + 1] = count
-    return Batch(alone, offsets, pairs[:count], neighbour[:count])
+    return ClassifierInput(alone, offsets, pairs[:count], neighbour[:count])
 
 
 @kernel()
