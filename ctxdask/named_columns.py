@@ -17,23 +17,27 @@ MISSING: dict[str, Any] = {"b": False, "i": -1, "f": np.nan, "T": ""}
 """What a row without a value holds, by the kind of its column."""
 
 
-def as_data(columns: Mapping[str, ArrayLike] | None) -> Data:
-    """A user's columns, in the types that parts and stores can hold."""
-    return {name: _as_column(name, np.asarray(values)) for name, values in (columns or {}).items()}
+def as_data(columns: Mapping[str, ArrayLike], length: int) -> Data:
+    """Columns of `length` rows, checked and in the types that parts and stores can hold."""
+    return {name: _as_column(name, np.asarray(values), length) for name, values in columns.items()}
 
 
-def _as_column(name: str, values: Array) -> Array:
+def _as_column(name: str, values: Array, length: int) -> Array:
     if not (isinstance(name, str) and name):
         raise InputError(f"a column's name must be text, not {name!r}")
     kind = values.dtype.kind
     if kind in "UT" or (kind == "O" and all(isinstance(value, str) for value in values.flat)):
-        values = values.astype(TEXT)
+        values = values.astype(TEXT, copy=False)
     elif kind in "iu":
-        values = values.astype(np.int64 if values.max(initial=0) < 1 << 63 else TEXT)
+        values = values.astype(
+            TEXT if kind == "u" and values.max(initial=0) >= 1 << 63 else np.int64, copy=False
+        )
     elif kind == "f":
-        values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
+        values = values.astype(np.float32 if values.itemsize <= 4 else np.float64, copy=False)
     if values.dtype.kind not in MISSING or values.ndim not in (1, 2) or 0 in values.shape[1:]:
         raise InputError(f"the column `{name}` must hold a number, boolean, text or vector for each row")
+    if len(values) != length:
+        raise InputError(f"the column `{name}` has {len(values)} rows, and should have {length}")
     return values
 
 

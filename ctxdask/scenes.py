@@ -124,7 +124,7 @@ class Candidates(OpenTable):
             _column(label, len(scores), np.int32),
             scores,
             _column(family, len(scores), np.int16),
-            data=as_data(data),
+            data={name: np.asarray(values) for name, values in (data or {}).items()},
         )
 
 
@@ -313,3 +313,6 @@ class Labelling:
     """For each image, the upper bound minus the labelling's objective."""
     data: Data = field(default_factory=dict)
     """Further named columns, with a row for each candidate."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", as_data(self.data, len(self.score)))

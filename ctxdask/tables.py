@@ -11,8 +11,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 import numpy as np
 
 from ctxdask.arrays import Bools, Ints
-from ctxdask.errors import InputError
-from ctxdask.named_columns import Data, gather, take
+from ctxdask.named_columns import Data, as_data, gather, take
 
 Index = Ints | Bools | slice
 Rows = TypeVar("Rows", bound="Table | np.ndarray[Any, Any]")
@@ -80,9 +79,8 @@ class OpenTable(Table):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, values in self.data.items():
-            if len(values) != len(self):
-                raise InputError(f"the column `{name}` has {len(values)} rows, and its table {len(self)}")
+        if self.data:
+            object.__setattr__(self, "data", as_data(self.data, len(self)))
 
     def __getitem__(self, index: Index) -> Self:
         columns = {name: column[index] for name, column in self.columns().items()}

@@ -130,7 +130,7 @@ def further_columns(rows: Sequence[dict[str, Any]]) -> Data:
             columns[name] = np.array(["" if value is None else str(value) for value in values], TEXT)
         else:
             columns[name] = values if len(kinds) == 1 else np.array(values, np.float64)
-    return as_data(columns)
+    return as_data(columns, len(rows))
 
 
 def further_fields(data: Data, rows: int) -> list[dict[str, Any]]:

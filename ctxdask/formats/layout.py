@@ -22,7 +22,8 @@ from ctxdask.tables import Index
 PHOTOGRAPH_FOLDERS = ("Images", "images", "JPEGImages")
 _ANNOTATION_FOLDERS = frozenset({"annotations", "labels"})
 _LAYOUT_FOLDERS = _ANNOTATION_FOLDERS | {name.lower() for name in PHOTOGRAPH_FOLDERS}
-_NOTES = re.compile(r"(classes|labels|train|val|valid|test|trainval|notes|licen[cs]e|readme.*)\.txt", re.I)
+# Lists and notes. The name alone proves nothing: `train.txt` may label a train.
+NOTES = re.compile(r"(classes|labels|train|val|valid|test|trainval|notes|licen[cs]e|readme.*)\.txt", re.I)
 _SAMPLES = 40
 _HEAD_BYTES = 1 << 16
 
@@ -32,7 +33,7 @@ Folders = dict[str, list[str]]
 
 @dataclass(frozen=True, eq=False)
 class FileTree:
-    """The files under a folder, by their suffix in lower case."""
+    """The files under a folder, by their suffix in lower case and without its dot."""
 
     root: str
     by_suffix: dict[str, Folders]
@@ -42,15 +43,13 @@ class FileTree:
         found: dict[str, Folders] = {}
         for folder, names in files.walk(root):
             for name in names:
-                found.setdefault("." + name.rpartition(".")[2].lower(), {}).setdefault(folder, []).append(
-                    name
-                )
+                found.setdefault(name.rpartition(".")[2].lower(), {}).setdefault(folder, []).append(name)
         return FileTree(root, found)
 
     def with_suffix(self, *suffixes: str) -> Folders:
         joined: Folders = {}
         for suffix in suffixes:
-            for folder, names in self.by_suffix.get(suffix, {}).items():
+            for folder, names in self.by_suffix.get(suffix[1:], {}).items():
                 joined.setdefault(folder, []).extend(names)
         return joined
 
@@ -71,10 +70,12 @@ class FileTree:
         listed = paths(folders)
         return [f"{self.root}/{path}" for path in listed[:: len(listed) // _SAMPLES + 1]]
 
-    def only(self, folders: Folders, wanted: Callable[[str], object]) -> Folders:
-        """The files whose location passes a test."""
+    def only(
+        self, folders: Folders, wanted: Callable[[str], object], ask: Callable[[str], object] = bool
+    ) -> Folders:
+        """The files whose location is `wanted`. That is asked only of the names that pass `ask`."""
         kept = {
-            folder: [name for name in names if wanted(f"{self.root}/{folder}{name}")]
+            folder: [name for name in names if not ask(name) or wanted(f"{self.root}/{folder}{name}")]
             for folder, names in folders.items()
         }
         return {folder: names for folder, names in kept.items() if names}
@@ -88,11 +89,6 @@ def head_of(location: str) -> bytes:
 
 def first_line(location: str) -> bytes:
     return re.split(rb"[\r\n]", head_of(location), maxsplit=1)[0].strip()
-
-
-def is_named_like_notes(location: str) -> bool:
-    """Like a list or a note, which its name alone does not prove: `train.txt` may label a train."""
-    return bool(_NOTES.fullmatch(location.rpartition("/")[2]))
 
 
 def paths(folders: Folders) -> list[str]:

@@ -33,7 +33,8 @@ def check_class_ids(scenes: Scenes) -> None:
 
 def _hits(scenes: Scenes) -> tuple[Ints, Ints]:
     """For each annotation that is detected, the class of its best-scored detection, and its own."""
-    found, true = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
+    found: list[Ints] = [np.empty(0, np.int32)]
+    true: list[Ints] = [np.empty(0, np.int32)]
     candidates, detected = scenes.candidates, scenes.detections
     for image in np.flatnonzero((scenes.annotations.counts > 0) & (detected.counts > 0))[:_IMAGES].tolist():
         truth = slice(*scenes.annotations.offsets[image : image + 2])

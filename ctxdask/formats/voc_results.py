@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from posixpath import basename
 
 import numpy as np
 
@@ -24,7 +25,7 @@ _RESULT_PREFIX = re.compile(r"(comp\d+([-_][0-9a-f-]+)?_)?det_[a-z0-9]+_(?=.)", 
 class VocResults(Format):
     def result_files(self, location: str, listed: Sequence[str]) -> list[str]:
         texts = [name for name in listed if files.suffix(name) == ".txt"]
-        texts = [name for name in texts if not layout.is_named_like_notes(name) or self.recognises(name)]
+        texts = [one for one in texts if not layout.NOTES.fullmatch(basename(one)) or self.recognises(one)]
         return texts if any(map(self.recognises, texts[:40])) else []
 
     def recognises(self, location: str) -> bool:

@@ -46,10 +46,7 @@ class Yolo(Format):
 
     def candidates(self, tree: FileTree) -> Folders:
         texts = {at: names for at, names in tree.with_suffix(".txt").items() if "imagesets" not in at.lower()}
-        return tree.only(
-            layout.under(texts, "labels"),
-            lambda one: not layout.is_named_like_notes(one) or self.recognises(one),
-        )
+        return tree.only(layout.under(texts, "labels"), self.recognises, ask=layout.NOTES.fullmatch)
 
     def presumes(self, tree: FileTree, candidates: Folders) -> bool:
         in_labels = any("labels" in f"{files.stem(tree.root)}/{at}".lower().split("/") for at in candidates)

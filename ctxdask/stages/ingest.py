@@ -23,7 +23,7 @@ from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages.shards import Dataset, Shard, Summary
-from ctxdask.store.manifest import Manifest, is_store, read_root
+from ctxdask.store.manifest import Manifest, is_store, parse_root, root_bytes
 from ctxdask.tables import concat, offsets_of
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Reader:
         )
         detected = False
         if is_store(location):
-            manifest, _ = read_root(location)
+            manifest, _ = parse_root(location, root_bytes(location))
             read, detected = _read_store(self.run, location, manifest, sizing), manifest.detected
             own = ClassFile(manifest.classes)
             classes, vocabulary = classes or own, Vocabulary(own.names, manifest.class_ids)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctxdask.arrays import TEXT
 from ctxdask.context.counts import Counts
-from ctxdask.named_columns import MISSING, Array, Data, as_data, gather
+from ctxdask.named_columns import MISSING, Array, Data, gather
 from ctxdask.scenes import Scenes
 from ctxdask.store.manifest import COLUMN_PREFIXES, StoredColumn
 from ctxdask.tables import Table
@@ -73,7 +73,7 @@ def declare_columns(blocks: Sequence[DataBySetting]) -> dict[str, StoredColumn]:
     """A variable for each further column of any block. Its name is safe and unique on every file system."""
     declared: dict[str, StoredColumn] = {}
     for setting in sorted({setting for block in blocks for setting in block}, key=lambda name: name or ""):
-        pieces = [as_data(block.get(setting)) for block in blocks]
+        pieces = [block.get(setting, {}) for block in blocks]
         for name in sorted({name for piece in pieces for name in piece}):
             firsts = [piece[name][:1] for piece in pieces if name in piece]
             joined = gather([(slice(len(first)), {name: first}) for first in firsts], 1)[name]

@@ -79,12 +79,15 @@ def is_store(location: Location) -> bool:
     return files.is_file(files.join(location, ROOT))
 
 
-def read_root(location: Location) -> tuple[Manifest, dict[str, ArrayMetadata]]:
-    """The manifest, and each array's Zarr metadata."""
+def root_bytes(location: Location) -> bytes:
     if not is_store(location):
         raise StoreError(f"there is no store at {location}; `ctxdask ingest` makes one")
+    return files.read(files.join(location, ROOT))
+
+
+def parse_root(location: Location, content: bytes) -> tuple[Manifest, dict[str, ArrayMetadata]]:
     try:
-        root = msgspec.json.decode(files.read(files.join(location, ROOT)), type=dict[str, Any])
+        root = msgspec.json.decode(content, type=dict[str, Any])
         attributes = root.get("attributes", {})
         if attributes.get("format") != FORMAT:
             raise StoreError(f"{location} is a Zarr group, but not a ctxdask store")

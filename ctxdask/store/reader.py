@@ -4,7 +4,7 @@ Chunks are decoded here, since Zarr's own indexing costs a millisecond an array 
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ from ctxdask.errors import StoreError
 from ctxdask.files import Location
 from ctxdask.named_columns import Array, Data
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Masks, Scenes
-from ctxdask.store.manifest import read_root
+from ctxdask.store.manifest import parse_root, root_bytes
 from ctxdask.store.schema import store_schema
 from ctxdask.tables import Ragged, offsets_of
 
@@ -32,7 +32,8 @@ class Store:
 
     def __init__(self, location: Location) -> None:
         self.location = files.absolute(location)
-        self.manifest, self._arrays = read_root(location)
+        self._root = root_bytes(location)
+        self.manifest, self._arrays = parse_root(location, self._root)
         if not self.manifest.complete:
             raise StoreError(
                 f"{location} is still being written, or its run was cut short; run that command again"
@@ -154,8 +155,7 @@ class Store:
 
     def check_unchanged(self) -> None:
         """Call after reading: chunks of a store that was rewritten meanwhile do not belong together."""
-        now, _ = read_root(self.location)
-        if now != self.manifest:
+        if root_bytes(self.location) != self._root:
             raise StoreError(f"{self.location} was rewritten while it was being read; open it again")
 
     def refuse(self, problem: str) -> NoReturn:
@@ -166,7 +166,7 @@ class Store:
         names = (name for name in kind.__dataclass_fields__ if name not in others)
         return kind(**{name: self.read(f"{prefix}_{name}", rows) for name in names}, **others)
 
-    def _joined(self, name: str, pieces: list[tuple[int, slice]] | list[tuple[int, Ints]]) -> Array:
+    def _joined(self, name: str, pieces: Sequence[tuple[int, slice | Ints]]) -> Array:
         dtype, row_shape = self.variables[name].numpy_dtype, self._arrays[name].shape[1:]
         if not pieces:
             return np.empty((0, *row_shape), dtype)

@@ -12,7 +12,8 @@ import ctxdask
 from ctxdask.correction.threshold import ThresholdModel
 from ctxdask.errors import InputError
 from ctxdask.formats.detections import read_scenes
-from ctxdask.scenes import Candidates, Detections, Scenes
+from ctxdask.model.labeller import widen
+from ctxdask.scenes import Candidates, Detections, Labelling, Scenes
 from ctxdask.store import bundles
 from ctxdask.store.reader import Store
 from ctxdask.tables import concat
@@ -39,6 +40,13 @@ def test_concat_fills_what_a_piece_lacks():
 def test_a_column_that_cannot_be_stored_is_refused(values):
     with pytest.raises(InputError, match="column `bad`"):
         Candidates.of(0, [0.1], data={"bad": values})
+
+
+def test_a_labellings_columns_take_the_types_that_a_store_holds():
+    data = {"why": np.array(["a"]), "rank": np.array([3], np.uint8)}
+    labelling = Labelling(np.ones(1), np.ones(1, bool), None, None, data)
+    wide = widen(labelling, np.array([False, True]), 0.0, True).data
+    assert (wide["why"].tolist(), wide["rank"].tolist()) == (["", "a"], [-1, 3])
 
 
 def test_columns_follow_their_rows():
