@@ -15,14 +15,14 @@ from ctxdask.correction.threshold import ThresholdModel
 from ctxdask.evaluation.matching import Matches, match
 from ctxdask.evaluation.measures import Interval, bootstrap, measure
 from ctxdask.scenes import Scenes
-from ctxdask.splits import fold_of
+from ctxdask.splits import assign_folds
 from ctxdask.tables import concat
 
 FOLDS = 5
 
 
 def cross_validate(scenes: Scenes, fit: Callable[[Scenes], LearnedModel | ThresholdModel]) -> Matches:
-    fold, parts = fold_of(scenes.images.name, FOLDS), []
+    fold, parts = assign_folds(scenes.images, FOLDS), []
     for held in range(FOLDS):
         test = scenes[fold == held]
         labelling = fit(scenes[fold != held]).label(test)

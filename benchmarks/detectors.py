@@ -25,7 +25,7 @@ from ctxdask.formats.class_file import load_classes
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.photographs import load_photograph
 from ctxdask.scenes import Scenes
-from ctxdask.splits import fold_of
+from ctxdask.splits import assign_folds
 
 SPECS = load_classes("thesis").specs
 
@@ -100,7 +100,7 @@ def main():
     scenes, coco, bilkent = (
         read_dataset(real_data(name), "thesis") for name in ("labelme-scenes", "coco-photos", "bilkent-cs484")
     )
-    fold = fold_of(scenes.images.name, 4)
+    fold = assign_folds(scenes.images, 4)
     training, held_out = with_pictures(scenes[fold == 0]), with_pictures(scenes[fold == 1])
     suite = fit_suite(with_pictures(Scenes.join([training.scenes, coco])), SPECS)
     standard = bilkent[(bilkent.images.width == 640) & (bilkent.images.height == 480)]

@@ -22,7 +22,7 @@ from ctxdask.maps.map_set import MapSet
 from ctxdask.maps.search import GuidedDetector
 from ctxdask.maps.statistics import count_maps
 from ctxdask.scenes import Candidates, Detections
-from ctxdask.splits import fold_of
+from ctxdask.splits import assign_folds
 from ctxdask.tables import concat
 
 
@@ -53,7 +53,7 @@ def main() -> None:
     specs = [spec for spec in classes.specs if spec.detector in ("hog", "boosting")]
     scenes = scenes.with_classes([spec.name for spec in specs])
     pictures = [load_photograph(photograph) for photograph in scenes.images.photograph]
-    half = fold_of(scenes.images.name, 2)
+    half = assign_folds(scenes.images, 2)
     matches: dict[str, list] = {}
     seconds: Counter[str] = Counter()
     for own in range(2):

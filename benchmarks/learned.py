@@ -9,12 +9,12 @@ from benchmarks.real_detectors import load
 from ctxdask.correction import fit_learned
 from ctxdask.correction.explain import explain
 from ctxdask.correction.threshold import ThresholdModel
-from ctxdask.splits import fold_of
+from ctxdask.splits import assign_folds
 
 
 def costs(detector: str) -> list[object]:
     scenes, context = load(detector)
-    held = fold_of(scenes.images.name, 5) == 0
+    held = assign_folds(scenes.images, 5) == 0
     training, test = scenes[~held], scenes[held]
     fit_learned(training[:200], context).label(test[:2])
     start = time.process_time()

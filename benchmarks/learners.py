@@ -17,7 +17,7 @@ from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import measure
 from ctxdask.learning import mixture
 from ctxdask.learning.network import Networks
-from ctxdask.splits import fold_of
+from ctxdask.splits import assign_folds
 from ctxdask.tables import Table, concat
 
 LEAVES, RATE, L2_PENALTY = 15, 0.08, 20.0
@@ -157,7 +157,7 @@ def milliseconds(model, scenes):
 
 def compare(detector):
     scenes, context = load(detector)
-    fold = fold_of(scenes.images.name, 2)
+    fold = assign_folds(scenes.images, 2)
     plain = measure(match(scenes)).overall
     fit(scenes[:300], context, None)
     for name, peer in ("our", None), ("LightGBM's", light_gbm), ("scikit-learn's", scikit_learn):

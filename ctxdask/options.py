@@ -70,15 +70,15 @@ REGISTRY = Output(
     "The folder that keeps every model, and the current one.", "DIR", folder=True, keep_parts=True
 )
 
-Dataset = Annotated[Location, DATASET]
-Detections = Annotated[Location | None, Input("A detector's output, in any supported format.", "DETS")]
+DatasetIn = Annotated[Location, DATASET]
+DetectionsIn = Annotated[Location | None, Input("A detector's output, in any supported format.", "DETS")]
 ContextFrom = Annotated[
     Location | None, Input("More annotations, or a model, to learn context from.", "DATASET|MODEL")
 ]
 DetectionPairs = Annotated[bool, Option("Also store the pair features of detections: n squared an image.")]
 StoreIn = Annotated[Location, Input("The Zarr store to read.", given_as="argument")]
 StoreOut = Annotated[Location, Output("The Zarr store to write.", "STORE", folder=True, keep_parts=True)]
-Solver = Annotated[
+SolverName = Annotated[
     Literal["exact", "lp"],
     Option("For the published settings; lp rounds the thesis's linear program.", choices=("exact", "lp")),
 ]
@@ -87,7 +87,7 @@ Solver = Annotated[
 # A command takes a whole group as `**options: Unpack[Group]`, and receives every key of it.
 
 
-class Running(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
     """Where tasks run."""
 
     workers: Annotated[
@@ -98,7 +98,7 @@ class Running(TypedDict, total=False):
     shard_size: Annotated[int | None, Option("Images a task. Results do not depend on it.", "N", least=1)]
 
 
-class Reading(Running, total=False):
+class ReadOptions(RunOptions, total=False):
     """How DATASET is read."""
 
     classes: Annotated[
@@ -110,7 +110,7 @@ class Reading(Running, total=False):
     ]
 
 
-class Detecting(Reading, total=False):
+class DetectOptions(ReadOptions, total=False):
     """Which detectors run."""
 
     detectors: Annotated[
@@ -130,10 +130,10 @@ class Detecting(Reading, total=False):
     ]
 
 
-class Fitting(Detecting, total=False):
+class FitOptions(DetectOptions, total=False):
     """What a fit learns from."""
 
-    detections: Detections
+    detections: DetectionsIn
     context_from: ContextFrom
     beta: Annotated[
         float,
@@ -141,7 +141,7 @@ class Fitting(Detecting, total=False):
     ]
 
 
-class Training(Fitting, total=False):
+class TrainOptions(FitOptions, total=False):
     """What a model that is kept learns from."""
 
     detectors_from: Annotated[Location | None, Input("Run this model's detectors, as they are.", "MODEL")]

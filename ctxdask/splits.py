@@ -27,15 +27,15 @@ def stable_hash(names: Iterable[str], salt: str = "") -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
 
 
-def fold_of(names: Iterable[str], folds: int, salt: str = "fold") -> Ints:
-    if folds < 1:
-        raise InputError(f"the number of folds must be positive, not {folds}")
-    return (stable_hash(names, salt) % np.uint64(folds)).astype(np.int64)
+def image_keys(images: Images, salt: str) -> NDArray[np.uint64]:
+    """A repeatable random key for each image. Every fold, hold-out and sample is decided by these."""
+    return stable_hash(images.name, salt)
 
 
 def assign_folds(images: Images, folds: int, salt: str = "fold") -> Ints:
-    """Each image's fold. Every fold and hold-out comes from here; different salts give independent ones."""
-    return fold_of(images.name, folds, salt)
+    if folds < 1:
+        raise InputError(f"the number of folds must be positive, not {folds}")
+    return (image_keys(images, salt) % np.uint64(folds)).astype(np.int64)
 
 
 def held_out(images: Images) -> Bools:

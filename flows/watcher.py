@@ -19,6 +19,8 @@ UPDATE_SECONDS = 1.0
 
 
 class _Dashboard(Watcher):
+    wants_dashboard = True
+
     def __init__(self) -> None:
         self._bar: UUID | None = None
         self._updated = 0.0
@@ -51,10 +53,6 @@ class _Dashboard(Watcher):
         create_link_artifact(
             dashboard, "Dask dashboard", key="dask-dashboard", description="Live while the run lasts."
         )
-
-    @property
-    def wants_dashboard(self) -> bool:
-        return True
 
 
 class _ToRunLog(logging.Handler):

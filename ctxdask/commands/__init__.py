@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
 
-from ctxdask.options import Input, Location, Option, Output, Reading, Running
+from ctxdask.options import Input, Location, Option, Output, ReadOptions, RunOptions
 
 if TYPE_CHECKING:
     from ctxdask.stages.ingest import Reader
@@ -91,11 +91,12 @@ class Job(NamedTuple):
     @contextmanager
     def open(self) -> Iterator["Reader"]:
         """Start a run that holds the output. The reader's `run` hands out tasks."""
-        from ctxdask.runtime.run import open_run_for
+        from ctxdask.runtime.run import open_run
         from ctxdask.stages.ingest import Reader
 
-        given = self.arguments
-        with open_run_for(self.output, self.inputs, given["workers"], given["scheduler"]) as run:
+        given, (location, output) = self.arguments, self.output or (None, None)
+        cluster = {name: given[name] for name in ("workers", "scheduler")}
+        with open_run(location, output, self.inputs, **cluster) as run:
             yield Reader(run, given.get("skip_bad", False), given["shard_size"])
 
 
@@ -149,7 +150,7 @@ def _expanded(parameters: Sequence[inspect.Parameter]) -> Iterator[inspect.Param
             continue
         keys = get_args(one.annotation)[0].__annotations__
         for name in sorted(
-            keys, key=lambda key: (key in Running.__annotations__, key in Reading.__annotations__)
+            keys, key=lambda key: (key in RunOptions.__annotations__, key in ReadOptions.__annotations__)
         ):
             default = get_args(keys[name])[1].default
             yield inspect.Parameter(name, one.KEYWORD_ONLY, default=default, annotation=keys[name])

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, TextTable, command
 from ctxdask.errors import InputError
-from ctxdask.options import ContextFrom, Dataset, Detections, Location, Option, Reading, out_folder
+from ctxdask.options import ContextFrom, DatasetIn, DetectionsIn, Location, Option, ReadOptions, out_folder
 
 if TYPE_CHECKING:
     from ctxdask.stages.audit import AuditResult
@@ -19,13 +19,13 @@ def _show(result: "AuditResult", arguments: Arguments) -> Lines:
 @command(_show)
 def audit(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     out: Annotated[Location, out_folder("issues.csv", "missed.csv", "audit.html")],
     *,
-    detections: Detections = None,
+    detections: DetectionsIn = None,
     context_from: ContextFrom = None,
     top: Annotated[int, Option("The most rows to write.", least=1)] = 250_000,
-    **options: Unpack[Reading],
+    **options: Unpack[ReadOptions],
 ) -> "AuditResult":
     """Rank the annotations that are probably wrong.
 

@@ -4,7 +4,16 @@ from typing import Annotated, Any, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, TextTable, command
 from ctxdask.errors import InputError
-from ctxdask.options import Dataset, DetectionPairs, Fitting, Input, Location, Option, Solver, out_folder
+from ctxdask.options import (
+    DatasetIn,
+    DetectionPairs,
+    FitOptions,
+    Input,
+    Location,
+    Option,
+    SolverName,
+    out_folder,
+)
 
 STORE, METRICS, REPORT = "store.zarr", "metrics.json", "report.html"
 MOST_FOLDS = 100
@@ -36,7 +45,7 @@ def show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
 @command(show, flow=True)
 def crossval(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     out: Annotated[Location, out_folder(STORE, METRICS, REPORT, keep_parts=True)],
     *,
     test: Annotated[Location | None, _TEST] = None,
@@ -45,9 +54,9 @@ def crossval(
     ] = None,
     folds: Annotated[int, Option(f"From 2 to {MOST_FOLDS}.")] = 5,
     settings: Annotated[Sequence[str] | None, _SETTINGS] = None,
-    solver: Solver = "exact",
+    solver: SolverName = "exact",
     detection_pairs: DetectionPairs = False,
-    **options: Unpack[Fitting],
+    **options: Unpack[FitOptions],
 ) -> dict[str, Any]:
     """Measure what context gains, by cross-validation.
 
@@ -107,7 +116,5 @@ def crossval(
         run.stage(
             "store", write, run, location, scored, fitted.counts, about, detection_pairs=detection_pairs
         )
-        gallery = run.stage(
-            "report", report.changed_scenes, run, scored.shards, labels, plan, scores.changed, classes
-        )
+        gallery = partial(report.changed_scenes, run, scored.shards, labels, plan, scores.changed, classes)
         return run.stage("report", report.write, run, out, about, scores.results, fitted.counts, gallery)

@@ -1,13 +1,13 @@
 from typing import Annotated, Any, Unpack
 
 from ctxdask.commands import COMMANDS, Arguments, Job, Lines, command
-from ctxdask.options import Location, Option, Running, out_folder
+from ctxdask.options import Location, Option, RunOptions, out_folder
 
 
 def _draw(arguments: Arguments) -> tuple[str, Arguments]:
     from ctxdask.stages.demo import draw_dataset
 
-    shared = {name: arguments[name] for name in Running.__annotations__}
+    shared = {name: arguments[name] for name in RunOptions.__annotations__}
     return "crossval", draw_dataset(arguments["out"], arguments["images"]) | shared
 
 
@@ -27,7 +27,7 @@ def demo(
     out: Annotated[Location, out_folder(*ENTRIES)] = "demo",
     *,
     images: Annotated[int, Option("Scenes to draw.", least=20)] = 160,
-    **options: Unpack[Running],
+    **options: Unpack[RunOptions],
 ) -> Any:
     """Draw synthetic scenes, and run crossval on them.
 

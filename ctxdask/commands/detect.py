@@ -2,18 +2,18 @@ from typing import Annotated, Unpack
 
 from ctxdask.commands import Job, command, wrote
 from ctxdask.errors import InputError
-from ctxdask.options import Dataset, Detecting, DetectionPairs, Input, Location, StoreOut
+from ctxdask.options import DatasetIn, DetectionPairs, DetectOptions, Input, Location, StoreOut
 
 
 @command(wrote("store"), flow=True)
 def detect(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     store: StoreOut,
     *,
     model: Annotated[Location | None, Input("Run the detectors that this model holds.", "MODEL")] = None,
     detection_pairs: DetectionPairs = False,
-    **options: Unpack[Detecting],
+    **options: Unpack[DetectOptions],
 ) -> None:
     """Run detectors on photographs, into a store.
 

@@ -2,7 +2,7 @@ from typing import Annotated, Any, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, TextTable, command
 from ctxdask.errors import InputError
-from ctxdask.options import Dataset, Detections, Option, Reading
+from ctxdask.options import DatasetIn, DetectionsIn, Option, ReadOptions
 
 _MIN_SCORE = Option("Count only detections that reach this in precision, recall and F2.")
 
@@ -17,11 +17,11 @@ def _show(scores: dict[str, Any], _: Arguments) -> Lines:
 @command(_show, json=True)
 def evaluate(
     job: Job,
-    dataset: Dataset,
-    detections: Detections = None,
+    dataset: DatasetIn,
+    detections: DetectionsIn = None,
     *,
     min_score: Annotated[float | None, _MIN_SCORE] = None,
-    **options: Unpack[Reading],
+    **options: Unpack[ReadOptions],
 ) -> dict[str, Any]:
     """Score detections against annotations.
 

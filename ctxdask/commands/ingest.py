@@ -1,18 +1,18 @@
 from typing import Unpack
 
 from ctxdask.commands import Job, command, wrote
-from ctxdask.options import Dataset, DetectionPairs, Detections, Reading, StoreOut
+from ctxdask.options import DatasetIn, DetectionPairs, DetectionsIn, ReadOptions, StoreOut
 
 
 @command(wrote("store"), flow=True)
 def ingest(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     store: StoreOut,
     *,
-    detections: Detections = None,
+    detections: DetectionsIn = None,
     detection_pairs: DetectionPairs = False,
-    **options: Unpack[Reading],
+    **options: Unpack[ReadOptions],
 ) -> None:
     """Read annotations into a Zarr store.
 

@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING, Annotated, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, TextTable, command
-from ctxdask.options import Dataset, Location, Option, Reading, out_folder
+from ctxdask.options import DatasetIn, Location, Option, ReadOptions, out_folder
 
 if TYPE_CHECKING:
     from ctxdask.stages.maps import MapsResult
@@ -34,7 +34,7 @@ def _show(result: "MapsResult", arguments: Arguments) -> Lines:
 @command(_show)
 def maps(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     target: Annotated[str, Option("The class to look for.", "CLASS")],
     out: Annotated[Location, out_folder(*OUTPUTS)],
     *,
@@ -43,7 +43,7 @@ def maps(
     seed: Annotated[int, Option("The first split's seed.")] = 0,
     restarts: Annotated[int, Option("Of EM, for each mixture size.", least=1)] = 1000,
     max_images: Annotated[int, Option("Sample this many if more qualify.")] = MOST_IMAGES,
-    **options: Unpack[Reading],
+    **options: Unpack[ReadOptions],
 ) -> "MapsResult":
     """Measure and draw maps of where to look for a class.
 

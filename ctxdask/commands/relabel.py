@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, command, optimality
 from ctxdask.errors import InputError
-from ctxdask.options import Dataset, Detections, Input, Location, Option, Output, Reading, Solver
+from ctxdask.options import DatasetIn, DetectionsIn, Input, Location, Option, Output, ReadOptions, SolverName
 
 if TYPE_CHECKING:
     from ctxdask.detectors.protocol import Detector
@@ -18,16 +18,16 @@ def _show(tally: dict[str, Any], arguments: Arguments) -> Lines:
 @command(_show, flow=True)
 def relabel(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     model: Annotated["Location | Model", Input("A model, or a registry.", "MODEL")],
     out: Annotated[Location, Output("The COCO results to write.", "FILE.json")],
     *,
-    detections: Detections = None,
+    detections: DetectionsIn = None,
     detectors: Annotated["Detector | None", Option("Your own detector, to run.", given_as="python")] = None,
     explain: Annotated[bool, Option("Add each decision's reasons. This is much slower.")] = False,
     setting: Annotated[str | None, Option("Another setting than the model's own.")] = None,
-    solver: Solver = "exact",
-    **options: Unpack[Reading],
+    solver: SolverName = "exact",
+    **options: Unpack[ReadOptions],
 ) -> dict[str, Any]:
     """Correct a detector's output with a model.
 
@@ -37,6 +37,7 @@ def relabel(
     Returns:
         The counts of images, detections and kept ones, the share proved optimal and the worst gap.
     """
+    from ctxdask.files import absolute
     from ctxdask.model.labeller import check_settings
     from ctxdask.model.trained import Model, load_model
     from ctxdask.stages import choose_detectors, inputs, relabel
@@ -60,4 +61,5 @@ def relabel(
             choice = detectors or choose_detectors.detectors_of(loaded, str(model))
             data = choose_detectors.run_detectors(reader, data, choice, must_score=False).dataset
         labelled = run.stage("solve", relabel.label, run, data, loaded, (setting, solver, explain))
-        return run.stage("write", relabel.write, run, out, data, labelled, file)
+        run.check_claim()
+        return run.stage("write", run.map, "write", relabel.write, [absolute(out)], data, labelled, file)[0]

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, TextTable, command, optimality
 from ctxdask.errors import InputError
-from ctxdask.options import Dataset, Detections, Input, Location, Output, Reading
+from ctxdask.options import DatasetIn, DetectionsIn, Input, Location, Output, ReadOptions
 
 if TYPE_CHECKING:
     from ctxdask.model.trained import Model
@@ -24,14 +24,14 @@ def _show(tally: dict[str, Any], arguments: Arguments) -> Lines:
 @command(_show)
 def relations(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     out: Annotated[Location, Output("The scene graphs to write.", "FILE.json")],
     *,
     relations: Annotated[Location | None, _RELATIONS] = None,
     learn_from: Annotated[Location | None, _LEARN_FROM] = None,
-    detections: Detections = None,
+    detections: DetectionsIn = None,
     model: Annotated["Location | Model | None", _MODEL] = None,
-    **options: Unpack[Reading],
+    **options: Unpack[ReadOptions],
 ) -> dict[str, Any]:
     """Name the relations between objects, as scene graphs.
 

@@ -2,7 +2,7 @@ from typing import Annotated, Any, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, command
 from ctxdask.errors import InputError
-from ctxdask.options import REGISTRY, Dataset, Location, Option, Training
+from ctxdask.options import REGISTRY, DatasetIn, Location, Option, TrainOptions
 
 
 def _show(entry: dict[str, Any], _: Arguments) -> Lines:
@@ -15,13 +15,13 @@ def _show(entry: dict[str, Any], _: Arguments) -> Lines:
 @command(_show, flow=True)
 def retrain(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     registry: Annotated[Location, REGISTRY],
     *,
     refit_detectors: Annotated[
         bool, Option("Fit the detectors again, instead of keeping the current ones.")
     ] = False,
-    **options: Unpack[Training],
+    **options: Unpack[TrainOptions],
 ) -> dict[str, Any]:
     """Train again, and promote the model if it is no worse.
 

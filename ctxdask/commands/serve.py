@@ -2,7 +2,7 @@ from typing import Annotated, Unpack
 
 from ctxdask.commands import Job, command
 from ctxdask.errors import InputError
-from ctxdask.options import DATASET, REGISTRY, Location, Option, Training
+from ctxdask.options import DATASET, REGISTRY, Location, Option, TrainOptions
 
 
 @command()
@@ -17,7 +17,7 @@ def serve(
     host: Annotated[str, Option("Any other needs PREFECT_SERVER_API_AUTH_STRING.")] = "127.0.0.1",
     port: Annotated[int, Option("The dashboard's port.", least=1, most=65535)] = 4200,
     refit_detectors: Annotated[bool, Option("As for retrain.", given_as="python")] = False,
-    **options: Unpack[Training],
+    **options: Unpack[TrainOptions],
 ) -> None:
     """Start the Prefect dashboard, and serve the flows.
 

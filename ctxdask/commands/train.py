@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, command
 from ctxdask.errors import InputError
-from ctxdask.options import Dataset, Location, Option, Output, Training
+from ctxdask.options import DatasetIn, Location, Option, Output, TrainOptions
 
 if TYPE_CHECKING:
     from ctxdask.model.trained import Model
@@ -23,11 +23,11 @@ def _show(model: "Model", arguments: Arguments) -> Lines:
 @command(_show, flow=True)
 def train(
     job: Job,
-    dataset: Dataset,
+    dataset: DatasetIn,
     model: Annotated[Location, Output("The file to write, such as model.ctx.", "MODEL", may_be_input=True)],
     *,
     setting: Annotated[str, Option("What relabel is to use by default.")] = "learned",
-    **options: Unpack[Training],
+    **options: Unpack[TrainOptions],
 ) -> "Model":
     """Learn context from annotations, and write a model.
 

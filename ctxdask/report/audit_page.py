@@ -7,8 +7,7 @@ from functools import cache
 import numpy as np
 
 from ctxdask.audit.findings import Issues, Missed, Ranked
-from ctxdask.report.backdrop import backdrop
-from ctxdask.report.drawing import Canvas, Mark, Tone
+from ctxdask.report.drawing import Canvas, Mark, Tone, backdrop
 from ctxdask.report.page import render
 from ctxdask.scenes import Scenes
 

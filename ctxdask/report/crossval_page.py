@@ -36,38 +36,34 @@ class Change:
     reasons: Sequence[str]
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
-    about: Mapping[str, Any]
-    results: Sequence[Result]
-    counts: Counts
-    gallery: Sequence[Change]
-    seconds: Mapping[str, float]
-
-
-def crossval_page(findings: Findings) -> bytes:
+def crossval_page(
+    about: Mapping[str, Any],
+    results: Sequence[Result],
+    counts: Counts,
+    gallery: Sequence[Change],
+    seconds: Mapping[str, float],
+) -> bytes:
     variants = [
-        _variant([result for result in findings.results if result.scene_type == known])
-        for known in sorted({result.scene_type for result in findings.results})
+        _variant([result for result in results if result.scene_type == known])
+        for known in sorted({result.scene_type for result in results})
     ]
-    counts = findings.counts
     images = counts.by_class["co"].toarray().ravel()
     commonest = np.argsort(-images, kind="stable")[: np.count_nonzero(images)]
     maps = MapSet.fit(counts)
     return render(
         "crossval.html",
-        about=findings.about,
+        about=about,
         variants=variants,
         verdict=_verdict(variants[0]["gain"]),
         curves=_curves(variants[0]["threshold"], variants[0]["ours"]),
-        gallery=findings.gallery,
+        gallery=gallery,
         histograms=_histograms(counts),
         matrix=_co_occurrence(counts, commonest[:MOST_IN_MATRIX], images),
         maps=[
             (counts.classes[label], _heat(maps.where(counts.classes[label]).probability))
             for label in commonest[:MOST_MAPS]
         ],
-        seconds=findings.seconds,
+        seconds=seconds,
     )
 
 
@@ -145,7 +141,7 @@ def _histograms(counts: Counts) -> list[dict[str, Any]]:
                 },
             }
         )
-        # Quartering what is shown already brings other classes forward.
+        # Down-weight the classes already shown, so that the next pair is of other classes.
         pairs[one, other] = 0
         pairs[[one, other]] /= 4
         pairs[:, [one, other]] /= 4

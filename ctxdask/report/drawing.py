@@ -1,11 +1,14 @@
 """Boxes over a photograph, as the `scene` macro of `parts.html` draws them."""
 
+import logging
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ctxdask.arrays import Floats, Pixels
+from ctxdask.errors import InputError
+from ctxdask.formats.photographs import load_photograph
 from ctxdask.report.page import picture_uri
 
 Tone = Literal["good", "bad", "note", "plain", "faint"]
@@ -39,3 +42,12 @@ class Canvas:
     def mark(self, xyxy: Floats, text: str = "", tone: Tone = "plain") -> Mark:
         left, top, right, bottom = np.clip(100 * xyxy / ([self.width, self.height] * 2), 0, 100).tolist()
         return Mark(left, top, max(right - left, 0), max(bottom - top, 0), text, tone)
+
+
+def backdrop(photograph: str) -> Pixels | None:
+    """The photograph, or None if it is missing or unreadable, since that should not fail a finished run."""
+    try:
+        return load_photograph(photograph) if photograph else None
+    except (InputError, OSError) as error:
+        logging.getLogger(__name__).warning("Drawn without its photograph: %s", error)
+        return None

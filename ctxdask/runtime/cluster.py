@@ -94,7 +94,7 @@ def _merge(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
 class _Shared:
     """What every task of a stage needs. It travels as bytes, once a worker, so Dask does not walk it."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self.function = function
         self.arguments = arguments
 
@@ -103,77 +103,49 @@ class _Shared:
         return 0
 
 
-def _submit(
-    client: Client, name: str, function: Callable[..., Any], items: Sequence[Any], shared: Sequence[Any]
-) -> list[Future[Any]]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        packed = partial(pickle.loads, cloudpickle.dumps(_Shared(function, shared)))
-        common = client.submit(packed, key=f"settings-{uuid.uuid4().hex}")
-        return [
-            client.submit(partial(_call, item), common, key=f"{name}-{uuid.uuid4().hex}") for item in items
-        ]
+class Tasks:
+    """One task for each item, submitted to a cluster. Take their results with `gather` or `reduce`."""
 
+    def __init__(self, client: Client, name: str, items: Sequence[Any], *call: Any) -> None:
+        """`call` is the function, then the arguments that follow the item."""
+        self._client, self._name = client, name
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            common = self._submit("settings", partial(pickle.loads, cloudpickle.dumps(_Shared(*call))))
+            self._futures = [self._submit(name, partial(_call, item), common) for item in items]
+        self._finished = as_completed(self._futures, loop=client.loop)
 
-def _crashed(name: str) -> CtxdaskError:
-    return CtxdaskError(
-        f"a task of '{name}' killed every worker that tried it; it may have run out of memory"
-    )
+    def _submit(self, name: str, *call: Any, priority: int = 0) -> Future[Any]:
+        return self._client.submit(*call, key=f"{name}-{uuid.uuid4().hex}", priority=priority)
 
-
-def map_tasks(
-    client: Client,
-    name: str,
-    function: Callable[..., Any],
-    items: Sequence[Any],
-    shared: Sequence[Any],
-    on_done: Callable[[], None],
-    on_crash: Callable[[Any], Any] | None,
-) -> list[Any]:
-    futures = _submit(client, name, function, items, shared)
-    place = {future.key: index for index, future in enumerate(futures)}
-    finished = as_completed(futures, loop=client.loop)
-    del futures  # A result leaves its worker as soon as nothing here refers to it.
-    results: list[Any] = [None] * len(items)
-    for future in finished:
-        index = place[future.key]
+    def _result(self, future: Future[Any], on_crash: Callable[[], Any] | None = None) -> Any:
         try:
-            results[index] = future.result()
+            return future.result()
         except KilledWorker as error:
-            if on_crash is None:
-                raise _crashed(name) from error
-            results[index] = on_crash(items[index])
-        on_done()
-    return results
+            if on_crash is not None:
+                return on_crash()
+            raise CtxdaskError(
+                f"a task of '{self._name}' killed every worker that tried it; it may have run out of memory"
+            ) from error
 
-
-def reduce_tasks(
-    client: Client,
-    name: str,
-    function: Callable[..., Any],
-    items: Sequence[Any],
-    shared: Sequence[Any],
-    merge: Callable[[Any, Any], Any],
-    on_done: Callable[[], None],
-) -> Any:
-    level = _submit(client, name, function, items, shared)
-    finished = as_completed(level, loop=client.loop)
-    while len(level) > 1:
-        # Merging first frees memory.
-        level = [
-            client.submit(
-                partial(_merge, merge),
-                *level[start : start + FAN_IN],
-                key=f"merge-{uuid.uuid4().hex}",
-                priority=1,
-            )
-            for start in range(0, len(level), FAN_IN)
-        ]
-    try:
-        for future in finished:
-            if future.status == "error":
-                future.result()
+    def gather(self, on_done: Callable[[], None], on_crash: Callable[[], Any] | None) -> list[Any]:
+        results = dict.fromkeys(future.key for future in self._futures)
+        del self._futures  # A result leaves its worker as soon as nothing here refers to it.
+        for future in self._finished:
+            results[future.key] = self._result(future, on_crash)
             on_done()
-        return level[0].result()
-    except KilledWorker as error:
-        raise _crashed(name) from error
+        return list(results.values())
+
+    def reduce(self, on_done: Callable[[], None], merge: Callable[[Any, Any], Any]) -> Any:
+        task = partial(_merge, merge)
+        while len(level := self._futures) > 1:
+            # Merging first frees memory.
+            starts = range(0, len(level), FAN_IN)
+            self._futures = [
+                self._submit("merge", task, *level[at : at + FAN_IN], priority=1) for at in starts
+            ]
+        for future in self._finished:
+            if future.status == "error":
+                self._result(future)
+            on_done()
+        return self._result(level[0])

@@ -24,7 +24,7 @@ Check = Callable[[], None]
 
 
 def claim(folder: Location, writes: Sequence[str] | None = None) -> AbstractContextManager[Check]:
-    """Hold `folder`, waiting for any other run. The check it gives raises if the hold has been lost.
+    """Lock `folder`, waiting for any other run. It yields a function that raises if the lock has been lost.
 
     A folder that is not ours is refused if it holds any of the names in `writes`; with None, any at all.
     """
@@ -65,7 +65,7 @@ def _mark(folder: Location) -> None:
 
 @contextmanager
 def _lease(folder: Location) -> Iterator[Check]:
-    """Object stores have no locks, so runs take numbered turns. A turn ends when its holder stops beating."""
+    """Object stores have no locks, so runs take numbered turns, which expire without a heartbeat."""
     turns = files.join(folder, PRIVATE, "turns")
     turn = _take_turn(turns)
     finished = threading.Event()

@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -22,7 +22,7 @@ from ctxdask.runtime.parts import Part, Parts, code_digest
 from ctxdask.runtime.watching import current_watcher
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from ctxdask.runtime.cluster import Tasks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ class Run:
         self._workers = workers
         self._scheduler = scheduler
         self._watcher = current_watcher()
-        self._client: Client | None = None
+        self._submit: Callable[..., Tasks] | None = None
 
     def stage(
         self, name: str, work: Callable[Shared, Result], /, *args: Shared.args, **kwargs: Shared.kwargs
@@ -56,7 +56,7 @@ class Run:
         return result
 
     def keep(self, *parts: Part[Any]) -> None:
-        """Spare these when a store's stale parts are removed at the end."""
+        """Keep these parts when the unused ones are removed at the end of the run."""
         self.used_parts.update(part.name for part in parts)
 
     def publish(self, folder: Location, contents: dict[str, bytes]) -> None:
@@ -67,17 +67,18 @@ class Run:
 
     @property
     def on_cluster(self) -> bool:
-        return self._client is not None
+        return self._submit is not None
 
     def use_cluster(self) -> None:
-        """Say that heavy work is coming, so that none of it is tried on the driver first."""
-        if self._client is not None or (self._workers == 1 and self._scheduler is None):
+        """Start or join the cluster now, so that the heavy work that follows does not begin on the driver."""
+        if self._submit is not None or (self._workers == 1 and self._scheduler is None):
             return
         from ctxdask.runtime import cluster
 
         connection = cluster.connect(self._workers, self._scheduler, self._watcher.wants_dashboard)
-        self._client = self._stack.enter_context(connection)
-        self._watcher.cluster_started(self._client.dashboard_link)
+        client = self._stack.enter_context(connection)
+        self._submit = partial(cluster.Tasks, client)
+        self._watcher.cluster_started(client.dashboard_link)
         if self._scheduler is not None:
             self._check_workers()
 
@@ -101,7 +102,7 @@ class Run:
         function: Callable[Concatenate[Item, ...], Result],
         items: Sequence[Item],
         *shared: Any,
-        on_crash: Callable[[Item], Result] | None = None,
+        on_crash: Callable[[], Result] | None = None,
     ) -> list[Result]:
         """`[function(item, *shared) for item in items]`, each as a task. Tasks may run more than once.
 
@@ -109,11 +110,8 @@ class Run:
         """
         on_done = self._counter(name, len(items))
         results = list(self._on_driver(function, items, shared, on_done))
-        if rest := items[len(results) :]:
-            from ctxdask.runtime import cluster
-
-            assert self._client is not None
-            results += cluster.map_tasks(self._client, name, function, rest, shared, on_done, on_crash)
+        if self._submit and (rest := items[len(results) :]):
+            results += self._submit(name, rest, function, *shared).gather(on_done, on_crash)
         return results
 
     def reduce(
@@ -131,11 +129,8 @@ class Run:
         for result in self._on_driver(function, items, shared, on_done):
             merged = [merge(merged[0], result) if merged else result]
             done += 1
-        if rest := items[done:]:
-            from ctxdask.runtime import cluster
-
-            assert self._client is not None
-            merged.append(cluster.reduce_tasks(self._client, name, function, rest, shared, merge, on_done))
+        if self._submit and (rest := items[done:]):
+            merged.append(self._submit(name, rest, function, *shared).reduce(on_done, merge))
         return merge(*merged) if len(merged) > 1 else merged[0]
 
     def _on_driver(
@@ -147,7 +142,7 @@ class Run:
     ) -> Iterator[Result]:
         """Results for the first items, up to the point where there is a cluster."""
         for done, item in enumerate(items, 1):
-            if self._client is not None:
+            if self._submit is not None:
                 return
             start = time.perf_counter()
             # One thread, as on a worker: sums then round the same way in both places.
@@ -176,33 +171,38 @@ def _look_at(probe: Part[str]) -> tuple[bool, str]:
 
 @contextmanager
 def open_run(
-    folder: Location | None = None,
+    location: Location | None = None,
+    output: Output | None = None,
+    inputs: Sequence[Location] = (),
     *,
-    writes: Sequence[str] | None = None,
-    keep_parts: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
-    temporary: bool = False,
 ) -> Iterator[Run]:
-    """Start a run that holds `folder` (see `locks.claim` for `writes`) and keeps its parts there.
+    """Start a run that locks `location` and keeps its parts there, or beside it if `output` is a file.
 
-    Parts outlive a failure, so the same command resumes. After success they are removed, unless
-    `keep_parts` is set, and a `temporary` folder goes with them. With no folder, one is made in
-    `$CTXDASK_SCRATCH`, or else with the system's temporary files.
+    Parts outlive a failure, so the same command resumes. With no location, they go to a folder in
+    `$CTXDASK_SCRATCH`, or else among the system's temporary files.
     """
     if workers is not None and workers < 1:
         raise InputError(f"the number of workers must be 1 or more, not {workers}")
     if workers is not None and scheduler is not None:
         raise InputError("give either a number of workers or a scheduler, not both")
+    output = output or Output("A whole folder.", folder=True)
     with ExitStack() as stack:
-        if folder is None:
-            folder = files.join(
-                os.environ.get("CTXDASK_SCRATCH", tempfile.gettempdir()), f"ctxdask-{uuid.uuid4().hex}"
-            )
+        if location is None:
+            scratch = os.environ.get("CTXDASK_SCRATCH", tempfile.gettempdir())
+            folder: Location = files.join(scratch, f"ctxdask-{uuid.uuid4().hex}")
             if files.is_local(folder):
                 os.makedirs(folder, mode=0o700)
             stack.callback(files.remove, folder)
-        check_claim = stack.enter_context(locks.claim(folder, writes))
+        elif output.folder:
+            folder = location
+        elif not output.may_be_input and files.absolute(location) in map(files.absolute, inputs):
+            raise InputError(f"{location} is also an input; write to another file")
+        else:
+            parent, _, name = files.absolute(location).rpartition("/")
+            folder = f"{parent}/.{name}.work"
+        check_claim = stack.enter_context(locks.claim(folder, output.entries))
         run = Run(stack, Parts(files.join(folder, locks.PRIVATE, "parts")), workers, scheduler)
         run.check_claim = check_claim
         if workers is not None or scheduler is not None:
@@ -210,29 +210,10 @@ def open_run(
         try:
             yield run
             check_claim()
-            if keep_parts:
+            if output.keep_parts:
                 run.parts.keep_only(run.used_parts)
             else:
                 files.remove(run.parts.folder)
         finally:
-            if temporary and files.is_local(folder) and not files.names_in(run.parts.folder):
+            if not output.folder and files.is_local(folder) and not files.names_in(run.parts.folder):
                 files.remove(folder)
-
-
-def open_run_for(
-    output: tuple[Location, Output] | None,
-    inputs: Sequence[Location],
-    workers: int | None,
-    scheduler: str | None,
-) -> AbstractContextManager[Run]:
-    """Start a run that holds a command's output. For a file, it works in a hidden folder beside it."""
-    start = partial(open_run, workers=workers, scheduler=scheduler)
-    if output is None:
-        return start()
-    location, declared = output
-    if declared.folder:
-        return start(location, writes=declared.entries, keep_parts=declared.keep_parts)
-    if not declared.may_be_input and files.absolute(location) in map(files.absolute, inputs):
-        raise InputError(f"{location} is also an input; write to another file")
-    parent, _, name = files.absolute(location).rpartition("/")
-    return start(f"{parent}/.{name}.work", temporary=True)

@@ -10,7 +10,10 @@ Result = TypeVar("Result")
 
 
 class Watcher:
-    """Watches nothing. The command line and the flows override what they can show."""
+    """Shows nothing. The command line and the flows override what they can show."""
+
+    wants_dashboard = False
+    """Dask's dashboard adds a second to a local cluster's start, so it is served only on demand."""
 
     def stage(self, name: str, work: Callable[[], Result]) -> Result:
         return work()
@@ -20,11 +23,6 @@ class Watcher:
 
     def cluster_started(self, dashboard: str) -> None:
         pass
-
-    @property
-    def wants_dashboard(self) -> bool:
-        """Dask's dashboard adds a second to a local cluster's start, so it is served only on demand."""
-        return False
 
 
 _current: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -36,7 +34,7 @@ def current_watcher() -> Watcher:
 
 @contextmanager
 def watched_by(watcher: Watcher, messages: logging.Handler) -> Iterator[None]:
-    """Meanwhile, ctxdask's log goes to `messages` alone."""
+    """Within this context, runs report to `watcher`, and ctxdask's log goes only to `messages`."""
     log = logging.getLogger("ctxdask")
     level, handlers, propagate = log.level, log.handlers, log.propagate
     log.setLevel(logging.INFO)

@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctxdask.arrays import Bools, Ints
+from ctxdask.arrays import Ints
 from ctxdask.detectors.protocol import Detector
 from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.model.trained import FittedDetectors, Model
-from ctxdask.options import Training
+from ctxdask.options import TrainOptions
 from ctxdask.runtime.run import Run
-from ctxdask.scenes import Scenes
 from ctxdask.splits import among, for_detectors, sorted_union
 from ctxdask.stages.detect import Surveyed, find, survey
 from ctxdask.stages.fit_detectors import fit_detectors
@@ -66,6 +65,7 @@ def detectors_of(model: Model, location: Location) -> FittedDetectors:
 def for_crossval(
     training: Dataset, tested: Dataset | None, given: str | Detector | None
 ) -> DetectorChoice | None:
+    """What to run on the photographs, if anything. Imported detections may still need horizontality."""
     scored = tested or training
     if given is not None:
         return given
@@ -78,7 +78,7 @@ def for_crossval(
     return "layout" if has_geometry and has_photographs and not scored.summary.horizontal else None
 
 
-def for_retrain(pinned: Model | None, options: Training) -> DetectorChoice:
+def for_retrain(pinned: Model | None, options: TrainOptions) -> DetectorChoice:
     choice = (pinned and pinned.detectors) or options["detectors"] or "classic"
     if not isinstance(choice, str) and options["detectors_from"] is None:
         log.info("Keeping the current model's detectors; --refit-detectors fits new ones")
@@ -108,11 +108,8 @@ def run_detectors(
             return Detected(dataset, test, None)
         choice = fitted
     ours = choice if isinstance(choice, FittedDetectors) else None
-    detector, fitted_on = (
-        (choice.suite, choice.photographs)
-        if isinstance(choice, FittedDetectors)
-        else (choice, sorted_union([]))
-    )
+    detector = choice.suite if isinstance(choice, FittedDetectors) else choice
+    fitted_on = ours.photographs if ours else sorted_union([])
     found = [run.stage("detect", find, run, one, detector, fitted_on, reader.skip_bad) for one in surveyed]
     if must_score and (set_aside := found[0].summary.set_aside):
         log.info(
@@ -141,7 +138,7 @@ def _fit(
     offered = sorted_union([keys.photograph for source in sources for keys in source.keys])
     shared = sum(int(among(keys.photograph, offered).sum()) for keys in own.keys)
     if not fit_on or (must_score and 2 * shared > len(own.dataset)):
-        in_share = own.dataset.each_image(run, "set images aside", _offered)
+        in_share = own.dataset.each_image(run, "set images aside", lambda one: for_detectors(one.images))
         barred += [keys.photograph[~share] for keys, share in zip(own.keys, in_share, strict=True)]
     hidden = np.append(np.uint64(0), sorted_union(barred))  # 0 is an image with no photograph.
     usable = [one.dataset.without([keys.photograph for keys in one.keys], hidden) for one in sources]
@@ -163,7 +160,3 @@ def _fitted(
     for note in suite.notes:
         log.warning("%s", note)
     return FittedDetectors(suite, sorted_union(photographs))
-
-
-def _offered(scenes: Scenes) -> Bools:
-    return for_detectors(scenes.images)

@@ -1,8 +1,6 @@
 """The count stage: each shard's annotations are counted once, by fold, and merged by a tree of tasks."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -20,36 +18,26 @@ from ctxdask.stages.store import write_store
 
 def count_scenes(scenes: Scenes) -> Counts:
     """Every table that a model is built from."""
-    return total([count_published(scenes), count_context(scenes), count_maps(scenes)])
+    return count_published(scenes) + count_context(scenes) + count_maps(scenes)
 
 
-def count(run: Run, shards: Sequence[Shard]) -> Counts:
-    return run.reduce("count", _count_shard, shards, Counts.__add__)
-
-
-def count_by_fold(run: Run, shards: Sequence[Shard], folds: int) -> dict[int, Counts]:
-    """Only folds that have images are listed."""
+def count(run: Run, shards: Sequence[Shard], folds: int = 1) -> dict[int, Counts]:
+    """The counts of each fold that has images."""
     return run.reduce("count", _count_folds, shards, _add_by_fold, folds)
 
 
 def count_and_store(
     run: Run, command: str, store: Location, data: Dataset, source: Dataset, pairs: bool
 ) -> None:
-    counts = run.stage("count", count, run, data.shards)
+    counts = run.stage("count", count, run, data.shards)[0]
     made_by = {"command": command, "dataset": data.location}
     run.stage("store", write_store, run, store, data, counts, made_by, detection_pairs=pairs, source=source)
 
 
-def total(counts: Sequence[Counts]) -> Counts:
-    return reduce(add, counts)
-
-
-def _count_shard(shard: Shard) -> Counts:
-    return count_scenes(shard.load())
-
-
 def _count_folds(shard: Shard, folds: int) -> dict[int, Counts]:
     scenes = shard.load()
+    if folds == 1:
+        return {0: count_scenes(scenes)}
     fold = assign_folds(scenes.images, folds)
     return {own: count_scenes(scenes[fold == own]) for own in np.unique(fold).tolist()}
 

@@ -1,4 +1,4 @@
-"""The detect stage. Results are kept by image, so only new and changed images are ever looked at again."""
+"""The detect stage. Results are kept by image, so only new and changed images are processed again."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ def find(
 
 
 def _identity(detector: DetectorSuite | Detector) -> object:
-    """A user's detector can change unseen, so its results are reused only if it states a `version`."""
+    """We cannot tell when a user's detector changes, so its results are reused only if it has a `version`."""
     if isinstance(detector, DetectorSuite):
         return detector
     return type(detector).__qualname__, detector.classes, str(getattr(detector, "version", uuid.uuid4()))
@@ -157,7 +157,7 @@ def _detect_all(
     """Each failure, as `image: cause`. A batch that kills its workers is halved until the image is found."""
 
     def attempt(these: Sequence[_Pending]) -> list[list[str] | None]:
-        return run.map("detect", _detect, these, detector, run.parts, prefix, on_crash=lambda _: None)
+        return run.map("detect", _detect, these, detector, run.parts, prefix, on_crash=lambda: None)
 
     failures: list[str] = []
     while batches:
@@ -242,7 +242,7 @@ def _content_of(part: Part[_Found]) -> Ints:
 def _join(
     job: tuple[Shard, Sequence[_StoredRows], Bools], parts: Parts, imported: bool
 ) -> tuple[Part[Scenes], Summary]:
-    """Results give only what was measured. Names, labels and ids come from the dataset as it is now."""
+    """Stored results supply the detections and horizontality; all else comes from the current dataset."""
     shard, sources, set_aside = job
     scenes = shard.load()
     scenes = replace(

@@ -21,7 +21,8 @@ SETTINGS_A_TASK = 9
 MOST_HELPED, MOST_HARMED = 6, 3
 """Scenes for the report's gallery."""
 
-Column = tuple[str, bool]
+Variant = tuple[str, bool]
+"""A setting, and whether the scene type is known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ def score_folds(
     run: Run,
     shards: Sequence[Shard],
     labels: Sequence[Part[Labels]],
-    columns: Sequence[Column],
+    columns: Sequence[Variant],
     classes: Collection[str] | None,
 ) -> Scored:
     groups = []
@@ -54,10 +55,10 @@ def score_folds(
 
 
 def _score(
-    group: Sequence[Column],
+    group: Sequence[Variant],
     shards: Sequence[Shard],
     parts: Sequence[Part[Labels]],
-    columns: Sequence[Column],
+    columns: Sequence[Variant],
     classes: Collection[str] | None,
 ) -> Scored:
     places = [columns.index(column) for column in group]
@@ -101,7 +102,7 @@ def _score(
         return Scored(results, [])
     gain = bootstrap(matches["learned"], matches["threshold"], classes)
     results = [replace(result, gain=gain) if result.setting == "learned" else result for result in results]
-    change = _worth(matches["learned"], classes) - _worth(matches["threshold"], classes)
+    change = _utility(matches["learned"], classes) - _utility(matches["threshold"], classes)
     order = np.lexsort((matches["learned"].name.astype(object), -change))
     chosen = [image for image in order[:MOST_HELPED] if change[image] > 0]
     chosen += [image for image in order[::-1][:MOST_HARMED] if change[image] < 0]
@@ -110,9 +111,9 @@ def _score(
     )
 
 
-def _worth(matches: Matches, classes: Collection[str] | None) -> Floats:
-    """For each image, its correct detections, each worth four as in F2, less its false ones."""
+def _utility(matches: Matches, classes: Collection[str] | None) -> Floats:
+    """For each image, four times its true positives (their weight in F2) minus its false positives."""
     rows = matches.outcomes.rows
     scored = np.array([classes is None or name in classes for name in matches.classes], np.bool_)[rows.label]
-    worth = np.where(has_bit(rows.correct, KEPT_BIT), 4, -1) * (scored & ~has_bit(rows.ignored, KEPT_BIT))
-    return np.bincount(matches.outcomes.owner, worth, len(matches)).astype(np.float64)
+    utility = np.where(has_bit(rows.correct, KEPT_BIT), 4, -1) * (scored & ~has_bit(rows.ignored, KEPT_BIT))
+    return np.bincount(matches.outcomes.owner, utility, len(matches)).astype(np.float64)

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from importlib.metadata import version
 from itertools import islice
+from operator import add
 
 import numpy as np
 
 from ctxdask import files
-from ctxdask.arrays import Bools, Ints
+from ctxdask.arrays import Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.published import SPATIAL
 from ctxdask.context.scene_type import restrict
@@ -18,14 +20,14 @@ from ctxdask.files import Location
 from ctxdask.maps.map_set import MapSet
 from ctxdask.model.labeller import Labeller
 from ctxdask.model.trained import FittedDetectors, Model, Training, is_model, load_model
-from ctxdask.options import Fitting
+from ctxdask.options import FitOptions
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images, Scenes
-from ctxdask.splits import among, assign_folds, sorted_union, stable_hash
+from ctxdask.splits import among, assign_folds, image_keys, sorted_union
 from ctxdask.stages import inputs
 from ctxdask.stages.choose_detectors import check_choice
-from ctxdask.stages.count import count, count_by_fold, total
+from ctxdask.stages.count import count
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.stages.warm_up import warm_up
@@ -50,7 +52,7 @@ class Fitted:
     """For each fold, the counts without it and a labeller for each variant."""
 
 
-def check_options(options: Fitting) -> None:
+def check_options(options: FitOptions) -> None:
     check_choice(options["detections"], options["detectors"], options["fit_on"])
     if not 0 < options["beta"] <= 100:
         raise InputError(f"beta must be above 0 and at most 100, not {options['beta']}")
@@ -59,7 +61,7 @@ def check_options(options: Fitting) -> None:
 def count_and_fit(
     reader: Reader,
     data: Dataset,
-    options: Fitting,
+    options: FitOptions,
     variants: Sequence[dict[str, bool]],
     folds: int = 1,
     tested: Dataset | None = None,
@@ -76,15 +78,15 @@ def count_and_fit(
         raise InputError("every training image is in the test set too")
     if shared := len(data) - len(training):
         log.warning("%s images are in the test set too, and are left out of training", f"{shared:,}")
-    by_fold = run.stage("count", count_by_fold, run, training.shards, folds) if folds > 1 else {}
-    counts = total(list(by_fold.values())) if by_fold else run.stage("count", count, run, training.shards)
+    by_fold = run.stage("count", count, run, training.shards, folds)
+    counts = reduce(add, by_fold.values())
     seen = sorted_union([seen, hidden])
     if options["context_from"] is not None:
         context, theirs = read_context(reader, options["context_from"], training, seen)
         counts, seen = counts + context, sorted_union([seen, theirs])
-    rest = {fold: counts - by_fold[fold] for fold in sorted(by_fold)} or {0: counts}
+    rest = {fold: counts - by_fold[fold] for fold in sorted(by_fold)} if folds > 1 else {0: counts}
     fits = [
-        Fit(own.named("learned/"), options["beta"], (fold, folds) if by_fold else None, **variant)
+        Fit(own.named("learned/"), options["beta"], (fold, folds) if folds > 1 else None, **variant)
         for fold, own in rest.items()
         for variant in variants
     ]
@@ -95,7 +97,7 @@ def count_and_fit(
 
 
 def fit_for_scoring(
-    reader: Reader, data: Dataset, tested: Dataset | None, options: Fitting, folds: int, learn: bool
+    reader: Reader, data: Dataset, tested: Dataset | None, options: FitOptions, folds: int, learn: bool
 ) -> Fitted:
     """Labellers for each fold of `data`, or for `tested`: without the scene type, then with it if known."""
     run, scored = reader.run, tested or data
@@ -111,7 +113,7 @@ def fit_for_scoring(
 
 
 def fit_model(
-    reader: Reader, data: Dataset, detectors: FittedDetectors | None, options: Fitting, setting: str
+    reader: Reader, data: Dataset, detectors: FittedDetectors | None, options: FitOptions, setting: str
 ) -> Model:
     summary, detections, context_from = data.summary, options["detections"], options["context_from"]
     if "H" in SPATIAL.get(setting, ()) and not summary.horizontal:
@@ -138,8 +140,9 @@ def read_context(reader: Reader, location: Location, data: Dataset, hidden: Ints
     """The counts of `--context-from` without the `hidden` images, and the fingerprints of those counted."""
     if not is_model(location):
         others, seen = inputs.read_others(reader, location, data, hidden)
-        run = reader.run
-        return run.stage("count", count, run, others.shards) if others.shards else Counts(data.classes), seen
+        if not others.shards:
+            return Counts(data.classes), seen
+        return reader.run.stage("count", count, reader.run, others.shards)[0], seen
     model = load_model(location)
     if among(hidden, model.seen).any():
         raise InputError(
@@ -159,11 +162,9 @@ def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
         return ()
     summary = dataset.summary
     if summary.images <= MOST_IMAGES and summary.candidates.total() <= MOST_CANDIDATES:
-        return (
-            dataset.where(dataset.each_image(run, "sample", _usable)).shards
-            if summary.set_aside
-            else dataset.shards
-        )
+        if summary.set_aside:
+            dataset = dataset.where(dataset.each_image(run, "sample", lambda one: ~one.images.set_aside))
+        return dataset.shards
     ranks, costs = zip(*dataset.each_image(run, "sample", _rank_and_cost), strict=True)
     rank, cost = np.concatenate(ranks), np.concatenate(costs)
     order = np.argsort(rank)[: min(MOST_IMAGES, summary.images - summary.set_aside)]
@@ -175,14 +176,8 @@ def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
     return copies
 
 
-def _usable(scenes: Scenes) -> Bools:
-    return ~scenes.images.set_aside
-
-
 def _rank_and_cost(scenes: Scenes) -> tuple[Ints, Ints]:
-    rank = np.where(
-        scenes.images.set_aside, np.iinfo(np.uint64).max, stable_hash(scenes.images.name, "sample")
-    )
+    rank = np.where(scenes.images.set_aside, np.iinfo(np.uint64).max, image_keys(scenes.images, "sample"))
     return rank, scenes.candidates.counts
 
 

@@ -6,7 +6,7 @@ from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
-from ctxdask.options import Reading
+from ctxdask.options import ReadOptions
 from ctxdask.stages.ingest import Reader, check_annotated
 from ctxdask.stages.ingest import Work as Work
 from ctxdask.stages.shards import Dataset
@@ -22,7 +22,7 @@ def work_for(detections: Location | None) -> Work:
 def read(
     reader: Reader,
     location: Location,
-    options: Reading,
+    options: ReadOptions,
     detections: Location | None = None,
     classes: ClassFile | None = None,
     *,

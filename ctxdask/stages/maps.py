@@ -11,7 +11,6 @@ from ctxdask.arrays import Floats
 from ctxdask.errors import InputError
 from ctxdask.maps.holdout import MAPS, Split, efforts, eligible, lowest_hashes, score_split
 from ctxdask.maps.map_set import unknown_class
-from ctxdask.report.backdrop import backdrop
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages.shards import Dataset, Shard
@@ -133,6 +132,7 @@ def _scores(name: str, splits: list[Split]) -> MapScores:
 
 
 def _draw(split: Split, searched: dict[str, Floats], target: str, source: str | None) -> list[bytes]:
+    from ctxdask.report.drawing import backdrop
     from ctxdask.report.map_figures import efficacy_figure, examples_figure, figure_png
 
     examples = split.examples

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ctxdask import files
 from ctxdask.arrays import TEXT, Strings
 from ctxdask.context.published import Solver
 from ctxdask.files import Location
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class _Verdicts:
+class _Labelled:
     labelling: Labelling
     explanations: Strings | None
     """For each candidate, as JSON."""
@@ -36,47 +35,36 @@ def warn_of_own_detectors(model: Model, detections: Location) -> None:
         log.warning("The model was tuned for its own detectors, not for the scores in %s", detections)
 
 
-def label(run: Run, data: Dataset, model: Model, how: tuple[str, Solver, bool]) -> list[Part[_Verdicts]]:
+def label(run: Run, data: Dataset, model: Model, how: tuple[str, Solver, bool]) -> list[Part[_Labelled]]:
     """`how` is the setting, the solver, and whether to explain."""
-    return run.map("solve", _judge, data.shards, model, bundles.digest(model), how, run.parts)
+    return run.map("solve", _label_shard, data.shards, model, bundles.digest(model), how, run.parts)
 
 
-def write(
-    run: Run,
-    out: Location,
-    data: Dataset,
-    verdicts: Sequence[Part[_Verdicts]],
-    file: Part[DetectionFile] | None,
-) -> dict[str, Any]:
-    run.check_claim()
-    return run.map("write", _write, [files.absolute(out)], data, verdicts, file)[0]
-
-
-def _judge(
+def _label_shard(
     shard: Shard, model: Model, model_digest: str, how: tuple[str, Solver, bool], parts: Parts
-) -> Part[_Verdicts]:
+) -> Part[_Labelled]:
     setting, solver, explain = how
 
-    def compute() -> _Verdicts:
+    def compute() -> _Labelled:
         scenes = shard.load()
         labelling = model.label(scenes, setting, solver)
         if not explain:
-            return _Verdicts(labelling, None)
+            return _Labelled(labelling, None)
         texts = np.full(len(labelling.score), "null", TEXT)
         for image, first in enumerate(scenes.candidates.offsets[:-1]):
             for place, explanation in model.explain(scenes[image : image + 1]).items():
                 texts[first + place] = msgspec.json.encode(explanation).decode()
-        return _Verdicts(labelling, texts)
+        return _Labelled(labelling, texts)
 
-    return parts.cached("verdicts", (shard, model_digest, how), _Verdicts, compute)
+    return parts.cached("verdicts", (shard, model_digest, how), _Labelled, compute)
 
 
-def _write(
-    out: str, data: Dataset, verdicts: Sequence[Part[_Verdicts]], file: Part[DetectionFile] | None
+def write(
+    out: str, data: Dataset, verdicts: Sequence[Part[_Labelled]], file: Part[DetectionFile] | None
 ) -> dict[str, Any]:
     tally = {"images": len(data), "detections": 0, "kept": 0, "proved_optimal": 0.0, "worst_gap": 0.0}
 
-    def judged() -> Iterator[tuple[Any, Labelling, dict[str, Any]]]:
+    def labelled() -> Iterator[tuple[Any, Labelling, dict[str, Any]]]:
         proved = 0
         for shard, part in zip(data.shards, verdicts, strict=True):
             found = part.load()
@@ -89,13 +77,13 @@ def _write(
 
     def rows() -> Iterator[results.Row]:
         if file is None:
-            for scenes, labelling, extra in judged():
+            for scenes, labelling, extra in labelled():
                 yield from results.detected_rows(
                     scenes, results.verdicts(scenes, labelling, **extra), data.class_ids
                 )
         else:
             by_row: dict[int, results.Row] = {}
-            for scenes, labelling, extra in judged():
+            for scenes, labelling, extra in labelled():
                 by_row |= results.verdicts_by_row(scenes, labelling, **extra)
             yield from results.imported_rows(file.load(), by_row)
 

@@ -21,7 +21,7 @@ from ctxdask.formats.results import write_results
 from ctxdask.model.trained import Model
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
-from ctxdask.scenes import Images, Labelling, Scenes
+from ctxdask.scenes import Labelling
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.tables import Ragged, concat, offsets_of
 
@@ -42,7 +42,9 @@ def learn(run: Run, data: Dataset, location: Location | None, skip_bad: bool) ->
     faults: list[str] = []
     by_shard: Sequence[Ragged[Statements] | None] = [None] * len(data.shards)
     if location is not None:
-        statements, faults = read_statements(location, concat(data.each_image(run, "list images", _images)))
+        statements, faults = read_statements(
+            location, concat(data.each_image(run, "list images", lambda one: one.images))
+        )
         edges = offsets_of([len(shard) for shard in data.shards]).tolist()
         by_shard = [statements[start:stop] for start, stop in pairwise(edges)]
     counts, misfits = run.reduce(
@@ -61,10 +63,6 @@ def learn(run: Run, data: Dataset, location: Location | None, skip_bad: bool) ->
             else f"no row of {location} joins two objects of these classes"
         )
     return learned
-
-
-def _images(scenes: Scenes) -> Images:
-    return scenes.images
 
 
 def _count(task: tuple[Shard, Ragged[Statements] | None]) -> tuple[Counts, list[str]]:

@@ -1,6 +1,6 @@
 """The report stage of cross-validation: the metrics, the page, and the scenes that context changed most."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -13,9 +13,8 @@ from ctxdask.correction.explain import explain
 from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
 from ctxdask.evaluation.results import Result
 from ctxdask.files import Location
-from ctxdask.report.backdrop import backdrop
-from ctxdask.report.crossval_page import Change, Findings, crossval_page
-from ctxdask.report.drawing import Canvas, Mark
+from ctxdask.report.crossval_page import Change, crossval_page
+from ctxdask.report.drawing import Canvas, Mark, backdrop
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.stages.shards import Shard
@@ -33,9 +32,9 @@ def write(
     about: dict[str, Any],
     results: list[Result],
     counts: Counts,
-    gallery: list[Change],
+    draw: Callable[[], list[Change]],
 ) -> dict[str, Any]:
-    page = crossval_page(Findings(about, results, counts, gallery, run.seconds))
+    page = crossval_page(about, results, counts, draw(), run.seconds)
     metrics = {"results": [one.as_row() for one in results], "run": about, "seconds": dict(run.seconds)}
     content = msgspec.json.format(msgspec.json.encode(metrics)) + b"\n"
     run.publish(out, {"report.html": page, "metrics.json": content})

@@ -1,4 +1,4 @@
-"""After an install, every worker would compile every kernel. This has two of them compile half each."""
+"""Compiles the kernels on two workers, half each. Otherwise, after an install, every worker compiles all."""
 
 from collections.abc import Callable, Sequence
 

@@ -10,7 +10,8 @@ from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import measure
 from ctxdask.formats.detections import read_scenes
 from ctxdask.model.labeller import SETTINGS, Labeller
-from ctxdask.splits import fold_of
+from ctxdask.scenes import Images
+from ctxdask.splits import assign_folds
 from ctxdask.stages.count import count_scenes
 from ctxdask.store.reader import Store
 
@@ -46,7 +47,7 @@ def test_it_equals_cross_validation_done_by_hand(drawn, tmp_path):
     settings = ["OE0E90", "co", "threshold", "learned"]
     metrics = quick(drawn, tmp_path, settings=settings, shard_size=7)
     scenes = read_scenes(drawn / "data", drawn / "detections.json")
-    fold = fold_of(scenes.images.name, 2)
+    fold = assign_folds(scenes.images, 2)
     score, kept = np.zeros((2, len(settings), len(scenes.candidates.rows)))
     for own in range(2):
         counts = count_scenes(scenes[fold != own])
@@ -65,7 +66,7 @@ def test_it_equals_cross_validation_done_by_hand(drawn, tmp_path):
 def test_a_folds_own_annotations_do_not_change_its_labels(drawn, tmp_path):
     shutil.copytree(drawn, tmp_path / "changed")
     for file in (tmp_path / "changed/data/Annotations").iterdir():
-        if fold_of([file.stem], 2)[0] == 0:
+        if assign_folds(Images.of([file.stem], 1, 1), 2)[0] == 0:
             file.write_text(file.read_text().replace(">car<", ">person<").replace(">mug<", ">mouse<"))
     labels = []
     for folder in (drawn, tmp_path / "changed"):

@@ -5,7 +5,8 @@ import pytest
 
 import ctxdask
 from ctxdask.detectors import suite
-from ctxdask.splits import fold_of
+from ctxdask.scenes import Images
+from ctxdask.splits import assign_folds
 from ctxdask.stages import detect as finding
 from ctxdask.stages.demo import draw_dataset
 
@@ -52,7 +53,7 @@ def test_only_new_and_changed_images_are_looked_at_and_the_model_is_that_of_a_fr
 def spoil(data):
     """Swap classes in the training images alone."""
     for file in (data / "Annotations").iterdir():
-        if fold_of([file.stem], 5, "held out")[0]:
+        if assign_folds(Images.of([file.stem], 1, 1), 5, "held out")[0]:
             text = file.read_text()
             for one, other in [("wall", "sky"), ("desk", "road"), ("screen", "tree"), ("floor", "grass")]:
                 text = (

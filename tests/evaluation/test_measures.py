@@ -12,7 +12,7 @@ from ctxdask import masks
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import MEASURES, bootstrap, measure
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
-from ctxdask.splits import fold_of, stable_hash
+from ctxdask.splits import assign_folds, stable_hash
 from ctxdask.tables import Ragged, concat
 
 SIZE = 24
@@ -208,7 +208,7 @@ def test_paired_intervals():
 
 def test_folds_are_even_and_depend_only_on_the_name():
     names = [f"image{index}" for index in range(5000)]
-    folds = fold_of(names, 5)
+    folds = assign_folds(Images.of(names, 1, 1), 5)
     assert np.bincount(folds).min() > 900
-    assert fold_of(names[::-7], 5).tolist() == folds[::-7].tolist()
+    assert assign_folds(Images.of(names[::-7], 1, 1), 5).tolist() == folds[::-7].tolist()
     assert np.mean(stable_hash(names, "other") % 5 == folds) == pytest.approx(0.2, abs=0.03)
