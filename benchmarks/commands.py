@@ -107,7 +107,7 @@ def time_case(command: str, dataset: Path, options: dict, server: str) -> list[f
         for name in ("out", "store", "registry", *(["model"] if command == "train" else [])):
             if (output := options.get(name)) and output.exists():
                 shutil.rmtree(output) if output.is_dir() else output.unlink()
-        return best_seconds(job, 1)
+        return round(best_seconds(job, 1), 2)
 
     def shell(**environment: str) -> None:
         words = [word for name, value in options.items() for word in (f"--{name}", value)]
@@ -124,7 +124,7 @@ def time_case(command: str, dataset: Path, options: dict, server: str) -> list[f
         fresh(shell),
         fresh(lambda: getattr(ctxdask, command)(dataset, **options)),
         fresh(lambda: shell(PREFECT_API_URL=server)) if command in FLOWS else "",
-        "" if dataset.suffix == ".zarr" else best_seconds(lambda: baseline(*inputs), 1),
+        "" if dataset.suffix == ".zarr" else round(best_seconds(lambda: baseline(*inputs), 1), 3),
     ]
 
 

@@ -48,7 +48,7 @@ def main() -> None:
     print_table(
         f"AP of {len(scenes.candidates.rows):,} detections",
         ["Evaluator", "COCO AP", "CPU seconds", "Times ours"],
-        [[name, f"{ap:.8f}", seconds, seconds / ours] for name, (ap, seconds) in results.items()],
+        [[name, f"{ap:.8f}", f"{cpu:.2g}", f"{cpu / ours:.1f}"] for name, (ap, cpu) in results.items()],
     )
 
 

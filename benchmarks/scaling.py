@@ -47,14 +47,14 @@ def more_workers(folder: Path) -> None:
             with watched_by(stopwatch := Stopwatch(), logging.NullHandler()):
                 job(folder / f"{task}{workers}", workers)
             seconds.append(stopwatch.seconds[task])
-        rows.append([task, *seconds, seconds[0] / seconds[1]])
+        rows.append([task, *(round(one, 2) for one in (*seconds, seconds[0] / seconds[1]))])
     print_table("Workers", ["Stage", "One (s)", "Two (s)", "Speed-up"], rows)
 
 
 def more_tasks(folder: Path) -> None:
     with open_run(folder / "tasks", workers=2) as run:
         seconds = best_seconds(lambda: run.map("nothing", abs, range(1000)), 2)
-    print_table("Tasks", ["Tasks", "Seconds"], [[1000, seconds]])
+    print(f"\nHanding out a task and taking its result: {seconds:.1f} ms")
 
 
 def watch(command: list) -> list[float]:
@@ -73,7 +73,7 @@ def watch(command: list) -> list[float]:
         time.sleep(0.1)
     if process.returncode:
         raise SystemExit(f"{command} failed")
-    return [time.perf_counter() - start, peaks.pop(process.pid), max(peaks.values())]
+    return [round(time.perf_counter() - start, 1), round(peaks.pop(process.pid)), round(max(peaks.values()))]
 
 
 def more_images(folder: Path) -> None:
@@ -91,7 +91,6 @@ def more_images(folder: Path) -> None:
             for copies in (1, 10)
         )
         rows += [[command, "117,266", *one], [command, "1,172,660", *ten]]
-        rows.append([command, "ratio", *(after / before for before, after in zip(one, ten, strict=True))])
     print_table("Images", ["Command", "Images", "Seconds", "Driver (MB)", "Worker (MB)"], rows)
 
 

@@ -23,7 +23,7 @@ from ctxdask.correction.shapes import (
 )
 from ctxdask.geometry import iou_of
 from ctxdask.scenes import Scenes
-from ctxdask.splits import stable_hash
+from ctxdask.splits import image_keys
 from ctxdask.tables import Ragged, Table, concat
 
 NEIGHBOURS = 10
@@ -77,7 +77,7 @@ def sample(scenes: Scenes, share: float) -> Scenes:
 
 
 def _keys(scenes: Scenes) -> Ints:
-    return stable_hash(scenes.images.name, "audit")
+    return image_keys(scenes.images, "audit")
 
 
 class Neighbourhoods(NamedTuple):

@@ -22,7 +22,7 @@ from ctxdask.evaluation.matching import KEPT_BIT, Matches, Overlaps, has_bit, ma
 from ctxdask.evaluation.measures import bootstrap, measure
 from ctxdask.learning.calibration import Calibration, sigmoid
 from ctxdask.scenes import Scenes
-from ctxdask.splits import stable_hash
+from ctxdask.splits import image_keys
 
 LEAST_IMAGES = 20
 """With fewer images that hold a correct detection, no check could tell a gain from luck."""
@@ -46,7 +46,7 @@ def fit_learned(
         evidence: The kinds of evidence to learn from; by default all.
     """
     kinds = tuple(EVIDENCE if evidence is None else evidence)
-    scenes = scenes[np.argsort(stable_hash(scenes.images.name, "self-check"), kind="stable")]
+    scenes = scenes[np.argsort(image_keys(scenes.images, "self-check"), kind="stable")]
     # One thread gives the same sums on every worker, and is the fastest for matrices this small.
     with threadpool_limits(1):
         return _fit(scenes, only_context(context, scenes.classes), beta, use_scene_type, kinds)

@@ -14,7 +14,7 @@ from ctxdask.maps.probability import ProbabilityMap, draw_mixture
 from ctxdask.maps.statistics import count_maps
 from ctxdask.maps.windowed import WindowedMaps
 from ctxdask.scenes import Scenes
-from ctxdask.splits import stable_hash
+from ctxdask.splits import image_keys
 from ctxdask.tables import Ragged, Table, concat
 
 MAPS = ("object", "scene", "scene+area", "conditional")
@@ -80,7 +80,7 @@ def eligible(scenes: Scenes, target: str, source: str | None) -> Scenes:
 
 def lowest_hashes(scenes: Scenes, most: int) -> Scenes:
     """A sample that does not depend on the images' order, and can be taken a shard at a time."""
-    return scenes[np.argsort(stable_hash(scenes.images.name, "maps"), kind="stable")[:most]]
+    return scenes[np.argsort(image_keys(scenes.images, "maps"), kind="stable")[:most]]
 
 
 def efforts(splits: Sequence[Split]) -> dict[str, Floats]:
@@ -94,7 +94,7 @@ def score_split(
     scenes: Scenes, target: str, source: str | None, seed: int, restarts: int = RESTARTS
 ) -> Split:
     """Score every map on `eligible` scenes. With no source, `conditional` is given all other classes."""
-    order = np.argsort(stable_hash(scenes.images.name, f"maps/{seed}"), kind="stable")
+    order = np.argsort(image_keys(scenes.images, f"maps/{seed}"), kind="stable")
     training, held_out = scenes[order[: len(order) // 2]], scenes[order[len(order) // 2 :]]
     centres = annotated_boxes(training)[_is(training, target), :2]
     mixture = fit_mixture(centres, restarts=restarts)
