@@ -38,8 +38,9 @@ def train(
     Returns:
         The model.
     """
+    from ctxdask.model.file import check_replaceable
     from ctxdask.model.labeller import check_settings
-    from ctxdask.model.trained import check_replaceable, load_model
+    from ctxdask.model.trained import load_model
     from ctxdask.stages import choose_detectors, fit, inputs
 
     fit.check_options(options)

@@ -41,9 +41,7 @@ def read_model(location: Location, kind: type[Loaded]) -> Loaded:
         raise StoreError(f"there is no model at {location}; `ctxdask train` makes one")
     content = files.read(file)
     header = _header(location, content)
-    version = header.get("version")
-    if type(version) is not int or version < 1:
-        raise StoreError(f"the model {location} is damaged: it states no format version")
+    version: Any = header.get("version")
     check_version(location, version, VERSION)
     try:
         stored = header["value"]

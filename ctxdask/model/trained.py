@@ -22,11 +22,6 @@ from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.maps.map_set import MapSet
-from ctxdask.model.file import CURRENT as CURRENT
-from ctxdask.model.file import FORMAT as FORMAT
-from ctxdask.model.file import VERSION as VERSION
-from ctxdask.model.file import check_replaceable as check_replaceable
-from ctxdask.model.file import is_model as is_model
 from ctxdask.model.file import read_model, write_model
 from ctxdask.model.labeller import Labeller, check_settings, widen
 from ctxdask.scenes import Candidates, Detections, Images, Labelling, Scenes

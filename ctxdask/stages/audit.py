@@ -18,7 +18,7 @@ from ctxdask.correction.tables import ContextTables
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.spreadsheets import write_csv
-from ctxdask.model.trained import is_model
+from ctxdask.model.file import is_model
 from ctxdask.report.audit_page import MOST_ISSUES, MOST_MISSED, audit_page
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes

@@ -15,7 +15,7 @@ def describe(location: Location, verify: bool) -> dict[str, Any]:
         return _of_store(location, verify)
     if is_store(inside := files.join(location, "store.zarr")):
         return _of_store(inside, verify)
-    from ctxdask.model.trained import CURRENT
+    from ctxdask.model.file import CURRENT
 
     if not (files.is_file(location) or files.is_file(files.join(location, CURRENT))):
         raise StoreError(f"there is no store or model at {location}")
@@ -47,13 +47,14 @@ def _of_store(location: Location, verify: bool) -> dict[str, Any]:
 
 
 def _of_model(location: Location) -> dict[str, Any]:
-    from ctxdask.model.trained import FORMAT, VERSION, load_model
+    from ctxdask.model.file import FORMAT, stored_version
+    from ctxdask.model.trained import load_model
     from ctxdask.stages.registry import history
 
     model = load_model(location)
     check = model.learned.check
     return {
-        "format": f"{FORMAT} {VERSION}",
+        "format": f"{FORMAT} {stored_version(location)}",
         "setting": model.setting,
         "classes": list(model.classes),
         "detectors": list(model.detectors.suite.classes) if model.detectors else [],

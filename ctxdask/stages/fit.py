@@ -18,8 +18,9 @@ from ctxdask.context.scene_type import restrict
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.maps.map_set import MapSet
+from ctxdask.model.file import is_model
 from ctxdask.model.labeller import Labeller
-from ctxdask.model.trained import FittedDetectors, Model, Training, is_model, load_model
+from ctxdask.model.trained import FittedDetectors, Model, Training, load_model
 from ctxdask.options import FitOptions
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run

@@ -10,7 +10,8 @@ from ctxdask.errors import StoreError
 from ctxdask.evaluation.matching import Matches, match
 from ctxdask.evaluation.measures import f_beta, measure
 from ctxdask.files import Location
-from ctxdask.model.trained import CURRENT, Model, load_model
+from ctxdask.model.file import CURRENT
+from ctxdask.model.trained import Model, load_model
 from ctxdask.runtime import locks
 from ctxdask.runtime.run import Run
 from ctxdask.stages.choose_detectors import run_detectors

@@ -109,7 +109,7 @@ def test_damage_is_named(whole, tmp_path, path, change, cause):
 
 @pytest.mark.parametrize(
     ("version", "cause"),
-    [(None, "no format version"), ("2", "no format version"), (0, "no format"), (99, "upgrade")],
+    [(None, "no format version"), ("2", "a whole number"), (0, "a whole number"), (99, "upgrade")],
 )
 def test_the_version_is_checked(whole, tmp_path, version, cause):
     with pytest.raises(ctxdask.StoreError, match=cause):

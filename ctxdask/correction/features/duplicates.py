@@ -30,7 +30,7 @@ _CONSENSUS = record("vote_shift", "vote_growth", "vote_iou", "vote_share", "vote
 
 def _compute(inputs: Inputs) -> list[Records]:
     count = len(inputs.confidence)
-    groups, readings = np.zeros((count, len(_GROUPS), len(_GROUP))), np.zeros(count, _READINGS)
+    groups, readings = np.zeros((count, len(_GROUPS), len(names_of(_GROUP)))), np.zeros(count, _READINGS)
     votes, consensus = np.zeros((count, 2), _VOTES), np.empty((count, 2), _CONSENSUS)
     _sum_overlaps(inputs.objects, inputs.confidence, groups, readings, votes)
     _summarise(inputs.objects.shape, inputs.confidence, readings, votes, consensus)

@@ -31,7 +31,7 @@ _ANCHOR = record("grid_x", "grid_y", "grid", "anchor_log_density", "anchor", "co
 
 def _compute(inputs: Inputs) -> list[Records]:
     shape, tables = inputs.objects.shape, inputs.tables
-    fits = np.zeros((len(shape), len(_FITS)))
+    fits = np.zeros((len(shape), len(names_of(_FITS))))
     box, anchor = np.empty(len(shape), _BOX), np.empty(len(shape), _ANCHOR)
     _look_up_fits(shape, inputs.objects.label, tables.priors, tables.background, tables.frequency, fits)
     _describe_boxes(shape, box)

@@ -23,7 +23,7 @@ _ROW = record("overlapping_fit", "overlapping_lift", "size_likeness")
 
 def _compute(inputs: Inputs) -> list[Records]:
     objects, tables = inputs.objects, inputs.tables
-    fits, out = np.zeros((len(objects.label), 2, len(_FITS))), np.zeros(len(objects.label), _ROW)
+    fits, out = np.zeros((len(objects.label), 2, len(names_of(_FITS)))), np.zeros(len(objects.label), _ROW)
     lift = tables.together[LIFT]
     _sum_fits(objects, inputs.confidence, inputs.neighbours, lift, tables.pair_row, tables.pairs, fits, out)
     return [fits, out]
