@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 from click.testing import CliRunner
@@ -71,9 +71,11 @@ def family(pid):
 
 
 def listening_addresses(pid):
-    return {
-        one.laddr.ip for process in family(pid) for one in process.net_connections() if one.status == "LISTEN"
-    }
+    addresses = set()
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):  # A test may just have killed it.
+            addresses |= {one.laddr.ip for one in process.net_connections() if one.status == "LISTEN"}
+    return addresses
 
 
 @contextmanager
