@@ -65,6 +65,15 @@ class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Lists the commands without building their options."""
+        width = formatter.width - 6 - max(map(len, COMMANDS))
+        summaries = (
+            click.Command(None, help=one.help).get_short_help_str(width) for one in COMMANDS.values()
+        )
+        with formatter.section("Commands"):
+            formatter.write_dl(list(zip(COMMANDS, summaries, strict=True)))
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if (command := COMMANDS.get(cmd_name)) is None:
             return None
