@@ -102,6 +102,8 @@ class Candidates(OpenTable):
     """As the detector gave it: a probability, or a raw margin."""
     family: Ints
     """Candidates of one object with the same family split one probability by class frequency; -1 for none."""
+    proposed: Bools
+    """The class is not the detector's: a model added it, with the `score` 0."""
 
     @staticmethod
     def of(
@@ -124,6 +126,7 @@ class Candidates(OpenTable):
             _column(label, len(scores), np.int32),
             scores,
             _column(family, len(scores), np.int16),
+            np.zeros(len(scores), np.bool_),
             data={name: np.asarray(values) for name, values in (data or {}).items()},
         )
 
@@ -278,6 +281,11 @@ class Scenes(Table):
             candidates.rows.label >= 0
         )
 
+    def with_scores(self, score: Floats) -> Scenes:
+        """The same scenes with another score for each candidate."""
+        candidates = self.detections.rows.candidates.with_columns(score=score)
+        return replace(self, detections=self.detections.with_columns(candidates=candidates))
+
     def keep_annotations(self, keep: Bools) -> Scenes:
         if keep.all():
             return self
@@ -299,6 +307,26 @@ class Scenes(Table):
         )
 
 
+MOVED = "xyxy"
+"""The column of a labelling that holds the boxes it moved; NaN where it left one as it was."""
+OBJECT = "object"
+"""The column of a labelling in which an image's candidates have one number if they are one object."""
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals(OpenTable):
+    """Classes that a model adds to a detector's, with the columns of `Labelling`."""
+
+    source: Ints
+    """The candidate whose box and mask it has."""
+    label: Ints
+    score: Floats
+    kept: Bools
+
+
+NO_PROPOSALS = Proposals(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.bool_))
+
+
 @dataclass(frozen=True, eq=False)
 class Labelling:
     """What a model makes of a batch's detections."""
@@ -313,6 +341,7 @@ class Labelling:
     """For each image, the upper bound minus the labelling's objective."""
     data: Data = field(default_factory=dict)
     """Further named columns, with a row for each candidate."""
+    proposals: Proposals = NO_PROPOSALS
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", as_data(self.data, len(self.score)))

@@ -31,15 +31,17 @@ records:
     classes: {inherited: true}
     by_pair:
       dims: [class*class]
-      tables: {co: 1, O: 400, E0: 400, E90: 400, H: 20, learned/pairs: 313, learned/together: 1, maps/pairs: 133}
-      signed: maps/pairs
+      tables: {co: 1, O: 400, E0: 400, E90: 400, H: 20, learned/pairs: 313, learned/together: 1, maps/pairs: 133,
+               learned/layout/pairs: 15}
+      signed: [maps/pairs, learned/layout/pairs]
     by_class:
       dims: [class]
-      tables: {co: 1, learned/priors: 356, learned/images: 1, learned/scene/*: 1, maps/centres: 625, maps/boxes/*: 67}
-      signed: maps/boxes/*
+      tables: {co: 1, learned/priors: 356, learned/images: 1, learned/scene/*: 1, maps/centres: 625, maps/boxes/*: 67,
+               learned/layout/own: 45, learned/layout/repeats: 1}
+      signed: [maps/boxes/*, learned/layout/own]
     overall:
       dims: [1]
-      tables: {learned/images: 1, learned/scene/*: 1, maps/images/*: 1}
+      tables: {learned/images: 1, learned/scene/*: 1, maps/images/*: 1, learned/layout/images: 1}
 
   Labeller:
     threshold: {record: ThresholdModel}
@@ -52,6 +54,7 @@ records:
 
   LearnedModel:
     classes: {inherited: true}
+    reclassifier: {record: Reclassifier, optional: true}
     mode: {meaning: "rule, calibration or scorer"}
     evidence: {features: feature, meaning: "Blocks of features in order, each with its name, columns and constants"}
     tables: {record: ContextTables}
@@ -61,6 +64,27 @@ records:
     scorer: {record: Scorer, optional: true}
     operating_point: {least: 0, most: 2, meaning: "The score above which a candidate is kept"}
     check: {optional: true, meaning: "What the model gained on held-out training images"}
+
+  Reclassifier:
+    joinable: {dtype: bool, dims: [class, class], meaning: "Whether boxes of two classes can be one object"}
+    margins: {meaning: "Scores are raw margins, not probabilities"}
+    joint: {record: JointModel, optional: true}
+    rates: {dtype: float32, dims: [class, class], least: 0, most: 1, optional: true, meaning: "Of each confusion"}
+
+  JointModel:
+    terms: {record: LayoutTerms}
+    weights: {dtype: float64, dims: [6], least: 0, meaning: "Of size and place, of the count, and of each neighbour"}
+    temperature: {least: 0.1}
+    detector_weight: {least: 0}
+    trusted: {dtype: bool, dims: [class]}
+    spread: {dtype: float64, dims: [class, class], least: 1.0e-300, most: 1}
+
+  LayoutTerms:
+    own: {dtype: float64, dims: [class, 9, 9], meaning: "Student-t densities of size and place"}
+    pairs: {dtype: float64, dims: [class_pair, 5, 5], filled: true, meaning: "The same for neighbours"}
+    pair_row: {dtype: int32, dims: [class, class], least: 0, below: class_pair}
+    presence: {dtype: float64, dims: [class]}
+    repeat: {dtype: float64, dims: [class], most: 0}
 
   ContextTables:
     images: {least: 0}

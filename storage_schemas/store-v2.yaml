@@ -1,5 +1,5 @@
-# Format 2 holds all that store-v1.yaml declares, and further named columns. A store of format 1 is
-# therefore one of format 2 that has none.
+# Format 2 holds all that store-v1.yaml declares, the variables under `added`, and further named columns.
+# A store of format 1 reads as if each added variable held its `default`.
 #
 # The root's attribute `columns` lists them: each variable's name, with the column's own `name`, its `dtype`,
 # its `width` if a row is a vector, and its `setting` if it is a result. Each has a row for every candidate.
@@ -8,6 +8,9 @@
 format: ctxdask-store
 version: 2
 extends: 1
+
+added:
+  candidate_proposed: {dims: [candidate], dtype: bool, default: false, meaning: "A setting proposed this class; the detector did not offer it, and its score is 0"}
 
 # What the variables may hold, in either format. Readers and `ctxdask info` refuse anything else.
 #   finite     no NaN and no infinity

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 
 def _show(tally: dict[str, Any], arguments: Arguments) -> Lines:
-    yield f"Kept {tally['kept']:,} of {tally['detections']:,} detections in {tally['images']:,} images."
+    proposed = f" and {tally['proposed']:,} proposed classes" if tally["proposed"] else ""
+    rows = f"{tally['detections']:,} detections{proposed}"
+    yield f"Kept {tally['kept']:,} of {rows} in {tally['images']:,} images."
     yield optimality(tally)
     yield f"Wrote {arguments['out']}"
 
@@ -35,7 +37,8 @@ def relabel(
     classes. Without --detections, the model's own detectors run on the photographs.
 
     Returns:
-        The counts of images, detections and kept ones, the share proved optimal and the worst gap.
+        The counts of images, detections, proposed classes and kept rows, the share proved optimal and the
+        worst gap.
     """
     from ctxdask.files import absolute
     from ctxdask.model.labeller import check_settings

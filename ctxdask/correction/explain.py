@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
+from ctxdask.correction.explain_class import class_changes
 from ctxdask.correction.features.evidence import DetectorOutput
 from ctxdask.correction.model import LearnedModel
 from ctxdask.correction.shapes import Objects
 from ctxdask.correction.wording import relation
 from ctxdask.geometry import box_shares, iou_of
+from ctxdask.labelled import flatten
 from ctxdask.learning.calibration import logit, sigmoid
 from ctxdask.scenes import Labelling, Scenes
 from ctxdask.tables import Ragged
@@ -47,25 +49,37 @@ class Explanation:
     neighbours: tuple[Influence, ...]
     """The strongest first."""
     other_effects: float
-    """The weaker neighbours, and what several do only together."""
+    """The weaker neighbours, what several do only together, and `layout_effect`."""
+    layout_effect: float
+    """The change that joint labelling made to the detector's score."""
+    instead_of: str | None
+    """The detector's class, if joint labelling gave the object this one in its place."""
     text: str
 
 
 def explain(
     model: LearnedModel, image: Scenes, candidates: Ints | None = None, most: int = 3
 ) -> list[Explanation]:
-    """Explain some candidates of one image, by default all, naming up to `most` neighbours for each."""
+    """Explain some candidates of one image, by default all, naming up to `most` neighbours for each.
+
+    Candidates are numbered as in `labelled.flatten`, with the proposed ones among the detector's.
+    """
     if len(image) != 1:
         raise ValueError(f"explanations are for one image at a time, not {len(image)}")
-    rows, found = image.candidates.rows, DetectorOutput.of(image)
-    objects, labelling = found.objects, model.label(image)
+    given = DetectorOutput.of(image)
+    reclassified, (image, labelling, _) = model.reclassify(given), flatten(image, model.label(image))
+    changes = class_changes(model.reclassifier, given, model.classes) if model.reclassifier else {}
+    rows, found, objects = image.candidates.rows, reclassified.found, reclassified.found.objects
     log_odds = logit(labelling.score)
-    calibrated = sigmoid(model.calibration.log_odds(rows.score, rows.label, rows.family))
+    joint = model.calibration.log_odds(found.score, rows.label, rows.family)
+    plain = model.reclassifier.group(given)[0][reclassified.source] if model.reclassifier else rows.score
+    calibrated = sigmoid(model.calibration.log_odds(plain, rows.label, rows.family))
+    calibrated = np.where(rows.proposed, sigmoid(joint), calibrated)
     shares, shape_effects = logit(calibrated), log_odds - logit(model.scores(found, typical_shapes=True))
     # A detection goes by the name of its best reading.
     best_first = np.argsort(-labelling.score, kind="stable")
     readings = best_first[np.sort(np.unique(objects.owner[best_first], return_index=True)[1])][:MOST_REMOVED]
-    effects = log_odds - _without_each(model, image, objects.owner[readings])
+    effects = log_odds - _without_each(model, image.with_scores(found.score), objects.owner[readings])
 
     def explained(one: int) -> Explanation:
         influences, reasons = [], [(shape_effects[one], "its size and place")]
@@ -76,10 +90,22 @@ def explain(
                 influences.append(Influence(int(objects.owner[other]), name, where, effect))
                 reasons.append((effect, f"{where} {_named(model, objects, labelling, one, other)}"))
         rest = float(log_odds[one] - shares[one] - sum(effect for effect, _ in reasons))
-        told = [*sorted(reasons, key=lambda reason: -abs(reason[0])), (rest, "all else")]
+        layout = float(logit(sigmoid(joint[one])) - shares[one])
+        reasons.append((layout, "the layout"))
+        told = [*sorted(reasons, key=lambda reason: -abs(reason[0])), (rest - layout, "all else")]
         why = "; ".join(f"{words}, {effect:+.1f}" for effect, words in told if abs(effect) >= LEAST_EFFECT)
         scores = f"detector {rows.score[one]:.2f}, calibrated {calibrated[one]:.2f}"
-        verdict = f"{model.classes[rows.label[one]]} {_verdict(model, objects, labelling, one)}"
+        scores = "proposed" if rows.proposed[one] else scores
+        name, instead_of = model.classes[rows.label[one]], None
+        verdict, change = (
+            f"{name} {_verdict(model, objects, labelling, one)}",
+            changes.get(reclassified.leader[one]),
+        )
+        if change and rows.label[one] == change.new and labelling.kept[one]:
+            instead_of = model.classes[change.old]
+            verdict, why = f"{name}, not {instead_of}", change.reason
+        elif change and rows.label[one] == change.old:
+            verdict, why = f"{name} dropped for {model.classes[change.new]}", change.reason
         return Explanation(
             one,
             bool(labelling.kept[one]),
@@ -90,6 +116,8 @@ def explain(
             float(shape_effects[one]),
             tuple(influences),
             rest,
+            layout,
+            instead_of,
             f"{verdict}: {why or 'by its score alone'} ({scores}, final {labelling.score[one]:.2f})",
         )
 

@@ -14,6 +14,7 @@ from ctxdask.correction.anchors import AnchorPrior
 from ctxdask.correction.features.evidence import DetectorOutput, Inputs
 from ctxdask.correction.features.registry import EVIDENCE, columns, columns_of, describe
 from ctxdask.correction.model import LearnedModel, SelfCheck
+from ctxdask.correction.reclassify_fitting import HeldOutClasses, fit_reclassifier
 from ctxdask.correction.rule import TYPICAL_SHAPE
 from ctxdask.correction.scorer import FOLDS, fit_scorer
 from ctxdask.correction.tables import ContextTables, count_context, only_context
@@ -35,6 +36,7 @@ def fit_learned(
     beta: float = 2.0,
     use_scene_type: bool = False,
     evidence: Sequence[str] | None = None,
+    reclassify: bool = True,
 ) -> LearnedModel:
     """Fit the default model.
 
@@ -44,22 +46,31 @@ def fit_learned(
         beta: The operating point is tuned for F-beta.
         use_scene_type: Whether each image's scene type is evidence.
         evidence: The kinds of evidence to learn from; by default all.
+        reclassify: Whether to try the steps group, propose and infer.
     """
     kinds = tuple(EVIDENCE if evidence is None else evidence)
     scenes = scenes[np.argsort(image_keys(scenes.images, "self-check"), kind="stable")]
     # One thread gives the same sums on every worker, and is the fastest for matrices this small.
     with threadpool_limits(1):
-        return _fit(scenes, only_context(context, scenes.classes), beta, use_scene_type, kinds)
+        return _fit(scenes, only_context(context, scenes.classes), beta, use_scene_type, kinds, reclassify)
 
 
 def _fit(
-    scenes: Scenes, context: Counts, beta: float, use_scene_type: bool, evidence: tuple[str, ...]
+    scenes: Scenes,
+    context: Counts,
+    beta: float,
+    use_scene_type: bool,
+    evidence: tuple[str, ...],
+    reclassify: bool,
 ) -> LearnedModel:
-    size, rows = len(scenes.classes), scenes.candidates.rows
+    size, detected = len(scenes.classes), scenes
     counts = context + count_context(scenes)
+    classes = fit_reclassifier(scenes, counts) if reclassify else HeldOutClasses.unchanged(scenes)
+    scenes, rows = classes.scenes, classes.scenes.candidates.rows
     tables = ContextTables.fit(counts, use_scene_type)
     model = LearnedModel(
         classes=scenes.classes,
+        reclassifier=classes.reclassifier,
         mode="rule",
         evidence=evidence,
         tables=tables,
@@ -72,6 +83,7 @@ def _fit(
     )
     overlaps = Overlaps.of(scenes)
     plain = match(scenes, None, None, overlaps)
+    detector = plain if scenes is detected else match(detected)
     outcomes = plain.outcomes.rows
     counted, correct = ~has_bit(outcomes.ignored, KEPT_BIT), has_bit(outcomes.correct, KEPT_BIT)
     if not counted.any():
@@ -80,12 +92,12 @@ def _fit(
     calibration = Calibration.fit(rows[counted], correct[counted], size)
     start = calibration.log_odds(rows.score, rows.label, rows.family)
     calibrated = match(scenes, sigmoid(start), None, overlaps)
-    check = SelfCheck(len(scenes), measure(plain).overall.ap or 0.0, None, None, True)
+    check = SelfCheck(len(scenes), measure(detector).overall.ap or 0.0, None, None, True)
     model = replace(
         model,
         mode="calibration",
         calibration=calibration,
-        operating_point=_cut(calibrated, beta),
+        operating_point=_cut(match(scenes, sigmoid(start), classes.allowed, overlaps), beta),
         check=check,
     )
     hits = has_bit(calibrated.outcomes.rows.correct, 0)
@@ -105,6 +117,9 @@ def _fit(
     gains = bootstrap(rescored, plain, resamples=60, confidence=0.8)
     gain, coco_gain = gains["ap"], gains["coco_ap"]
     passed = min(gain.value, coco_gain.value) >= 0 and gain.low + coco_gain.low > 0
+    if scenes is not detected:
+        gains = bootstrap(rescored if passed else plain, detector, resamples=60, confidence=0.8)
+        gain, coco_gain = gains["ap"], gains["coco_ap"]
     model = replace(model, check=replace(check, gain=gain, coco_gain=coco_gain, fell_back=not passed))
     if not passed:
         return model
@@ -115,7 +130,7 @@ def _fit(
         anchors=anchors,
         typical_shape=typical,
         scorer=scorer,
-        operating_point=_cut(rescored, beta),
+        operating_point=_cut(match(scenes, sigmoid(log_odds), classes.allowed, overlaps), beta),
     )
 
 
@@ -139,4 +154,4 @@ def _cut(matches: Matches, beta: float) -> float:
     rows = rows[~has_bit(rows.ignored, KEPT_BIT)]
     cut = best_cut(rows.score, has_bit(rows.correct, KEPT_BIT), len(matches.truth.rows), beta)
     # Where keeping everything is best, the lowest score must clear the operating point too.
-    return cut if cut > rows.score.min() else cut / 2
+    return cut if cut > rows.score.min(initial=1) else cut / 2

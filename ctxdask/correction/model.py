@@ -13,13 +13,15 @@ from ctxdask.correction.anchors import AnchorPrior
 from ctxdask.correction.features.evidence import DetectorOutput, Inputs
 from ctxdask.correction.features.registry import columns, columns_of, describe
 from ctxdask.correction.labelling import choose, labelling_problems
+from ctxdask.correction.reclassify import Reclassified, Reclassifier
 from ctxdask.correction.rule import cautious_shift
 from ctxdask.correction.scorer import Scorer
 from ctxdask.correction.shapes import Objects
 from ctxdask.correction.tables import ContextTables
 from ctxdask.evaluation.measures import Interval
 from ctxdask.learning.calibration import Calibration, logit, sigmoid
-from ctxdask.scenes import Labelling, Scenes
+from ctxdask.named_columns import Data, take
+from ctxdask.scenes import OBJECT, Labelling, Proposals, Scenes
 from ctxdask.solver.problems import Problems
 
 Mode = Literal["rule", "calibration", "scorer"]
@@ -36,7 +38,7 @@ class SelfCheck:
     """In AP at IoU 0.5, with an 80% interval. None where there was too little data to try."""
     coco_gain: Interval | None
     fell_back: bool
-    """No gain was certain, so the model only calibrates the detector's scores."""
+    """No gain from the scorer was certain, so the model only calibrates the scores."""
 
     def __str__(self) -> str:
         if self.gain is None or self.coco_gain is None:
@@ -59,6 +61,8 @@ class LearnedModel:
     """The labels of what it is given must index `classes`."""
 
     classes: tuple[str, ...]
+    reclassifier: Reclassifier | None
+    """None where the detector's classes stand."""
     mode: Mode
     evidence: tuple[str, ...]
     """The kinds that make its features, in order."""
@@ -85,16 +89,21 @@ class LearnedModel:
     ) -> Labelling:
         """`label` for one image's boxes, each with one class, and no time spent on checking them."""
         objects = Objects.of_boxes(xyxy, label, size)
-        no_family = np.full(len(label), -1, np.int16)
-        return self._label(DetectorOutput(objects, np.asarray(score, np.float64), no_family, [scene_type]))
+        family, proposed = np.full(len(label), -1, np.int16), np.zeros(len(label), np.bool_)
+        return self._label(
+            DetectorOutput(objects, np.asarray(score, np.float64), family, proposed, [scene_type])
+        )
 
     def problems(self, scenes: Scenes) -> Problems:
         """What `label` gives the solver."""
-        found = DetectorOutput.of(scenes)
-        return self._problems(found, self.scores(found))
+        rows = self.reclassify(DetectorOutput.of(scenes))
+        return self._problems(rows, self.scores(rows.found))
+
+    def reclassify(self, found: DetectorOutput) -> Reclassified:
+        return self.reclassifier.apply(found) if self.reclassifier else Reclassified.unchanged(found)
 
     def scores(self, found: DetectorOutput, typical_shapes: bool = False) -> Floats:
-        """With `typical_shapes`, a box's own size and place are hidden from the model."""
+        """For the rows of `reclassify`. With `typical_shapes`, a box's own size and place are hidden."""
         inputs = Inputs(found, self.calibration, self.anchors, self.tables)
         if self.mode == "calibration":
             return inputs.confidence
@@ -106,14 +115,25 @@ class LearnedModel:
         assert self.scorer is not None
         return sigmoid(self.scorer.log_odds(features, found.objects.label, inputs.log_odds))
 
-    def _problems(self, found: DetectorOutput, score: Floats) -> Problems:
-        return labelling_problems(found.objects, logit(score) - self._least_log_odds, self.tables)
+    def _problems(self, rows: Reclassified, score: Floats) -> Problems:
+        unary = np.where(rows.allowed, logit(score) - self._least_log_odds, -np.inf)
+        return labelling_problems(rows.found.objects, unary, self.tables)
 
     @cached_property
     def _least_log_odds(self) -> Floats:
         return logit(np.array(self.operating_point))
 
     def _label(self, found: DetectorOutput) -> Labelling:
-        score = self.scores(found)
-        solved = choose(self._problems(found, score))
-        return Labelling(score, solved.chosen, solved.optimal, solved.gap)
+        rows = self.reclassify(found)
+        score = self.scores(rows.found)
+        solved = choose(self._problems(rows, score))
+        data: Data = {}
+        if self.reclassifier and self.reclassifier.joint:
+            offsets = found.objects.offsets
+            data[OBJECT] = rows.leader - np.repeat(offsets[:-1], np.diff(offsets))[rows.leader]
+        added, own, kept = rows.found.proposed, ~rows.found.proposed, solved.chosen
+        label, optimal = rows.found.objects.label, solved.optimal & (rows.gap == 0)
+        proposals = Proposals(
+            rows.source[added], label[added], score[added], kept[added], data=take(data, added)
+        )
+        return Labelling(score[own], kept[own], optimal, solved.gap + rows.gap, take(data, own), proposals)

@@ -59,6 +59,13 @@ class Objects(NamedTuple):
         )
 
     @staticmethod
+    def of_annotations(scenes: Scenes) -> Objects:
+        """Crowds are regions, not objects, and are left out."""
+        objects = scenes.keep_annotations(~scenes.annotations.rows.crowd).annotations
+        rows = objects.rows
+        return Objects.of(scenes.images, objects.offsets, rows.label, np.arange(len(rows)), rows)
+
+    @staticmethod
     def of_boxes(xyxy: Floats, label: Ints, size: tuple[int, int]) -> Objects:
         """One image's boxes, without the cost of building `Scenes`."""
         count, masks = len(label), no_masks(len(label))

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.context.counts import Counts
+from ctxdask.correction.layout.counts import count_layout
 from ctxdask.correction.shapes import (
     PAIR_GRIDS,
     PAIR_STARTS,
@@ -48,7 +49,7 @@ def count_context(scenes: Scenes) -> Counts:
     scenes = scenes.keep_annotations(~scenes.annotations.rows.crowd)
     annotations, size = scenes.annotations, len(scenes.classes)
     label = annotations.rows.label
-    objects = Objects.of(scenes.images, annotations.offsets, label, np.arange(len(label)), annotations.rows)
+    objects = Objects.of_annotations(scenes)
     instances = csr_array((np.ones(len(label), np.int64), (annotations.owner, label)), (len(scenes), size))
     present = instances.sign()
     # On the diagonal, a class keeps company with itself where an image has two.
@@ -67,7 +68,7 @@ def count_context(scenes: Scenes) -> Counts:
         for kind in np.unique(scenes.images.scene_type)
         if kind
     }
-    return Counts(
+    return count_layout(objects, scenes.classes) + Counts(
         scenes.classes,
         {
             _PAIRS: csr_array(tuple(pairs), (size * size, _PAIR_BINS)).copy(),

@@ -9,8 +9,9 @@ import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, Strings, kernel
 from ctxdask.geometry import box_area, box_intersection, iou_of_areas, mask_intersection
+from ctxdask.labelled import as_labelled
 from ctxdask.masks import areas
-from ctxdask.scenes import Scenes
+from ctxdask.scenes import Labelling, Scenes
 from ctxdask.tables import Ragged, Table
 
 COCO_IOUS = np.linspace(0.5, 0.95, 10)
@@ -121,6 +122,11 @@ def match(
         Ragged(truth.rows.label, truth.offsets).where(~spared),
         outcomes if len(rows) == len(score) else outcomes.where(ranked),
     )
+
+
+def match_labelling(scenes: Scenes, labelling: Labelling, rank_all: bool = True) -> Matches:
+    """`match` for a model's whole answer, with the classes that it proposed and the boxes that it moved."""
+    return match(*as_labelled(scenes, labelling), rank_all=rank_all)
 
 
 def has_bit(outcome: Ints, bit: int) -> Bools:

@@ -12,15 +12,20 @@ from ctxdask.formats import coco_rows
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.vocabulary import Id
 from ctxdask.named_columns import merged
-from ctxdask.scenes import Labelling, Scenes
+from ctxdask.scenes import MOVED, Labelling, Scenes
 
 Row = coco_rows.Row
+Judged = tuple[Scenes, list[Row]]
+"""A shard, and the `verdicts` on its candidates."""
 
 
 def verdicts(
     scenes: Scenes, labelling: Labelling, imported: bool = False, **extra: Sequence[Any]
 ) -> list[Row]:
-    """For each candidate, the fields that re-labelling adds. `extra` has one plain value a candidate."""
+    """For each candidate, the fields that re-labelling adds. `extra` has one plain value a candidate.
+
+    The scenes and the labelling must come from `labelled.flatten`.
+    """
     columns = {
         "score": labelling.score.tolist(),
         "detector_score": scenes.candidates.rows.score.tolist(),
@@ -29,27 +34,48 @@ def verdicts(
     }
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     # An imported row is written with the fields that it came with.
-    own = {} if imported else scenes.candidates.rows.data
-    if data := merged(labelling.data, own, reserved=[*coco_rows.RESULT_FIELDS, *columns]):
+    own, results = {} if imported else scenes.candidates.rows.data, dict(labelling.data)
+    if (moved := results.pop(MOVED, None)) is not None:
+        places = np.flatnonzero(~np.isnan(moved[:, 0]))
+        for place, bbox in zip(places.tolist(), coco_rows.bboxes(moved[places]), strict=True):
+            rows[place]["bbox"] = bbox
+    if data := merged(results, own, reserved=[*coco_rows.RESULT_FIELDS, *columns]):
         for row, fields in zip(rows, coco_rows.further_fields(data, len(rows)), strict=True):
             row |= fields
     return rows
 
 
-def verdicts_by_row(scenes: Scenes, labelling: Labelling, **extra: Sequence[Any]) -> dict[int, Row]:
-    """The verdicts on one shard's imported detections, by their place in the input."""
-    detections = scenes.detections.rows
-    source_rows = detections.source_row[detections.candidates.owner].tolist()
-    return dict(zip(source_rows, verdicts(scenes, labelling, True, **extra), strict=True))
+def _with_verdict(row: Row, verdict: Row) -> Row:
+    return row | verdict | ({"detector_bbox": row["bbox"]} if "bbox" in verdict and "bbox" in row else {})
 
 
-def imported_rows(file: DetectionFile, judged: Mapping[int, Row]) -> Iterator[Row]:
-    """Every row of the input, in its order and with its own ids and fields.
+def imported_rows(
+    file: DetectionFile, shards: Iterable[Judged], class_ids: Mapping[str, Id]
+) -> Iterator[Row]:
+    """Every row of the input, in its order and with its own ids and fields, and then the proposed classes.
 
     A row that the model could not judge keeps its score, and is `kept`: nothing spoke against it.
     """
-    for place, (row, score) in enumerate(zip(_as_given(file), file.score.tolist(), strict=True)):
-        yield row | {"score": score, "detector_score": score, "kept": True} | judged.get(place, {})
+    given, judged, proposed = _as_given(file), {}, []
+    like: dict[str, Row] = {name: {"category_id": id} for name, id in class_ids.items()}
+    for scenes, listed in shards:
+        detections, candidates = scenes.detections.rows, scenes.candidates.rows
+        columns = detections.source_row[detections.candidates.owner], candidates.label, candidates.proposed
+        for verdict, place, label, is_proposed in zip(
+            listed, *(one.tolist() for one in columns), strict=True
+        ):
+            if is_proposed:
+                proposed.append((place, scenes.classes[label], verdict))
+            else:
+                # A proposed class is written as the input writes it.
+                judged[place], like[scenes.classes[label]] = verdict, given[place]
+    for place, (row, score) in enumerate(zip(given, file.score.tolist(), strict=True)):
+        yield _with_verdict(row, judged.get(place) or {"score": score, "detector_score": score, "kept": True})
+    for place, name, verdict in sorted(proposed, key=lambda one: one[0]):
+        row = {key: value for key, value in given[place].items() if key != "id"}
+        row |= {"category_id": like[name]["category_id"], "source_row": place}
+        row |= {"category_name": like[name].get("category_name", name)} if "category_name" in row else {}
+        yield _with_verdict(row, verdict)
 
 
 def _as_given(file: DetectionFile) -> list[Row]:
@@ -63,8 +89,22 @@ def _as_given(file: DetectionFile) -> list[Row]:
     ]
 
 
-def detected_rows(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str, Id]) -> list[Row]:
-    """A row for each candidate of one shard, with the dataset's ids. `judged` are its `verdicts`."""
+def detected_rows(shards: Iterable[Judged], class_ids: Mapping[str, Id]) -> Iterator[Row]:
+    """A row for each of the detector's candidates, with the dataset's ids, and then the proposed classes."""
+    written, proposed = 0, []
+    for scenes, judged in shards:
+        for row, is_proposed in zip(
+            _rows_of(scenes, judged, class_ids), scenes.candidates.rows.proposed, strict=True
+        ):
+            if is_proposed:
+                proposed.append(row | {"source_row": written - 1})
+            else:
+                written += 1
+                yield row
+    yield from proposed
+
+
+def _rows_of(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str, Id]) -> list[Row]:
     detections, images = scenes.detections.rows, scenes.images
     image_ids = coco_rows.typed_ids(images.id, images.numeric_id)
     places: list[Row] = [{"bbox": bbox} for bbox in coco_rows.bboxes(detections.xyxy)]
@@ -77,8 +117,7 @@ def detected_rows(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str,
     return [
         {"image_id": image_ids[image], "category_id": class_ids[scenes.classes[label]]}
         | {"file_name": images.file_name[image], "category_name": scenes.classes[label]}
-        | places[index]
-        | verdict
+        | _with_verdict(places[index], verdict)
         for image, label, index, verdict in zip(*(column.tolist() for column in columns), judged, strict=True)
     ]
 

@@ -17,8 +17,9 @@ from ctxdask.errors import InputError
 from ctxdask.formats.photographs import photograph_bytes
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import Id
+from ctxdask.labelled import moved_or
 from ctxdask.named_columns import Data, merged, take
-from ctxdask.scenes import Annotations, Images, Scenes
+from ctxdask.scenes import MOVED, Annotations, Images, Scenes
 from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged
 
@@ -42,14 +43,17 @@ class ExportBatch:
         candidates = scenes.candidates.where(keep)
         found = scenes.detections.rows[scenes.detections.rows.candidates.owner[keep]]
         places = np.arange(len(found)) - candidates.offsets[candidates.owner]
-        objects = Annotations.of(candidates.rows.label, found.xyxy, id=places, masks=found.masks)
+        results = take(results or {}, keep)
+        xyxy = moved_or(found.xyxy, results)
+        results.pop(MOVED, None)
+        objects = Annotations.of(candidates.rows.label, xyxy, id=places, masks=found.masks)
         # Through text, so that a float32 of 0.1 is not written as 0.10000000149.
         scores = score[keep].astype(str).astype(np.float64)
         return ExportBatch(
             scenes.images,
             Ragged(objects, candidates.offsets),
             scores,
-            merged(take(results or {}, keep), candidates.rows.data),
+            merged(results, candidates.rows.data),
         )
 
     def without_masks(self) -> ExportBatch:

@@ -76,8 +76,7 @@ class Labeller:
         return labellings
 
     def _as_probabilities(self, scenes: Scenes) -> Scenes:
-        candidates = scenes.detections.rows.candidates
-        score = candidates.rows.score
+        score = scenes.candidates.rows.score
         if self.margins is None:
             if ((score < 0) | (score > 1)).any():
                 raise InputError(
@@ -85,8 +84,7 @@ class Labeller:
                 )
             return scenes
         slope, intercept = self.margins
-        candidates = candidates.with_columns(score=sigmoid(slope * score + intercept))
-        return replace(scenes, detections=scenes.detections.with_columns(candidates=candidates))
+        return scenes.with_scores(sigmoid(slope * score + intercept))
 
 
 def _fit_margins(scenes: Scenes) -> tuple[float, float]:
@@ -98,12 +96,12 @@ def _fit_margins(scenes: Scenes) -> tuple[float, float]:
     return platt_scaling(outcomes.score, correct, prior=(0, 0), l2_penalty=(1, 0), least_slope=-np.inf)
 
 
-def widen(
-    labelling: Labelling, considered: Bools, other_scores: Floats | float, other_kept: bool
-) -> Labelling:
-    """A labelling of some candidates, as one of all."""
-    score, kept = np.full(len(considered), other_scores, np.float64), np.full(len(considered), other_kept)
+def widen(labelling: Labelling, considered: Bools, other_scores: Floats) -> Labelling:
+    """A labelling of some candidates, as one of all. The others keep their scores, and are kept."""
+    if considered.all():
+        return labelling
+    score, kept = other_scores.astype(np.float64), np.ones(len(considered), np.bool_)
     score[considered], kept[considered] = labelling.score, labelling.kept
-    return replace(
-        labelling, score=score, kept=kept, data=gather([(considered, labelling.data)], len(considered))
-    )
+    data = gather([(considered, labelling.data)], len(considered))
+    proposals = replace(labelling.proposals, source=np.flatnonzero(considered)[labelling.proposals.source])
+    return replace(labelling, score=score, kept=kept, data=data, proposals=proposals)

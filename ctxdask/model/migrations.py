@@ -4,6 +4,7 @@ from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
 import yaml
 
 
@@ -12,7 +13,22 @@ def _from_1(model: dict[str, Any]) -> None:
     features = files("ctxdask.storage_schemas").joinpath("model-v1-features.yaml").read_bytes()
     learned["evidence"] = yaml.safe_load(features)
     learned["mode"] = "scorer" if learned["scorer"] else "calibration" if learned["check"] else "rule"
-    learned["anchors"] = learned.pop("habits")
+    learned["anchors"], learned["reclassifier"] = learned.pop("habits"), None
+    counts, classes = model["counts"], len(model["class_file"]["specs"])
+    counts["by_pair"]["learned/layout/pairs"] = _no_counts(classes**2, 15)
+    counts["by_class"]["learned/layout/own"] = _no_counts(classes, 45)
+    counts["by_class"]["learned/layout/repeats"] = _no_counts(classes, 1)
+    counts["overall"]["learned/layout/images"] = _no_counts(1, 1)
+
+
+def _no_counts(rows: int, columns: int) -> dict[str, Any]:
+    nothing = np.zeros(0, np.int64)
+    return {
+        "shape": [rows, columns],
+        "data": nothing,
+        "indices": nothing,
+        "indptr": np.zeros(rows + 1, np.int64),
+    }
 
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}

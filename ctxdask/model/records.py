@@ -21,7 +21,7 @@ class Field(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     dtype: str | None = None
     record: str | None = None
     tables: dict[str, int] | None = None
-    signed: str = ""
+    signed: tuple[str, ...] = ()
     features: str | None = None
     """The field lists blocks of features, and this name is bound to their number of columns."""
     dims: tuple[str | int, ...] | None = None
@@ -123,7 +123,7 @@ class Checker(msgspec.Struct):
             data, indices, starts = (self.array(table[part]) for part in ("data", "indices", "indptr"))
             tables[name] = csr_array((data, indices, starts), shape=tuple(table["shape"]))
             tables[name].check_format(full_check=True)
-            negative = (data < 0).any() and not fnmatchcase(name, field.signed)
+            negative = (data < 0).any() and not any(fnmatchcase(name, one) for one in field.signed)
             if data.dtype != np.int64 or negative or starts[-1] != len(data):
                 raise ValueError(f"{path}.{name} is not a whole table of counts")
         return tables

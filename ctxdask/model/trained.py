@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctxdask import masks as run_masks
-from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.arrays import Bools, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.correction import LearnedModel
@@ -21,8 +20,11 @@ from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
+from ctxdask.labelled import flatten
 from ctxdask.maps.map_set import MapSet
+from ctxdask.model import in_memory
 from ctxdask.model.file import read_model, write_model
+from ctxdask.model.in_memory import Relabelled
 from ctxdask.model.labeller import Labeller, check_settings, widen
 from ctxdask.scenes import Candidates, Detections, Images, Labelling, Scenes
 from ctxdask.tables import Ragged
@@ -50,16 +52,6 @@ class Training:
     context_from: str | None
     beta: float
     ctxdask: str
-
-
-@dataclass(frozen=True, eq=False)
-class Relabelled:
-    """A value for each detection. One of a class that the model lacks keeps its score, and is kept."""
-
-    score: Floats
-    kept: Bools
-    explanations: dict[int, Explanation] = field(default_factory=dict)
-    """By detection, if asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,14 +92,28 @@ class Model:
         labelling = self.labeller.label(own, [setting], PublishedModel.fit(self.counts), solver)[setting]
         if labelling is None:
             raise InputError(f"the setting {setting} needs horizontality, in the model and in the detections")
-        return widen(labelling, known, scenes.candidates.rows.score, True)
+        added = replace(labelling.proposals, label=self._theirs(scenes)[labelling.proposals.label])
+        return widen(
+            replace(labelling, proposals=added[added.label >= 0]), known, scenes.candidates.rows.score
+        )
 
-    def explain(self, image: Scenes, candidates: Ints | None = None) -> dict[int, Explanation]:
-        """Why `learned` decides as it does for some candidates of one image; by default for all."""
+    def explain(self, image: Scenes) -> dict[int, Explanation]:
+        """Why `learned` decides as it does for one image: by candidate, then by proposed class."""
         own, known = self._own(image)
-        places = np.flatnonzero(known)
-        wanted = None if candidates is None else np.flatnonzero(np.isin(places, candidates))
-        return {int(places[one.candidate]): one for one in explain(self.learned, own, wanted)}
+        labelling = self.learned.label(own)
+        _, _, order = flatten(own, labelling)
+        listed = np.concatenate(
+            [np.ones(known.sum(), np.bool_), self._theirs(image)[labelling.proposals.label] >= 0]
+        )
+        explanations = explain(self.learned, own, np.argsort(order)[listed])
+        return _renumbered(dict(enumerate(explanations)), known)
+
+    def _theirs(self, scenes: Scenes) -> Ints:
+        """For each of the model's classes, its label in `scenes`; -1 for none."""
+        theirs = {
+            own: label for label, own in reversed(list(enumerate(self._labels(scenes.classes).tolist())))
+        }
+        return np.array([theirs.get(own, -1) for own in range(len(self.classes))], np.int32)
 
     def _own(self, scenes: Scenes) -> tuple[Scenes, Bools]:
         known = self._labels(scenes.classes)[scenes.candidates.rows.label] >= 0
@@ -151,101 +157,37 @@ class Model:
             explain: Also give the reasons for each decision, which is much slower.
 
         Returns:
-            `Relabelled` for boxes. For `supervision.Detections`, a copy with the new confidence, and with
-            `kept` and `detector_score` in its data.
+            `Relabelled` for boxes. For `supervision.Detections`, a copy with the new confidence, then the
+            proposed classes, and with `kept`, `detector_score` and `source_row` in its data.
         """
-        if hasattr(detections, "confidence"):
-            return self._relabel_supervision(detections, size, class_names, scene_type, explain)
+        boxes, supervision = detections, hasattr(detections, "confidence")
+        if supervision:
+            boxes, classes, scores = in_memory.from_supervision(detections, class_names)
+            masks = detections.mask
         if classes is None or scores is None:
             raise InputError("boxes need their classes and scores")
-        names = _names(classes, class_names)
-        xyxy, score = _checked(detections, scores, len(names), size)
-        label = self._labels(names)
+        names = in_memory.named(classes, class_names)
+        xyxy, score = in_memory.checked(boxes, scores, len(names), size)
+        label, why = self._labels(names), {}
         known = label >= 0
         if self.setting == "learned" and masks is None and not explain:
             labelling = self.learned.label_image(
                 xyxy[known], label[known], score[known], size, scene_type.lower()
             )
-            labelling = widen(labelling, known, score, True)
-            return Relabelled(labelling.score, labelling.kept)
-        runs = (
-            None
-            if masks is None
-            else run_masks.stack(map(run_masks.encode, _checked_masks(masks, len(names), size)))
-        )
-        own_names, own_label = np.unique(np.array(names, str), return_inverse=True)
-        found = Ragged.from_counts(
-            Detections.of(xyxy, Candidates.of(own_label, score), masks=runs), [len(names)]
-        )
-        image = Scenes.of(
-            own_names.tolist(), Images.of([""], *size, scene_type=scene_type.lower()), None, found
-        )
-        labelling = self.label(image)
-        return Relabelled(labelling.score, labelling.kept, self.explain(image) if explain else {})
-
-    def _relabel_supervision(
-        self,
-        detections: Any,
-        size: tuple[int, int],
-        class_names: Sequence[str] | Mapping[int, str] | None,
-        scene_type: str,
-        explain: bool,
-    ) -> Any:
-        result = detections[np.arange(len(detections))] if len(detections) else type(detections).empty()
-        named = class_names is None and "class_name" in detections.data
-        classes = detections.data["class_name"] if named else detections.class_id
-        scores = detections.confidence
-        if not len(detections):
-            classes, scores = [], np.empty(0)
-        relabelled = self.relabel(
-            detections.xyxy,
-            classes,
-            scores,
-            size=size,
-            class_names=class_names,
-            masks=detections.mask,
-            scene_type=scene_type,
-            explain=explain,
-        )
-        result.confidence = relabelled.score
-        result.data = result.data | {"detector_score": np.array(scores), "kept": relabelled.kept}
-        if explain:
-            texts = {place: one.text for place, one in relabelled.explanations.items()}
-            result.data["explanation"] = np.array([texts.get(place, "") for place in range(len(result))])
-        return result
+        else:
+            runs = None if masks is None else in_memory.encoded(masks, len(names), size)[known]
+            found = Detections.of(xyxy[known], Candidates.of(label[known], score[known]), masks=runs)
+            images = Images.of([""], *size, scene_type=scene_type.lower())
+            image = Scenes.of(self.classes, images, None, Ragged.from_counts(found, [len(found)]))
+            labelling, why = self.label(image), _renumbered(self.explain(image), known) if explain else {}
+        result = Relabelled.of(xyxy, names, widen(labelling, known, score), self.classes, why)
+        return in_memory.to_supervision(detections, result, class_names, explain) if supervision else result
 
 
-def _names(classes: Any, class_names: Sequence[str] | Mapping[int, str] | None) -> list[str]:
-    listed: list[Any] = classes.tolist() if hasattr(classes, "tolist") else list(classes)
-    if all(isinstance(name, str) for name in listed):
-        return listed
-    if class_names is None:
-        raise InputError("classes given as numbers need class_names, since detectors number them differently")
-    meaning = class_names if isinstance(class_names, Mapping) else dict(enumerate(class_names))
-    try:
-        return [meaning[number] for number in listed]
-    except KeyError as error:
-        raise InputError(f"class_names has no class {error}") from None
-
-
-def _checked(boxes: ArrayLike, scores: ArrayLike, count: int, size: tuple[int, int]) -> tuple[Floats, Floats]:
-    xyxy, score = np.array(boxes, np.float64), np.asarray(scores, np.float64)
-    if score.shape != (count,) or (xyxy.shape != (count, 4) and (count or xyxy.size)):
-        raise InputError(f"{count} classes need boxes of shape ({count}, 4) and {count} scores")
-    if not (np.isfinite(xyxy).all() and np.isfinite(score).all()):
-        raise InputError("boxes and scores must be finite")
-    if len(size) != 2 or not min(size) >= 1:
-        raise InputError(f"size is the image's (width, height), not {size}")
-    xyxy = xyxy.reshape(-1, 4)
-    np.maximum(xyxy[:, 2:], xyxy[:, :2], out=xyxy[:, 2:])
-    return xyxy, score
-
-
-def _checked_masks(masks: ArrayLike, count: int, size: tuple[int, int]) -> Bools:
-    pixels = np.asarray(masks, np.bool_)
-    if count and pixels.shape != (count, size[1], size[0]):
-        raise InputError(f"masks must have shape ({count}, {size[1]}, {size[0]}), not {pixels.shape}")
-    return pixels
+def _renumbered(explanations: dict[int, Explanation], known: Bools) -> dict[int, Explanation]:
+    """From places among the `known` candidates and then the proposed, to those among all and the proposed."""
+    places = np.concatenate([np.flatnonzero(known), len(known) + np.arange(len(explanations))]).tolist()
+    return {places[place]: replace(one, candidate=places[place]) for place, one in explanations.items()}
 
 
 def load_model(location: Location) -> Model:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ctxdask.arrays import Floats
-from ctxdask.evaluation.matching import KEPT_BIT, Matches, Overlaps, has_bit, match
+from ctxdask.evaluation.matching import KEPT_BIT, Matches, Overlaps, has_bit, match, match_labelling
 from ctxdask.evaluation.measures import bootstrap, measure
 from ctxdask.evaluation.results import Result
 from ctxdask.model.labeller import RANKING_SETTINGS
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
+from ctxdask.scenes import MOVED
 from ctxdask.stages.shards import Shard
 from ctxdask.stages.store import Labels
 from ctxdask.tables import concat
@@ -65,19 +66,17 @@ def _score(
     pieces: list[list[Matches]] = [[] for _ in group]
     by_image = []
     for number, (shard, part) in enumerate(zip(shards, parts, strict=True)):
-        scenes, labels = shard.load(), part.load()
+        labels = part.load()
+        scenes = labels.scenes(shard)
         images = np.flatnonzero(labels.fold >= 0)
         rows, scenes = scenes.candidates.row_index(images), scenes[images]
         overlaps = Overlaps.of(scenes)
         for (setting, _), place, own in zip(group, places, pieces, strict=True):
-            score = labels.score[rows, place]
-            ranks_all = setting in RANKING_SETTINGS
-            if ranks_all and np.isnan(score).any():
-                considered = ~np.isnan(score)
-                kept = labels.kept[rows, place][considered]
-                own.append(match(scenes.keep_candidates(considered), score[considered], kept, rank_all=True))
+            labelling, ranks_all = labels.labelling(place, rows, images), setting in RANKING_SETTINGS
+            if ranks_all and (MOVED in labelling.data or np.isnan(labelling.score).any()):
+                own.append(match_labelling(scenes, labelling))
             else:
-                own.append(match(scenes, score, labels.kept[rows, place], overlaps, rank_all=ranks_all))
+                own.append(match(scenes, labelling.score, labelling.kept, overlaps, rank_all=ranks_all))
         where = np.column_stack([np.full(len(images), number), images])
         by_image.append(
             (where, labels.fold[images], labels.optimal[images][:, places], labels.gap[images][:, places])

@@ -39,6 +39,8 @@ MOST_IMAGES = 20_000
 MOST_CANDIDATES = 500_000
 """Weights are fitted on a sample within both. The tables count every image."""
 
+MOST_WITHOUT_DETECTIONS = 1000
+"""Annotations alone only have to show how far to trust the layout."""
 MANY_CANDIDATES = 20_000
 """From here on, the fits of a cross-validation alone pay for a cluster."""
 
@@ -159,16 +161,14 @@ def read_context(reader: Reader, location: Location, data: Dataset, hidden: Ints
 
 def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
     """The images to fit weights on: those with the lowest hashes, none of them set aside."""
-    if not dataset.detected:
-        return ()
-    summary = dataset.summary
-    if summary.images <= MOST_IMAGES and summary.candidates.total() <= MOST_CANDIDATES:
+    summary, most = dataset.summary, MOST_IMAGES if dataset.detected else MOST_WITHOUT_DETECTIONS
+    if summary.images <= most and summary.candidates.total() <= MOST_CANDIDATES:
         if summary.set_aside:
             dataset = dataset.where(dataset.each_image(run, "sample", lambda one: ~one.images.set_aside))
         return dataset.shards
     ranks, costs = zip(*dataset.each_image(run, "sample", _rank_and_cost), strict=True)
     rank, cost = np.concatenate(ranks), np.concatenate(costs)
-    order = np.argsort(rank)[: min(MOST_IMAGES, summary.images - summary.set_aside)]
+    order = np.argsort(rank)[: min(most, summary.images - summary.set_aside)]
     last = rank[order[np.cumsum(cost[order]) <= MOST_CANDIDATES]].max(initial=0)
     chosen = dataset.where([own <= last for own in ranks])
     log.info("Weights are fitted on a sample of %s images", f"{len(chosen):,}")

@@ -159,7 +159,8 @@ def _summarise(part: Part[Scenes]) -> _Read:
 def _read_span(span: tuple[int, int], location: str, parts: Parts) -> _Read:
     from ctxdask.store.reader import Store
 
-    return _summarise(parts.put("scenes", Store(location).scenes(*span)))
+    scenes = Store(location).scenes(*span)
+    return _summarise(parts.put("scenes", scenes.keep_candidates(~scenes.candidates.rows.proposed)))
 
 
 def _place(

@@ -7,7 +7,7 @@ import msgspec
 
 from ctxdask import files
 from ctxdask.errors import StoreError
-from ctxdask.evaluation.matching import Matches, match
+from ctxdask.evaluation.matching import Matches, match_labelling
 from ctxdask.evaluation.measures import f_beta, measure
 from ctxdask.files import Location
 from ctxdask.model.file import CURRENT
@@ -97,5 +97,4 @@ def _score(run: Run, model: Model, held_out: Dataset, beta: float) -> dict[str, 
 def _match(shard: Shard, model: Model) -> Matches:
     scenes = shard.load()
     scenes = scenes[~scenes.images.set_aside]
-    labelling = model.label(scenes)
-    return match(scenes, labelling.score, labelling.kept, rank_all=True)
+    return match_labelling(scenes, model.label(scenes))

@@ -13,6 +13,7 @@ from ctxdask.context.published import Solver
 from ctxdask.files import Location
 from ctxdask.formats import results
 from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.labelled import flatten
 from ctxdask.model.trained import Model
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 class _Labelled:
     labelling: Labelling
     explanations: Strings | None
-    """For each candidate, as JSON."""
+    """For each candidate and then each proposal, as JSON."""
 
 
 def warn_of_own_detectors(model: Model, detections: Location) -> None:
@@ -50,10 +51,15 @@ def _label_shard(
         labelling = model.label(scenes, setting, solver)
         if not explain:
             return _Labelled(labelling, None)
-        texts = np.full(len(labelling.score), "null", TEXT)
-        for image, first in enumerate(scenes.candidates.offsets[:-1]):
+        offsets, texts = (
+            scenes.candidates.offsets,
+            np.full(len(labelling.score) + len(labelling.proposals), "null", TEXT),
+        )
+        added = offsets[-1] + np.searchsorted(labelling.proposals.source, offsets)
+        for image in range(len(scenes)):
+            places = np.r_[offsets[image] : offsets[image + 1], added[image] : added[image + 1]]
             for place, explanation in model.explain(scenes[image : image + 1]).items():
-                texts[first + place] = msgspec.json.encode(explanation).decode()
+                texts[places[place]] = msgspec.json.encode(explanation).decode()
         return _Labelled(labelling, texts)
 
     return parts.cached("verdicts", (shard, model_digest, how), _Labelled, compute)
@@ -62,30 +68,46 @@ def _label_shard(
 def write(
     out: str, data: Dataset, verdicts: Sequence[Part[_Labelled]], file: Part[DetectionFile] | None
 ) -> dict[str, Any]:
-    tally = {"images": len(data), "detections": 0, "kept": 0, "proved_optimal": 0.0, "worst_gap": 0.0}
+    tally = {
+        "images": len(data),
+        "detections": 0,
+        "proposed": 0,
+        "kept": 0,
+        "proved_optimal": 0.0,
+        "worst_gap": 0.0,
+    }
 
-    def labelled() -> Iterator[tuple[Any, Labelling, dict[str, Any]]]:
+    def labelled() -> Iterator[results.Judged]:
         proved = 0
         for shard, part in zip(data.shards, verdicts, strict=True):
             found = part.load()
             proved += int(found.labelling.optimal.sum())
             tally["worst_gap"] = max(tally["worst_gap"], float(found.labelling.gap.max(initial=0)))
-            texts = found.explanations
-            extra = {} if texts is None else {"explanation": [msgspec.Raw(text) for text in texts.tolist()]}
-            yield shard.load(), found.labelling, extra
+            tally["proposed"] += len(found.labelling.proposals)
+            scenes, labelling, order = flatten(shard.load(), found.labelling)
+            texts = None if found.explanations is None else found.explanations[order].tolist()
+            extra = {} if texts is None else {"explanation": list(map(msgspec.Raw, texts))}
+            yield scenes, results.verdicts(scenes, labelling, file is not None, **extra)
+        tally["proved_optimal"] = proved / len(data)
+
+    def judged() -> Iterator[results.Judged]:
+        proved = 0
+        for shard, part in zip(data.shards, verdicts, strict=True):
+            found = part.load()
+            proved += int(found.labelling.optimal.sum())
+            tally["worst_gap"] = max(tally["worst_gap"], float(found.labelling.gap.max(initial=0)))
+            tally["proposed"] += len(found.labelling.proposals)
+            scenes, labelling, order = flatten(shard.load(), found.labelling)
+            texts = None if found.explanations is None else found.explanations[order].tolist()
+            extra = {} if texts is None else {"explanation": list(map(msgspec.Raw, texts))}
+            yield scenes, results.verdicts(scenes, labelling, file is not None, **extra)
         tally["proved_optimal"] = proved / len(data)
 
     def rows() -> Iterator[results.Row]:
         if file is None:
-            for scenes, labelling, extra in labelled():
-                yield from results.detected_rows(
-                    scenes, results.verdicts(scenes, labelling, **extra), data.class_ids
-                )
+            yield from results.detected_rows(judged(), data.class_ids)
         else:
-            by_row: dict[int, results.Row] = {}
-            for scenes, labelling, extra in labelled():
-                by_row |= results.verdicts_by_row(scenes, labelling, **extra)
-            yield from results.imported_rows(file.load(), by_row)
+            yield from results.imported_rows(file.load(), judged(), data.class_ids)
 
     def counted() -> Iterator[results.Row]:
         for row in rows():
@@ -94,4 +116,4 @@ def write(
             yield row
 
     results.write_results(counted(), out)
-    return tally
+    return tally | {"detections": tally["detections"] - tally["proposed"]}

@@ -18,6 +18,7 @@ from ctxdask.files import Location
 from ctxdask.formats.coco_rows import typed_ids
 from ctxdask.formats.relations import Statements, find_triples, read_statements, scene_graphs
 from ctxdask.formats.results import write_results
+from ctxdask.labelled import flatten
 from ctxdask.model.trained import Model
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
@@ -83,7 +84,7 @@ def graph(
 ) -> Part[_Graphs]:
     scenes = shard.load()
     if detected:
-        labelling = learned.label(scenes) if model is None else model.label(scenes, model.setting, "exact")
+        scenes, labelling, _ = flatten(scenes, (model or learned).label(scenes))
         detections = scenes.detections
         place = np.arange(len(detections.rows)) - detections.offsets[detections.owner]
         numbers = np.where(detections.rows.source_row >= 0, detections.rows.source_row, place)

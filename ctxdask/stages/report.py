@@ -1,6 +1,7 @@
 """The report stage of cross-validation: the metrics, the page, and the scenes that context changed most."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -10,13 +11,15 @@ from ctxdask.arrays import Bools
 from ctxdask.context.counts import Counts
 from ctxdask.correction import LearnedModel
 from ctxdask.correction.explain import explain
-from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
+from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match_labelling
 from ctxdask.evaluation.results import Result
 from ctxdask.files import Location
+from ctxdask.labelled import boxes_of
 from ctxdask.report.crossval_page import Change, crossval_page
 from ctxdask.report.drawing import Canvas, Mark, backdrop
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
+from ctxdask.scenes import Labelling
 from ctxdask.stages.shards import Shard
 from ctxdask.stages.solve import Plan
 from ctxdask.stages.store import Labels
@@ -64,21 +67,22 @@ def _draw(
     classes: Collection[str] | None,
 ) -> Change:
     shard, part, row, helped = job
-    whole, labels = shard.load(), part.load()
-    image, rows = whole[row : row + 1], slice(*whole.candidates.offsets[row : row + 2])
-    score, kept = labels.score[rows][:, columns].T, labels.kept[rows][:, columns].T
+    labels, images = part.load(), np.array([row])
+    whole = labels.scenes(shard)
+    image, rows = whole[images], whole.candidates.row_index(images)
+    sides = [labels.labelling(column, rows, images) for column in columns]
     names = [image.classes[label] for label in image.candidates.rows.label]
-    xyxy = image.detections.rows.xyxy[image.detections.rows.candidates.owner]
     scored = np.array([classes is None or name in classes for name in names], np.bool_)
-    differs = (kept[0] != kept[1]) & scored
+    differs = (sides[0].kept != sides[1].kept) & scored
     canvas = Canvas.of(image.images.width[0], image.images.height[0], backdrop(image.images.photograph[0]))
 
-    def side(index: int) -> tuple[list[Mark], Bools, str]:
-        outcomes = match(image, score[index], kept[index], rank_all=True).outcomes.rows
+    def side(labelling: Labelling) -> tuple[list[Mark], Bools, str]:
+        score, xyxy = np.nan_to_num(labelling.score, nan=-np.inf), boxes_of(image, labelling)
+        outcomes = match_labelling(image, replace(labelling, score=score)).outcomes.rows
         counted = scored & ~has_bit(outcomes.ignored, KEPT_BIT)
         correct = counted & has_bit(outcomes.correct, KEPT_BIT)
-        shown = np.flatnonzero(kept[index] & scored)
-        shown = shown[np.lexsort((-score[index, shown], ~correct[shown], ~differs[shown]))][:MOST_MARKS]
+        shown = np.flatnonzero(labelling.kept & scored)
+        shown = shown[np.lexsort((-score[shown], ~correct[shown], ~differs[shown]))][:MOST_MARKS]
         marks = [
             canvas.mark(
                 xyxy[one],
@@ -89,10 +93,13 @@ def _draw(
         ]
         return marks, correct, f"{correct.sum()} right, {(counted & ~correct).sum()} wrong"
 
-    (before, was_right, before_tally), (after, is_right, after_tally) = side(0), side(1)
-    changes = np.flatnonzero(differs)
-    told = changes[np.lexsort((-score[0, changes], ~(was_right | is_right)[changes]))][:MOST_REASONS]
-    reasons = [one.text for one in explain(models[labels.fold[row]], image, told)]
+    (before, was_right, before_tally), (after, is_right, after_tally) = map(side, sides)
+    # The model numbers only its own rows, and another setting may have proposed more.
+    own = np.flatnonzero(~np.isnan(sides[1].score))
+    changes = np.flatnonzero(differs[own])
+    told = changes[np.lexsort((-sides[0].score[own][changes], ~(was_right | is_right)[own][changes]))]
+    found = explain(models[labels.fold[row]], shard.load()[images], told)
+    reasons = [one.text for one in sorted(found, key=lambda one: one.instead_of is None)[:MOST_REASONS]]
     return Change(
         str(image.images.name[0]), helped, canvas, before, after, before_tally, after_tally, reasons
     )

@@ -1,18 +1,21 @@
 """The solve stage of cross-validation: every setting on every scored image, a shard at a time."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from ctxdask.arrays import Ints
+from ctxdask.classes import ClassSpec
 from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.context.scene_type import allowed, restrict
 from ctxdask.errors import InputError
+from ctxdask.labelled import add_proposed
 from ctxdask.model.labeller import SETTINGS, Labeller, check_settings
-from ctxdask.named_columns import gather
+from ctxdask.named_columns import Data, gather
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
+from ctxdask.scenes import Labelling, Scenes
 from ctxdask.splits import assign_folds
 from ctxdask.stages.fit import Fitted
 from ctxdask.stages.shards import Dataset, Shard
@@ -65,17 +68,34 @@ def _solve(shard: Shard, plan: Plan, plan_digest: str, parts: Parts) -> Part[Lab
 
 
 def _label(shard: Shard, plan: Plan) -> Labels:
-    scenes, specs, columns = shard.load(), shard.class_file.specs, plan.columns
+    scenes = shard.load()
     fold = np.where(scenes.images.set_aside, -1, assign_folds(scenes.images, plan.folds))
-    by_candidate, by_image = (len(scenes.candidates.rows), len(columns)), (len(scenes), len(columns))
-    labels = Labels(
-        fold,
-        np.full(by_candidate, np.nan),
-        np.zeros(by_candidate, np.bool_),
-        np.zeros(by_image, np.bool_),
-        np.full(by_image, np.nan),
-    )
-    names, further = plan.column_names, defaultdict(list)
+    pieces = list(_label_folds(scenes, fold, shard.class_file.specs, plan))
+    # Settings that propose the same class for a candidate share its row.
+    size, count, columns = len(scenes.classes), len(scenes.candidates.rows), len(plan.columns)
+    keys = [rows[one.proposals.source] * size + one.proposals.label for _, _, rows, one in pieces]
+    distinct = np.unique(np.concatenate([np.zeros(0, np.int64), *keys]))
+    proposed = np.column_stack(np.divmod(distinct, size))
+    place = np.argsort(add_proposed(scenes, *proposed.T)[1])
+    score, kept = np.full((len(place), columns), np.nan), np.zeros((len(place), columns), np.bool_)
+    optimal, gap = np.zeros((len(scenes), columns), np.bool_), np.full((len(scenes), columns), np.nan)
+    further: list[list[tuple[Ints, Data]]] = [[] for _ in range(columns)]
+    for (column, images, rows, labelling), key in zip(pieces, keys, strict=True):
+        optimal[images, column], gap[images, column] = labelling.optimal, labelling.gap
+        for at, own in (
+            (place[rows], labelling),
+            (place[count + distinct.searchsorted(key)], labelling.proposals),
+        ):
+            score[at, column], kept[at, column] = own.score, own.kept
+            further[column].append((at, own.data))
+    data = {name: gather(own, len(place)) for name, own in zip(plan.column_names, further, strict=True)}
+    return Labels(fold, proposed, score, kept, optimal, gap, data)
+
+
+def _label_folds(
+    scenes: Scenes, fold: Ints, specs: Sequence[ClassSpec], plan: Plan
+) -> Iterator[tuple[int, Ints, Ints, Labelling]]:
+    """For each fold and available column: the column, the images, their candidates, and the labelling."""
     for own, model in plan.models.items():
         images = np.flatnonzero(fold == own)
         for known, labeller in zip(plan.scene_types, model.labellers, strict=True) if len(images) else ():
@@ -85,15 +105,7 @@ def _label(shard: Shard, plan: Plan) -> Labels:
             found = labeller.label(part, plan.settings, model.tables, plan.solver, plan.photographs)
             for setting, labelling in found.items():
                 if labelling is not None:
-                    column = columns.index((setting, known))
-                    labels.score[rows, column], labels.kept[rows, column] = labelling.score, labelling.kept
-                    labels.optimal[images, column], labels.gap[images, column] = (
-                        labelling.optimal,
-                        labelling.gap,
-                    )
-                    if labelling.data:
-                        further[names[column]].append((rows, labelling.data))
-    return replace(labels, data={name: gather(pieces, len(labels.score)) for name, pieces in further.items()})
+                    yield plan.columns.index((setting, known)), images, rows, labelling
 
 
 def checked_settings(settings: Sequence[str] | None, solver: Solver) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The store stage: shards, their pair features, counts and labels are streamed into one Zarr group."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ from ctxdask.arrays import TEXT, Bools, Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.pairs import pair_features, pair_offsets
 from ctxdask.files import Location
+from ctxdask.labelled import add_proposed
 from ctxdask.named_columns import Data, take
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
+from ctxdask.scenes import Labelling, Scenes
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.store import bundles, columns, writer
 from ctxdask.store.columns import Columns, DataBySetting
@@ -29,14 +31,26 @@ class Labels:
 
     fold: Ints
     """For each image; -1 if it is not scored."""
+    proposed: Ints
+    """Rows of (candidate, label): the classes that any setting proposed. The rest is for `scenes`."""
     score: Floats
     """(candidates, settings); NaN where the setting did not consider the candidate."""
     kept: Bools
     optimal: Bools
     """(images, settings)"""
     gap: Floats
-    data: dict[str, Data] = field(default_factory=dict)
-    """The further named columns of each setting that has any, by its name in the store."""
+    data: dict[str, Data]
+    """The further named columns of each setting, by its name in the store."""
+
+    def scenes(self, shard: Shard) -> Scenes:
+        """The shard with the proposed classes among its candidates."""
+        return add_proposed(shard.load(), *self.proposed.T)[0]
+
+    def labelling(self, column: int, rows: Ints, images: Ints) -> Labelling:
+        """One setting's, for some images of `scenes` and their candidates."""
+        by_image = self.optimal[images, column], self.gap[images, column]
+        data = take(list(self.data.values())[column], rows)
+        return Labelling(self.score[rows, column], self.kept[rows, column], *by_image, data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +73,8 @@ class _Block:
 
     def _load(self) -> tuple[Columns, DataBySetting, dict[str, Any]]:
         """The schema's variables but for pair features, the further columns, and the objects to pair."""
-        scenes = self.shard.load()
+        labels = self.labels.load() if self.labels else None
+        scenes = labels.scenes(self.shard) if labels else self.shard.load()
         paired: dict[str, Any] = {"annotation": scenes.annotations}
         paired |= {"detection": scenes.detections} if self.detection_pairs else {}
         block = columns.scene_columns(scenes) | {
@@ -67,9 +82,8 @@ class _Block:
         }
         block |= {f"image_{kind}_pair_count": np.diff(pair_offsets(own)) for kind, own in paired.items()}
         data: dict[str | None, Data] = {None: scenes.candidates.rows.data}
-        if self.labels is None:
+        if labels is None:
             return block | {"image_fold": np.full(len(scenes), -1)}, data, paired
-        labels = self.labels.load()
         block |= {"image_fold": labels.fold, "label_score": labels.score, "label_kept": labels.kept}
         return block, data | labels.data, paired
 

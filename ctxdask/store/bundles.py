@@ -102,7 +102,9 @@ def array_reader(content: bytes) -> Callable[[dict[str, Any]], Array]:
     buffer = zarr.core.buffer.cpu.Buffer
     archive = zipfile.ZipFile(io.BytesIO(content))
 
-    def array(reference: dict[str, Any]) -> Array:
+    def array(reference: dict[str, Any] | Array) -> Array:
+        if isinstance(reference, np.ndarray):
+            return reference
         if "array" not in reference:
             return np.zeros(0, reference["dtype"]).reshape(reference["shape"])
         name = reference["array"]

@@ -63,7 +63,8 @@ class Manifest:
 
     def variables(self) -> dict[str, Variable]:
         """Those of the schema, and one for each further column."""
-        variables = dict(store_schema().variables)
+        declared = store_schema().variables.items()
+        variables = {name: one for name, one in declared if self.version > 1 or one.default is None}
         for name, column in self.columns.items():
             dims = ("candidate", f"{name}_element") if column.width else ("candidate",)
             variables[name] = Variable(dims, column.dtype, column.name)

@@ -53,6 +53,8 @@ class Store:
         return self.manifest.sizes["image"]
 
     def read(self, name: str, rows: slice = slice(None)) -> Array:
+        if name not in self.variables:
+            return self._defaults(name)[rows].copy()
         start, stop, _ = rows.indices(self._arrays[name].shape[0])
         length = self._arrays[name].chunk_shape[0]
         if self._arrays[name].shape[1:] == (0,):
@@ -64,6 +66,8 @@ class Store:
 
     def take(self, name: str, rows: Ints) -> Array:
         """The rows at these places, which should mostly ascend. Only the chunks that hold them are read."""
+        if name not in self.variables:
+            return self._defaults(name)[rows]
         length = self._arrays[name].chunk_shape[0]
         edges = np.flatnonzero(np.diff(rows // length, prepend=-1, append=-1)).tolist()
         return self._joined(
@@ -161,6 +165,12 @@ class Store:
     def refuse(self, problem: str) -> NoReturn:
         self.check_unchanged()
         raise StoreError(f"{self.location} is damaged: {problem}")
+
+    def _defaults(self, name: str) -> Array:
+        """A variable that this store's format lacks."""
+        variable = store_schema().variables[name]
+        default = np.array(variable.default, variable.numpy_dtype)
+        return np.broadcast_to(default, self.manifest.sizes[variable.dims[0]])
 
     def _table(self, prefix: str, kind: Any, rows: slice, **others: Any) -> Any:
         names = (name for name in kind.__dataclass_fields__ if name not in others)

@@ -54,6 +54,8 @@ class Variable(msgspec.Struct, frozen=True):
     meaning: str
     sample_dimension: str | None = None
     values: AllowedValues = AllowedValues()
+    default: bool | int | str | None = None
+    """What it holds in a store of format 1, which lacks it."""
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -78,6 +80,7 @@ def _declaration(version: int) -> dict[str, Any]:
 @cache
 def store_schema() -> StoreSchema:
     declared = _declaration(STORE_VERSION)
+    declared["variables"] |= declared["added"]
     for name, values in declared["values"].items():
         declared["variables"][name]["values"] = values
     schema, natural = msgspec.convert(declared, StoreSchema), AllowedValues(min=0, max=1 << 40)

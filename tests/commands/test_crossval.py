@@ -6,7 +6,7 @@ import pytest
 
 import ctxdask
 from ctxdask.context.published import PublishedModel
-from ctxdask.evaluation.matching import match
+from ctxdask.evaluation.matching import match_labelling
 from ctxdask.evaluation.measures import measure
 from ctxdask.formats.detections import read_scenes
 from ctxdask.model.labeller import SETTINGS, Labeller
@@ -14,6 +14,7 @@ from ctxdask.scenes import Images
 from ctxdask.splits import assign_folds
 from ctxdask.stages.count import count_scenes
 from ctxdask.store.reader import Store
+from ctxdask.tables import concat
 
 from support.runs import assert_same_run, cli, results_of
 
@@ -48,19 +49,22 @@ def test_it_equals_cross_validation_done_by_hand(drawn, tmp_path):
     metrics = quick(drawn, tmp_path, settings=settings, shard_size=7)
     scenes = read_scenes(drawn / "data", drawn / "detections.json")
     fold = assign_folds(scenes.images, 2)
-    score, kept = np.zeros((2, len(settings), len(scenes.candidates.rows)))
+    kept = np.zeros((len(settings), len(scenes.candidates.rows)))
+    matches = {setting: [] for setting in settings}
     for own in range(2):
         counts = count_scenes(scenes[fold != own])
         labeller = Labeller.fit(scenes[fold != own], counts, beta=2, use_scene_type=False, margins=False)
         labellings = labeller.label(scenes[fold == own], settings, PublishedModel.fit(counts))
         rows = scenes.candidates.row_index(fold == own)
         for place, setting in enumerate(settings):
-            score[place, rows], kept[place, rows] = labellings[setting].score, labellings[setting].kept
+            kept[place, rows] = labellings[setting].kept
+            matches[setting].append(match_labelling(scenes[fold == own], labellings[setting], place > 1))
     store = Store(tmp_path / "store.zarr")
     for place, setting in enumerate(settings):
-        scores = measure(match(scenes, score[place], kept[place] > 0, rank_all=place > 1)).overall
+        scores = measure(concat(matches[setting])).overall
         assert (row(metrics, setting)["f2"], row(metrics, setting)["ap"]) == (scores.f2, scores.ap)
-        np.testing.assert_array_equal(store.read("label_kept")[:, store.settings.index(setting)], kept[place])
+        stored = store.read("label_kept")[~store.read("candidate_proposed"), store.settings.index(setting)]
+        np.testing.assert_array_equal(stored, kept[place])
 
 
 def test_a_folds_own_annotations_do_not_change_its_labels(drawn, tmp_path):
@@ -73,10 +77,12 @@ def test_a_folds_own_annotations_do_not_change_its_labels(drawn, tmp_path):
         quick(folder, tmp_path / "run", context_from=folder / "data")
         store = Store(tmp_path / "run/store.zarr")
         fold = store.read("image_fold")[store.scenes().candidates.owner]
-        labels.append((store.read("label_kept"), store.read("label_score")))
+        labels.append(
+            [[store.read(name)[fold == own] for own in (0, 1)] for name in ("label_kept", "label_score")]
+        )
     for before, after in zip(*labels, strict=True):
-        np.testing.assert_array_equal(before[fold == 0], after[fold == 0])
-        assert not np.array_equal(before[fold == 1], after[fold == 1], equal_nan=True)
+        np.testing.assert_array_equal(before[0], after[0])
+        assert not np.array_equal(before[1], after[1], equal_nan=True)
 
 
 def test_results_do_not_depend_on_shards_or_workers(drawn, tmp_path):

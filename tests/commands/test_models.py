@@ -39,9 +39,13 @@ def test_relabel_keeps_every_row_and_improves_the_detector(trained, tmp_path):
     given = json.loads((trained / "detections.json").read_text())
     rows = relabel(trained, tmp_path / "out.json")
     fields = ("image_id", "category_id", "bbox")
-    assert [[*map(row.get, fields), row["detector_score"]] for row in rows] == [
+    assert [[*map(row.get, fields), row["detector_score"]] for row in rows[: len(given)]] == [
         [*map(row.get, fields), row["score"]] for row in given
     ]
+    for row in rows[len(given) :]:
+        source = given[row["source_row"]]
+        assert (row["image_id"], row["bbox"]) == (source["image_id"], source["bbox"])
+        assert row["category_id"] != source["category_id"]
     before = ctxdask.evaluate(trained / "new", trained / "detections.json")
     after = json.loads(
         cli("evaluate", trained / "new", "--detections", tmp_path / "out.json", "--json").split("...\n")[-1]

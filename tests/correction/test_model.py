@@ -28,7 +28,7 @@ TRAINING, TEST = contextual_scenes(0, 200), contextual_scenes(1, 200)
 
 @pytest.fixture(scope="module")
 def model():
-    return fit_learned(TRAINING, NOTHING)
+    return fit_learned(TRAINING, NOTHING, reclassify=False)
 
 
 def scored(model, scenes):
@@ -94,7 +94,9 @@ def test_the_labelling_is_the_best_of_its_problem(model):
 
 
 def test_order_and_shards_change_nothing(model):
-    assert_same(fit_learned(TRAINING[np.random.default_rng(0).permutation(200)], NOTHING), model)
+    assert_same(
+        fit_learned(TRAINING[np.random.default_rng(0).permutation(200)], NOTHING, reclassify=False), model
+    )
     whole = model.label(TEST)
     for image in range(0, 200, 17):
         rows, span = TEST.candidates.at(image), slice(4 * image, 4 * image + 4)
@@ -169,7 +171,7 @@ def test_annotations_alone_help_a_little_and_are_joined_by_name():
     context = count_context(TRAINING.with_classes(("other", *TRAINING.classes[::-1])))
     model = fit_learned(TRAINING[:0], context)
     assert model.check is None
-    assert_same(model, fit_learned(without_detections(TRAINING), NOTHING))
+    assert_same(model, fit_learned(without_detections(TRAINING), NOTHING, reclassify=False))
     assert scored(model, TEST).ap > measure(match(TEST)).overall.ap + 0.03
 
 

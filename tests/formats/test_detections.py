@@ -205,14 +205,13 @@ def relabelled(dataset, detections, out, classes=None):
     reading = open_dataset(dataset).read_all()
     classes = read_whole(dataset, classes)[2]
     placed = place(read_detections(detections), reading.scenes.images, reading.vocabulary, classes)
-    judged = {}
+    judged = []
     for image in reversed(range(len(reading.scenes))):
         shard = attach(classes.apply(reading.scenes[image : image + 1]), placed.scenes)
         score = shard.candidates.rows.score / 2
-        judged |= results.verdicts_by_row(
-            shard, Labelling(score, score > 0.3, None, None), why=["x"] * len(score)
-        )
-    results.write_results(results.imported_rows(placed.file, judged), out)
+        labelling = Labelling(score, score > 0.3, None, None)
+        judged.append((shard, results.verdicts(shard, labelling, True, why=["x"] * len(score))))
+    results.write_results(results.imported_rows(placed.file, judged, {}), out)
     return json.loads(out.read_text())
 
 
@@ -241,7 +240,7 @@ def test_our_own_detections_read_back_with_their_masks(tmp_path):
     score = scenes.candidates.rows.score
     judged = results.verdicts(scenes, Labelling(score, score > 0.5, None, None))
     ids = open_dataset(tmp_path / "set").read().vocabulary.own_ids()
-    results.write_results(results.detected_rows(scenes, judged, ids), tmp_path / "out.json")
+    results.write_results(results.detected_rows([(scenes, judged)], ids), tmp_path / "out.json")
     back = read_scenes(tmp_path / "set", tmp_path / "out.json")
     assert_same(back.candidates, scenes.candidates.with_columns(data={"detector_score": score}))
     assert_same(

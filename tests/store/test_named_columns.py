@@ -45,7 +45,7 @@ def test_a_column_that_cannot_be_stored_is_refused(values):
 def test_a_labellings_columns_take_the_types_that_a_store_holds():
     data = {"why": np.array(["a"]), "rank": np.array([3], np.uint8)}
     labelling = Labelling(np.ones(1), np.ones(1, bool), None, None, data)
-    wide = widen(labelling, np.array([False, True]), 0.0, True).data
+    wide = widen(labelling, np.array([False, True]), np.zeros(2)).data
     assert (wide["why"].tolist(), wide["rank"].tolist()) == (["", "a"], [-1, 3])
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctxdask.arrays import Floats, Ints
+from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.correction.anchors import AnchorPrior
 from ctxdask.correction.features.neighbours import choose_neighbours
 from ctxdask.correction.shapes import Objects
@@ -27,13 +27,16 @@ class DetectorOutput(NamedTuple):
     objects: Objects
     score: Floats
     family: Ints
+    proposed: Bools
     scene_types: list[str]
     """For each image; empty where unknown."""
 
     @staticmethod
     def of(scenes: Scenes) -> DetectorOutput:
         rows, scene_types = scenes.candidates.rows, scenes.images.scene_type.tolist()
-        return DetectorOutput(Objects.of_candidates(scenes), rows.score, rows.family, scene_types)
+        return DetectorOutput(
+            Objects.of_candidates(scenes), rows.score, rows.family, rows.proposed, scene_types
+        )
 
 
 class Inputs:

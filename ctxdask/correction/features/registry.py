@@ -6,13 +6,14 @@ from functools import cache
 import numpy as np
 
 from ctxdask.arrays import Floats
-from ctxdask.correction.features import co_occurrence, detector, duplicates, priors, spatial
+from ctxdask.correction.features import co_occurrence, detector, duplicates, priors, proposal, spatial
 from ctxdask.correction.features.evidence import Inputs
 
 EVIDENCE = {
     kind.name: kind
     for kind in (
         detector.DETECTOR,
+        proposal.PROPOSAL,
         priors.PRIORS,
         duplicates.DUPLICATES,
         co_occurrence.CO_OCCURRENCE,

@@ -35,7 +35,9 @@ def verdict(store: Store, setting: str, candidates: slice, owner: Ints) -> tuple
         return store.read("label_score", candidates)[:, column], store.read("label_kept", candidates)[
             :, column
         ]
-    score = store.read("candidate_score", candidates)
+    score = np.where(
+        store.read("candidate_proposed", candidates), np.nan, store.read("candidate_score", candidates)
+    )
     best = np.zeros(len(score), np.bool_)
     best[np.lexsort((-score, owner))[np.diff(owner, prepend=-1) > 0]] = True
     return score, best

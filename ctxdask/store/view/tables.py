@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ctxdask.arrays import TEXT, Ints
+from ctxdask.labelled import moved_or
 from ctxdask.named_columns import Array, free_name, merged, take
+from ctxdask.scenes import MOVED, OBJECT
 from ctxdask.store.reader import Store
 from ctxdask.store.view import labels
 from ctxdask.tables import Index, Ragged
@@ -72,12 +74,17 @@ def detected(store: Store, images: slice, setting: str, against: str) -> ObjectR
     image = by_image.owner[owner]
     # A scene type rules some detections out unscored; only an image left out altogether has no verdict.
     scored = np.bincount(image, np.isfinite(score))[image] > 0
+    # Joint labelling may take several detections for one object.
+    number = store.data(candidates, setting).get(OBJECT, np.full(len(owner), -1))
+    first = by_detection.offsets[by_image.offsets[image]]
+    same = np.unique(np.where(number >= 0, first + number, -1 - owner), return_inverse=True)[1]
     columns = {
         "id": owner - by_image.offsets[image],
         "score": score,
         "detector_score": store.read("candidate_score", candidates),
         "kept": kept,
-        "change": labels.changes(kept, kept_before, scored, owner),
+        "change": labels.changes(kept, kept_before, scored, same),
+        "proposed": store.read("candidate_proposed", candidates),
         "candidate": by_detection.rows,
     }
     label = store.read("candidate_label", candidates)
@@ -123,11 +130,14 @@ def object_table(store: Store, objects: ObjectRows) -> pd.DataFrame:
         columns |= objects.columns | {"change": named(objects.columns["change"], labels.CHANGES)}
     else:
         columns |= {flag: store.take(f"annotation_{flag}", objects.row) for flag in ("crowd", "difficult")}
-    columns |= dict(zip(_CORNERS, store.take(f"{objects.kind}_xyxy", objects.row).T, strict=True))
+    boxes, rows = store.take(f"{objects.kind}_xyxy", objects.row), columns.pop("candidate", None)
+    results = {} if rows is None else store.data(rows, objects.setting)
+    columns |= dict(zip(_CORNERS, moved_or(boxes, results).T, strict=True))
+    if results.pop(MOVED, None) is not None:
+        columns |= {f"detector_{corner}": values for corner, values in zip(_CORNERS, boxes.T, strict=True)}
     columns["has_mask"] = store.take(f"{objects.kind}_run_count", objects.row) > 0
-    if objects.kind == "detection":
-        rows = columns.pop("candidate")
-        for name, values in merged(store.data(rows, objects.setting), store.data(rows)).items():
+    if rows is not None:
+        for name, values in merged(results, store.data(rows)).items():
             cells = (
                 {name: values}
                 if values.ndim == 1

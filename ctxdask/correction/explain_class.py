@@ -1,0 +1,56 @@
+"""Why joint labelling gave an object another class than the detector did."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from ctxdask.arrays import Floats, Ints
+from ctxdask.correction.features.evidence import DetectorOutput
+from ctxdask.correction.joint import ImageInference
+from ctxdask.correction.reclassify import Reclassifier
+from ctxdask.correction.wording import relation
+
+_OPPOSITE = -0.7
+"""The cosine below which two neighbours are on opposite sides."""
+
+
+class ClassChange(NamedTuple):
+    old: int
+    new: int
+    reason: str
+
+
+def class_changes(model: Reclassifier, found: DetectorOutput, names: Sequence[str]) -> dict[int, ClassChange]:
+    """The objects of one image whose class changes, by their best-scored candidate."""
+    changes, objects = {}, found.objects
+    for image in model.joint.infer_each(objects, *model.group(found)) if model.joint else ():
+        problem, chosen = image.inference.problem, image.inference.chosen
+        given = np.full(len(image.leaders), -1)
+        given[problem.owner[chosen]] = problem.label[chosen]
+        for one, leader in enumerate(image.leaders.tolist()):
+            old = int(objects.label[leader])
+            if given[one] not in (-1, old) and model.joint and model.joint.trusted[old]:
+                taken = model.joint.terms.repeat[old] < -1 and old in given[: problem.anchors]
+                reason = _place(image, objects.shape[image.leaders], given, one, names)
+                reason += f", and another box is the {names[old]}" if taken else ""
+                changes[leader] = ClassChange(old, int(given[one]), reason)
+    return changes
+
+
+def _place(image: ImageInference, shape: Floats, given: Ints, one: int, names: Sequence[str]) -> str:
+    """Names the nearest neighbours whose terms favour the new class over the detector's."""
+    problem, chosen = image.inference.problem, image.inference.chosen
+    new, old = np.flatnonzero(chosen & (problem.owner == one))[0], problem.offsets[one]
+    favour = (problem.pairwise[new] - problem.pairwise[old]) * chosen[: problem.pairwise.shape[1]]
+    support = np.bincount(problem.owner[: len(favour)], favour, len(given))
+    nearest, offset = problem.measures.nearest[one], problem.measures.pair[one, :, :2]
+    ranks = [rank for rank, other in enumerate(nearest) if other >= 0 and support[other] > 0]
+    for first, second in combinations(ranks, 2):
+        if offset[first] @ offset[second] < _OPPOSITE * np.hypot(*offset[first]) * np.hypot(*offset[second]):
+            sides = sorted(names[given[nearest[rank]]] for rank in (first, second))
+            return f"it lies between {sides[0]} and {sides[1]}"
+    if ranks:
+        return f"it is {relation(shape, one, nearest[ranks[0]])} {names[given[nearest[ranks[0]]]]}"
+    return f"its size and place suit {names[given[one]]}"
