@@ -192,6 +192,16 @@ class Images(Table):
     """Such as `indoor`; empty where unknown."""
     set_aside: Bools
     """The detectors were fitted on this image, so its detections are neither scored nor learned from."""
+    group: Strings
+    """Near-copies, and images that the user grouped, share the name of one of them; else empty."""
+    redundant: Bools
+    """Another image of its group has all but the same annotations, so fits learn from that one alone."""
+
+    @property
+    def unit(self) -> Strings:
+        """What folds divide and intervals resample: each image's group, or else its own name."""
+        unit: Strings = np.where(self.group == "", self.name, self.group)
+        return unit
 
     @staticmethod
     def of(
@@ -206,6 +216,7 @@ class Images(Table):
         photograph: ArrayLike = "",
         sized: ArrayLike = True,
         scene_type: ArrayLike = "",
+        group: ArrayLike = "",
     ) -> Images:
         names: Any = np.asarray(name, dtype=TEXT)
         length = len(names)
@@ -221,6 +232,8 @@ class Images(Table):
             sized=_column(sized, length, np.bool_),
             scene_type=_column(scene_type, length, TEXT),
             set_aside=np.zeros(length, np.bool_),
+            group=_column(group, length, TEXT),
+            redundant=np.zeros(length, np.bool_),
         )
 
 

@@ -28,8 +28,37 @@ def stable_hash(names: Iterable[str], salt: str = "") -> NDArray[np.uint64]:
 
 
 def image_keys(images: Images, salt: str) -> NDArray[np.uint64]:
-    """A repeatable random key for each image. Every fold, hold-out and sample is decided by these."""
-    return stable_hash(images.name, salt)
+    """A repeatable random key for each image, which its group shares. Folds and hold-outs follow these."""
+    return stable_hash(images.unit, salt)
+
+
+def shuffled(images: Images, salt: str) -> Ints:
+    """A repeatable random order of the images, with each group's together."""
+    return np.lexsort((stable_hash(images.name, salt), image_keys(images, salt)))
+
+
+def group_numbers(images: Images) -> Ints:
+    """Each image's group, numbered from 0 in a repeatable random order. A single image is a group of one."""
+    return np.unique(image_keys(images, "self-check"), return_inverse=True)[1]
+
+
+def count_groups(images: Images) -> int:
+    """How many images' worth of independent evidence these are."""
+    return len(set(images.unit.tolist()))
+
+
+def deal_folds(images: Images, folds: int, useful: Bools | None = None) -> Ints:
+    """Folds with equal numbers of groups, for use within one fit.
+
+    Args:
+        images: The images to divide.
+        folds: How many folds.
+        useful: Images with something to learn from. Every fold gets its share of their groups.
+    """
+    group = group_numbers(images)
+    first = np.bincount(group, useful) > 0
+    turn: Ints = np.where(first, np.cumsum(first), np.cumsum(~first))[group] % folds
+    return turn
 
 
 def assign_folds(images: Images, folds: int, salt: str = "fold") -> Ints:

@@ -72,6 +72,8 @@ class Matches(Table):
     tie_key: Strings
     """Orders the images by id, as pycocotools does when scores tie."""
     name: Strings
+    unit: Strings
+    """Images with the same one are resampled together."""
     truth: Ragged[Ints]
     """The labels of the annotations that count."""
     outcomes: Ragged[Outcomes]
@@ -84,6 +86,7 @@ def match(
     overlaps: Overlaps | None = None,
     *,
     rank_all: bool = False,
+    most: int | None = COCO_MOST,
 ) -> Matches:
     """Match detections to the annotations of their class, best score first.
 
@@ -93,6 +96,8 @@ def match(
         keep: The candidates that count (default: all).
         overlaps: `Overlaps.of(scenes)`, to reuse between calls.
         rank_all: AP also ranks the candidates that are not kept (default: False).
+        most: How many detections of a class `ap` and `coco_ap` look at in an image (default: COCO's 100).
+            Fits and their checks pass None, since a limit hides much of a crowded scene.
     """
     candidates, truth = scenes.candidates, scenes.annotations
     score = np.ascontiguousarray(candidates.rows.score if score is None else score, np.float64)
@@ -111,6 +116,7 @@ def match(
         overlaps.iou,
         spared,
         truth.rows.crowd,
+        len(score) if most is None else most,
     )
     outcomes = Ragged(Outcomes(candidates.rows.label, score, correct, ignored), candidates.offsets)
     images = scenes.images
@@ -119,14 +125,17 @@ def match(
         scenes.classes,
         padded,
         images.name,
+        images.unit,
         Ragged(truth.rows.label, truth.offsets).where(~spared),
         outcomes if len(rows) == len(score) else outcomes.where(ranked),
     )
 
 
-def match_labelling(scenes: Scenes, labelling: Labelling, rank_all: bool = True) -> Matches:
+def match_labelling(
+    scenes: Scenes, labelling: Labelling, rank_all: bool = True, most: int | None = COCO_MOST
+) -> Matches:
     """`match` for a model's whole answer, with the classes that it proposed and the boxes that it moved."""
-    return match(*as_labelled(scenes, labelling), rank_all=rank_all)
+    return match(*as_labelled(scenes, labelling), rank_all=rank_all, most=most)
 
 
 def has_bit(outcome: Ints, bit: int) -> Bools:
@@ -174,6 +183,7 @@ def _match(
     iou: Floats,
     spared: Bools,
     crowd: Bools,
+    most: int,
 ) -> tuple[Ints, Ints]:
     """`order` lists the candidates by group (image and class), best first."""
     correct = np.zeros(len(keep), np.uint16)
@@ -183,7 +193,7 @@ def _match(
     for place in range(len(order)):
         candidate = order[place]
         rank = rank + 1 if place and group[order[place - 1]] == group[candidate] else 0
-        if rank >= COCO_MOST:
+        if rank >= most:
             ignored[candidate] |= _COCO_BITS
         if not keep[candidate]:
             ignored[candidate] |= 1 << KEPT_BIT

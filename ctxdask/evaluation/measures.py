@@ -1,4 +1,4 @@
-"""Precision, recall, F2 and three kinds of AP, with paired bootstrap intervals over images."""
+"""Precision, recall, F2 and three kinds of AP, with paired bootstrap intervals over groups of images."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.arrays import Floats, Ints, Strings, kernel
 from ctxdask.evaluation.matching import KEPT_BIT, VOC_BIT, Matches
 
 RECALLS = np.linspace(0, 1, 101)
@@ -74,7 +74,7 @@ def bootstrap(
     resamples: int = 400,
     confidence: float = 0.95,
 ) -> dict[str, Interval]:
-    """A percentile interval for each measure that is defined, by resampling images.
+    """A percentile interval around each measure that is defined, by resampling groups of images.
 
     Args:
         matches: From `match`.
@@ -83,27 +83,40 @@ def bootstrap(
         resamples: How many seeded resamples to draw.
         confidence: The share of the resamples that an interval covers.
     """
+    values, draws = resample(matches, baseline, classes, resamples)
+    tail = (1 - confidence) / 2
+    intervals = {}
+    for name, value, column in zip(MEASURES, values.tolist(), draws.T, strict=True):
+        if not np.isnan(value):
+            # Resamples lose rare classes, which shifts their AP. Only their spread is of use.
+            low, middle, high = np.nanquantile(column, [tail, 0.5, 1 - tail]).tolist()
+            least = 0.0 if baseline is None else -1.0
+            intervals[name] = Interval(
+                value, max(value - (middle - low), least), min(value + (high - middle), 1.0)
+            )
+    return intervals
+
+
+def resample(
+    matches: Matches, baseline: Matches | None, classes: Collection[str] | None, resamples: int
+) -> tuple[Floats, Floats]:
+    """The `MEASURES`, less the baseline's, and a row of them for each seeded resample of the groups."""
     if baseline is not None and not np.array_equal(np.sort(matches.name), np.sort(baseline.name)):
         raise ValueError("a paired interval needs the same images on both sides")
     rankings = [_Ranking.of(side, classes) for side in (matches, baseline) if side is not None]
-    size = len(matches)
+    numbers: dict[str, int] = {}
+    group = np.array([numbers.setdefault(unit, len(numbers)) for unit in rankings[0].unit.tolist()], np.int64)
+    size = len(numbers)
 
     def estimate(copies: Ints) -> Floats:
-        sides = [_scores(ranking.totals(copies)[0][ranking.scored]) for ranking in rankings]
+        sides = [_scores(ranking.totals(copies[group])[0][ranking.scored]) for ranking in rankings]
         values = np.array([[getattr(side, name) for name in MEASURES] for side in sides], np.float64)
         difference: Floats = values[0] - values[1:].sum(axis=0)
         return difference
 
     rng = np.random.default_rng(0)
-    draws = np.array(
-        [estimate(np.bincount(rng.integers(size, size=size), minlength=size)) for _ in range(resamples)]
-    )
-    tails = [(1 - confidence) / 2, (1 + confidence) / 2]
-    return {
-        name: Interval(float(value), *np.nanquantile(column, tails).tolist())
-        for name, value, column in zip(MEASURES, estimate(np.ones(size, np.int64)), draws.T, strict=True)
-        if not np.isnan(value)
-    }
+    draws = [estimate(np.bincount(rng.integers(size, size=size), minlength=size)) for _ in range(resamples)]
+    return estimate(np.ones(size, np.int64)), np.array(draws)
 
 
 # The columns of a table of totals, which has a row for each class.
@@ -131,6 +144,7 @@ class _Ranking:
     ignored: Ints
     truth_label: Ints
     truth_image: Ints
+    unit: Strings
 
     @staticmethod
     def of(matches: Matches, classes: Collection[str] | None) -> _Ranking:
@@ -147,6 +161,7 @@ class _Ranking:
             rows.ignored[order],
             ordered.truth.rows,
             ordered.truth.owner,
+            ordered.unit,
         )
 
     def totals(self, copies: Ints) -> tuple[Floats, Floats]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ctxdask import masks
 from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.errors import InputError
 from ctxdask.learning.mixture import RESTARTS, fit_mixture
 from ctxdask.maps.frame import CELLS, annotated_boxes, cell_of, frames
 from ctxdask.maps.map_set import KnownObject, MapSet
@@ -14,7 +15,7 @@ from ctxdask.maps.probability import ProbabilityMap, draw_mixture
 from ctxdask.maps.statistics import count_maps
 from ctxdask.maps.windowed import WindowedMaps
 from ctxdask.scenes import Scenes
-from ctxdask.splits import image_keys
+from ctxdask.splits import shuffled
 from ctxdask.tables import Ragged, Table, concat
 
 MAPS = ("object", "scene", "scene+area", "conditional")
@@ -80,7 +81,7 @@ def eligible(scenes: Scenes, target: str, source: str | None) -> Scenes:
 
 def lowest_hashes(scenes: Scenes, most: int) -> Scenes:
     """A sample that does not depend on the images' order, and can be taken a shard at a time."""
-    return scenes[np.argsort(image_keys(scenes.images, "maps"), kind="stable")[:most]]
+    return scenes[shuffled(scenes.images, "maps")[:most]]
 
 
 def efforts(splits: Sequence[Split]) -> dict[str, Floats]:
@@ -94,8 +95,13 @@ def score_split(
     scenes: Scenes, target: str, source: str | None, seed: int, restarts: int = RESTARTS
 ) -> Split:
     """Score every map on `eligible` scenes. With no source, `conditional` is given all other classes."""
-    order = np.argsort(image_keys(scenes.images, f"maps/{seed}"), kind="stable")
-    training, held_out = scenes[order[: len(order) // 2]], scenes[order[len(order) // 2 :]]
+    order = shuffled(scenes.images, f"maps/{seed}")
+    unit = scenes.images.unit[order]
+    starts = 1 + np.flatnonzero(unit[1:] != unit[:-1])
+    if not len(starts):
+        raise InputError(f"the images with a {target} are all one group, so none can be held out")
+    half = starts[np.abs(starts - len(order) // 2).argmin()]
+    training, held_out = scenes[order[:half]], scenes[order[half:]]
     centres = annotated_boxes(training)[_is(training, target), :2]
     mixture = fit_mixture(centres, restarts=restarts)
     object_map = ProbabilityMap(draw_mixture(mixture.components))

@@ -10,7 +10,7 @@ from pycocotools.cocoeval import COCOeval
 
 from ctxdask import masks
 from ctxdask.evaluation.matching import match
-from ctxdask.evaluation.measures import MEASURES, bootstrap, measure
+from ctxdask.evaluation.measures import MEASURES, bootstrap, measure, resample
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
 from ctxdask.splits import assign_folds, stable_hash
 from ctxdask.tables import Ragged, concat
@@ -185,13 +185,34 @@ def test_a_resample_equals_measuring_copies_of_the_images():
     # Scores that never tie across images, whose order among copies would be arbitrary.
     matches = match(scenes, rng.random(len(scenes))[scenes.candidates.owner])
     copied = measure(matches[np.random.default_rng(0).integers(12, size=12)]).overall
-    drawn = bootstrap(matches, resamples=1)
-    for name in ("precision", "recall", "f2"):
-        assert drawn[name].low == pytest.approx(getattr(copied, name))
+    [drawn] = resample(matches, None, None, 1)[1]
+    assert drawn[:3] == pytest.approx([copied.precision, copied.recall, copied.f2])
     matches = match(scenes, rng.random(len(scenes.candidates.rows)))
     copied = measure(matches[np.random.default_rng(0).integers(12, size=12)]).overall
-    for name in MEASURES:
-        assert bootstrap(matches, resamples=1)[name].low == pytest.approx(getattr(copied, name))
+    [drawn] = resample(matches, None, None, 1)[1]
+    assert drawn == pytest.approx([getattr(copied, name) for name in MEASURES])
+
+
+def test_copies_in_a_group_do_not_narrow_an_interval():
+    scenes = noisy_scenes(5, images=30)
+    copies = scenes[np.repeat(np.arange(30), 9)]
+    images = Images.of([f"{row:03}" for row in range(270)], group=copies.images.name)
+    once, nine_times = bootstrap(match(scenes))["f2"], bootstrap(match(replace(copies, images=images)))["f2"]
+    assert nine_times.high - nine_times.low == pytest.approx(once.high - once.low, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_interval_holds_its_estimate(seed):
+    matches = match(noisy_scenes(seed, images=6))
+    for interval in bootstrap(matches, resamples=60, confidence=0.1).values():
+        assert 0 <= interval.low <= interval.value <= interval.high <= 1
+
+
+def test_a_crowd_is_seen_whole_without_a_limit():
+    boxes = np.arange(200)[:, None] * 10.0 + [0, 0, 8, 8]
+    scenes = one_image(Annotations.of(0, boxes), Detections.of(boxes, Candidates.of(0, np.full(200, 0.9))))
+    assert measure(match(scenes)).overall.ap == pytest.approx(51 / 101)
+    assert measure(match(scenes, most=None)).overall.ap == pytest.approx(1)
 
 
 def test_paired_intervals():
