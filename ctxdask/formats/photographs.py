@@ -84,6 +84,15 @@ def load_photograph(location: files.Location, size: tuple[int, int] | None = Non
         return np.array(upright)
 
 
+def thumbnail(location: str, side: int) -> Pixels:
+    """An upright grey square. A JPEG is decoded at a fraction of its size, which is far quicker."""
+    with _opened(location) as image:
+        image.draft("L", (side, side))
+        ImageOps.exif_transpose(image, in_place=True)
+        grey = image if image.mode == "L" else _as_rgb(image).convert("L")
+        return np.asarray(grey.resize((side, side), Image.Resampling.BOX))
+
+
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips deep pixels to white.
