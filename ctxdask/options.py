@@ -105,6 +105,13 @@ class ReadOptions(RunOptions, total=False):
         Location | None, Input("A class file.  [default: the dataset's own names]", "thesis|FILE")
     ]
     format: Annotated[str | None, Option("DATASET's format, where its content leaves a doubt.", "NAME")]
+    split: Annotated[
+        str | None,
+        Option(
+            "DATASET's splits to use: such as val, val,test or all.  [default: those with detections]",
+            "NAME",
+        ),
+    ]
     skip_bad: Annotated[
         bool, Option("List files that cannot be used and go on, instead of failing.", default=False)
     ]

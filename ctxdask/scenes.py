@@ -6,6 +6,7 @@ constructors fix each column's type and fill the columns that a source lacks.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -190,6 +191,10 @@ class Images(Table):
     """False where the true size is unknown. The frame is then 1 x 1 (fractions), or the objects' extent."""
     scene_type: Strings
     """Such as `indoor`; empty where unknown."""
+    split: Strings
+    """The dataset's own split, such as `val`; several are joined by commas. Empty where it has none."""
+    checked: Strings
+    """Empty if every class is annotated in full. Else those that are, each name after a line break."""
     set_aside: Bools
     """The detectors were fitted on this image, so its detections are neither scored nor learned from."""
     group: Strings
@@ -216,6 +221,8 @@ class Images(Table):
         photograph: ArrayLike = "",
         sized: ArrayLike = True,
         scene_type: ArrayLike = "",
+        split: ArrayLike = "",
+        checked: ArrayLike = "",
         group: ArrayLike = "",
     ) -> Images:
         names: Any = np.asarray(name, dtype=TEXT)
@@ -231,6 +238,8 @@ class Images(Table):
             height=_column(height, length, np.int32),
             sized=_column(sized, length, np.bool_),
             scene_type=_column(scene_type, length, TEXT),
+            split=_column(split, length, TEXT),
+            checked=_column(checked, length, TEXT),
             set_aside=np.zeros(length, np.bool_),
             group=_column(group, length, TEXT),
             redundant=np.zeros(length, np.bool_),
@@ -272,6 +281,17 @@ class Scenes(Table):
         by_detection = self.detections.rows.candidates
         return Ragged(by_detection.rows, by_detection.offsets[self.detections.offsets])
 
+    @cached_property
+    def unchecked(self) -> Bools:
+        """For each candidate, whether its class may have objects in its image that nobody annotated."""
+        unchecked, candidates = np.zeros(len(self.candidates.rows), np.bool_), self.candidates
+        place = {name: label for label, name in enumerate(self.classes)}
+        for image in np.flatnonzero((self.images.checked != "") & (candidates.counts > 0)).tolist():
+            checked = [place.get(name, -1) for name in self.images.checked[image].split("\n")]
+            rows = slice(*candidates.offsets[image : image + 2])
+            unchecked[rows] = ~np.isin(candidates.rows.label[rows], checked)
+        return unchecked
+
     def with_classes(self, classes: Sequence[str], renamed: Mapping[str, str | None] | None = None) -> Scenes:
         """The same scenes with other classes. Objects of any class that is not listed are dropped.
 
@@ -287,8 +307,9 @@ class Scenes(Table):
         )
         annotations = self.annotations.with_columns(label=new_label[self.annotations.rows.label])
         candidates = self.detections.rows.candidates.with_columns(label=new_label[self.candidates.rows.label])
+        images = _renamed_checks(self.images, renamed) if renamed else self.images
         numbered = Scenes(
-            tuple(classes), self.images, annotations, self.detections.with_columns(candidates=candidates)
+            tuple(classes), images, annotations, self.detections.with_columns(candidates=candidates)
         )
         return numbered.keep_annotations(annotations.rows.label >= 0).keep_candidates(
             candidates.rows.label >= 0
@@ -318,6 +339,15 @@ class Scenes(Table):
         return replace(
             self, detections=self.detections.with_columns(candidates=candidates).where(candidates.counts > 0)
         )
+
+
+def _renamed_checks(images: Images, renamed: Mapping[str, str | None]) -> Images:
+    """A class that is made of several is checked only where all of them are."""
+    checked, parts = images.checked.copy(), Counter(renamed.values())
+    for image in np.flatnonzero(checked != "").tolist():
+        found = Counter(renamed.get(name, name) for name in checked[image].split("\n"))
+        checked[image] = "\n" + "\n".join(name for name in found if name and found[name] >= parts[name])
+    return replace(images, checked=checked)
 
 
 MOVED = "xyxy"

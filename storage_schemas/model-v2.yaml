@@ -21,7 +21,7 @@ records:
     labeller: {record: Labeller}
     maps: {record: MapSet}
     detectors: {record: FittedDetectors, optional: true}
-    training: {meaning: "What it was trained on: locations and counts"}
+    training: {meaning: "What it was trained on: locations, counts, and the class ids of the dataset and of the detections"}
     seen: {dtype: uint64, dims: [seen], meaning: "Sorted fingerprints of the images counted"}
 
   ClassFile:

@@ -10,6 +10,8 @@ version: 2
 extends: 1
 
 added:
+  image_split: {dims: [image], dtype: str, default: "", meaning: "The dataset's own split, such as val; several are joined by commas"}
+  image_checked: {dims: [image], dtype: str, default: "", meaning: "Empty if every class is annotated in full; else the names of those that are, each after a line break"}
   image_group: {dims: [image], dtype: str, default: "", meaning: "The name of one image of its group, which shares a fold; empty if it is alone, or no groups were looked for"}
   image_redundant: {dims: [image], dtype: bool, default: false, meaning: "A copy with all but the same annotations was learned from in its place"}
   candidate_proposed: {dims: [candidate], dtype: bool, default: false, meaning: "A setting proposed this class; the detector did not offer it, and its score is 0"}

@@ -36,9 +36,9 @@ def detect(
     elif detectors is not None and not isinstance(detectors, str):
         theirs = ClassFile.of(detectors.classes)
     with job.open() as reader:
-        source = inputs.read(reader, dataset, options, work="photographs")
+        source = inputs.read(reader, dataset, options, work="photographs", whole=True)
         if fit_on and not source.classes:
-            first = inputs.read(reader, fit_on[0], {})
+            first = inputs.read(reader, fit_on[0], {}, whole=True)
             theirs, class_ids = first.class_file, first.class_ids
         source = (source if options["classes"] or theirs is None else source.under(theirs)).or_ids(class_ids)
         data = choose_detectors.run_detectors(reader, source, choice, fit_on, must_score=False).dataset

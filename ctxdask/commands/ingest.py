@@ -22,5 +22,5 @@ def ingest(
     from ctxdask.stages import count, inputs
 
     with job.open() as reader:
-        data = inputs.read(reader, dataset, options, detections)
+        data = inputs.read(reader, dataset, options, detections, whole=True)
         count.count_and_store(reader.run, "ingest", store, data, data, detection_pairs)

@@ -56,7 +56,7 @@ def maps(
 
     maps.check_options(splits, restarts, max_images)
     with job.open() as reader:
-        run, data = reader.run, inputs.read(reader, dataset, options)
+        run, data = reader.run, inputs.read(reader, dataset, options, whole=True)
         scenes, target, source = run.stage("select", maps.select, run, data, target, source, max_images)
         seeds = range(seed, seed + splits)
         scored = run.stage("fit", run.map, "fit", maps.score, seeds, scenes, target, source, restarts)

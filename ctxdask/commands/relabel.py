@@ -56,7 +56,7 @@ def relabel(
         data = inputs.read(
             reader, dataset, options, None, loaded.class_file, work=inputs.work_for(detections)
         )
-        data = data.or_ids(loaded.class_ids)
+        data = data.or_ids(loaded.training.dataset_ids or loaded.class_ids, loaded.training.detector_ids)
         if detections is not None:
             relabel.warn_of_own_detectors(loaded, detections)
             data, file = run.stage("ingest", reader.with_detections, data, detections, keep_file=True)

@@ -53,7 +53,7 @@ def relations(
             reader, dataset, options, detections, class_file, annotated=learn_from is None
         )
         if learn_from is not None:
-            taught = inputs.read(reader, learn_from, {}, None, data.class_file, annotated=True)
+            taught = inputs.read(reader, learn_from, {}, None, data.class_file, annotated=True, whole=True)
         if not data.detected:
             check_annotated(data)
             if labeller is not None:

@@ -81,9 +81,10 @@ class Format:
 
     def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
         """Several images' files at once, or with `one_file` the only entry."""
-        return assemble(
-            files.map_near(self.read_picture, entries, root), Vocabulary(free_text=self.free_text)
-        )
+        pictures = files.map_near(self.read_picture, entries, root)
+        for picture, entry in zip(pictures, entries, strict=True):
+            picture.split = entry.split
+        return assemble(pictures, Vocabulary(free_text=self.free_text))
 
     def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
         """A dataset whose objects have scores, as detections."""

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from ctxdask import files, masks
-from ctxdask.arrays import Floats
+from ctxdask.arrays import Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import layout, polygons
 from ctxdask.formats.base import Format
@@ -49,6 +49,16 @@ class CocoResults(Format):
             stream.write(b"\n")
 
 
+def _image_keys(rows: Sequence[Instance]) -> tuple[FileKeys, Ints]:
+    if not rows or not all(isinstance(row.file_name, str) and row.file_name for row in rows):
+        ids, image = numbered([row.image_id for row in rows])
+        return FileKeys(ids, "id"), image
+    pairs, image = numbered([(row.image_id, row.file_name) for row in rows])
+    ids, names = zip(*pairs, strict=True)
+    by_stem = all(str(id).lstrip("0") == files.stem(name).lstrip("0") for id, name in pairs)
+    return FileKeys(ids, "id", names, by_stem), image
+
+
 def _read(location: str) -> DetectionFile:
     with files.naming(location), files.without_gc():
         written = files.parse_json(files.read(location), list[Any])
@@ -66,14 +76,14 @@ def _read(location: str) -> DetectionFile:
             outlines = polygons.outlines_of([shape.rings for shape in shapes])
             xywh = as_xywh(masks.bounding_boxes(runs) + polygons.extents(outlines))
         xywh[boxed] = np.array([row.bbox for row in rows if row.bbox], np.float64).reshape(-1, 4)
-    image_ids, image = numbered([row.image_id for row in rows])
+    images, image = _image_keys(rows)
     category_ids, category = numbered([row.category_id for row in rows])
     score = np.array([row.score for row in rows], np.float64)
     kept = np.array([row.kept is not False for row in rows], np.bool_)
     meant = {row.category_id: row.category_name for row in rows if row.category_name}
     keys = (
-        FileKeys(image_ids, "id"),
-        FileKeys(category_ids, "id", tuple(meant.get(id, "") for id in category_ids)),
+        images,
+        FileKeys(category_ids, "id", tuple(meant.get(id, "") for id in category_ids), images.ultralytics),
     )
     return DetectionFile(
         location,

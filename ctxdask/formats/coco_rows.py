@@ -52,6 +52,7 @@ class Instance(msgspec.Struct, gc=False):
     score: float | None = None
     kept: bool | None = None
     category_name: str | None = None
+    file_name: Any = None
 
     def shape(self) -> Shape:
         shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))

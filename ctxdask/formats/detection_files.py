@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from ctxdask.formats.reading import ParsedScenes
 from ctxdask.formats.vocabulary import Id
 from ctxdask.scenes import Masks, Outlines, no_outlines
 from ctxdask.tables import OpenTable
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class FileKeys:
     """How they join a dataset: by its ids, by `names` or their endings, or by place among its classes."""
     names: tuple[str, ...] = ()
     """Beside ids, what the file says that each means; empty where it does not."""
+    ultralytics: bool = False
+    """The file is laid out as Ultralytics' `predictions.json`, which has its own ids for classes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,7 @@ class DetectionFile(OpenTable):
     """The file is a JSON list of these rows, whose other fields re-labelled rows keep."""
 
 
-def numbered(values: Sequence[Id]) -> tuple[tuple[Id, ...], Ints]:
+def numbered(values: Sequence[Key]) -> tuple[tuple[Key, ...], Ints]:
     place = {value: index for index, value in enumerate(dict.fromkeys(values))}
     return tuple(place), np.fromiter(map(place.__getitem__, values), np.int32, len(values))
 

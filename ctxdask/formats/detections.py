@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import logging
-import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctxdask import files, masks
-from ctxdask.arrays import Ints
+from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.errors import InputError, some
-from ctxdask.formats import coco_rows, limits, polygons
+from ctxdask.formats import class_ids, coco_rows, limits, polygons
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import read_detections, read_whole
 from ctxdask.formats.detection_files import DetectionFile, FileKeys
-from ctxdask.formats.photographs import without_suffix
+from ctxdask.formats.image_ids import image_places
 from ctxdask.formats.reading import in_fractions
-from ctxdask.formats.shifts import check_class_ids
-from ctxdask.formats.vocabulary import Id, Vocabulary, id_order
+from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.scenes import Candidates, Detections, Images, Scenes
 from ctxdask.tables import Ragged
 
@@ -33,6 +31,11 @@ class Placed:
     file: DetectionFile
     """The input in COCO's terms: pixels, and the dataset's ids where it had no COCO ids of its own."""
     warnings: tuple[str, ...]
+    chosen: Bools
+    """The images of the splits that the detections are for."""
+    numbering: class_ids.Numbering
+    """The ids that the file gives the classes; empty if it has none."""
+    note: str = ""
 
 
 def place(
@@ -40,17 +43,23 @@ def place(
     images: Images,
     vocabulary: Vocabulary,
     classes: ClassFile,
-    sample: Scenes | None = None,
+    sample: Callable[[Ints], tuple[int, Scenes]] | None = None,
+    split: str | None = None,
 ) -> Placed:
     """Give each detection its image and class. `images` and `vocabulary` are those of the whole dataset.
 
-    `sample` is some of its annotated images, with `classes` applied. It is used to detect shifted class ids.
+    `sample` is given the images that have detections. It returns the place of a stretch of images that has
+    many of them, and their scenes with `classes` applied. Their annotations show what the class ids mean.
     """
     warnings = [f"Skipped {line}" for line in file.skipped]
     with files.naming(file.location):
-        places = _image_places(file, images, warnings)
-        names = _category_names(file.categories, vocabulary, classes)
-        image, label = places[file.image], _labels(file, names, vocabulary, classes, warnings)[file.category]
+        places, chosen = image_places(file, images, split, warnings)
+        image, hits = places[file.image], _hits(file, images, places, sample)
+        keys, keyed = file.categories, bool(images.keyed.any())
+        numbering, note = class_ids.choose_numbering(keys, vocabulary, classes, hits, keyed)
+        names = class_ids.category_names(keys, numbering, vocabulary, classes)
+        class_ids.check_class_ids(names, classes, hits)
+        label = _labels(file, names, vocabulary, classes, warnings)[file.category]
         source_row = np.flatnonzero((image >= 0) & (label >= 0))
         found = file if len(source_row) == len(file) else file[source_row]
         image, label = image[source_row], label[source_row]
@@ -61,15 +70,31 @@ def place(
     candidates = Ragged(Candidates.of(label, found.score, data=found.data), np.arange(len(found) + 1))
     detections = replace(detections, source_row=source_row, candidates=candidates)
     by_image = Ragged.from_owners(detections, image, len(images))
-    if (covered := np.count_nonzero(by_image.counts)) < 0.6 * len(images):
-        warnings.append(f"Only {covered:,} of the {len(images):,} images have detections")
+    if (covered := np.count_nonzero(by_image.counts)) < 0.6 * chosen.sum():
+        warnings.append(f"Only {covered:,} of the {chosen.sum():,} images have detections")
     scenes = Scenes.of(classes.names, images, None, by_image)
-    if sample is not None and file.categories.kind in ("id", "position"):
-        with files.naming(file.location):
-            check_class_ids(attach(sample, scenes))
+    with_ids = keys.kind == "id" and not any(keys.names) and any(isinstance(id, int) for id in keys.ids)
     if not file.coco_ids:
         file = _in_coco_terms(file, images, places, vocabulary.ids_of(names, classes))
-    return Placed(scenes, file, tuple(warnings))
+    return Placed(scenes, file, tuple(warnings), chosen, numbering if with_ids else {}, note)
+
+
+def _hits(
+    file: DetectionFile, images: Images, places: Ints, sample: Callable[[Ints], tuple[int, Scenes]] | None
+) -> class_ids.Hits:
+    if sample is None or file.categories.kind not in ("id", "position"):
+        return np.empty(0, np.int64), []
+    first, scenes = sample(places[places >= 0])
+    image = places[file.image] - first
+    rows = np.flatnonzero((places[file.image] >= 0) & (image >= 0) & (image < len(scenes)))
+    xyxy = _corners(file.xywh[rows])
+    if file.fractions:
+        xyxy *= np.tile(np.stack([images.width, images.height], axis=1)[image[rows] + first], 2)
+    return class_ids.find_hits(scenes, image[rows], xyxy, file.score[rows], file.category[rows])
+
+
+def _corners(xywh: Floats) -> Floats:
+    return np.hstack([xywh[:, :2], xywh[:, :2] + np.maximum(xywh[:, 2:], 0)])
 
 
 def _in_coco_terms(
@@ -100,7 +125,11 @@ def attach(scenes: Scenes, placed: Scenes) -> Scenes:
 
 
 def read_scenes(
-    dataset: files.Location, detections: files.Location, classes: ClassFile | files.Location | None = None
+    dataset: files.Location,
+    detections: files.Location,
+    classes: ClassFile | files.Location | None = None,
+    *,
+    split: str | None = None,
 ) -> Scenes:
     """Read a whole dataset with a detector's output, in this process.
 
@@ -108,19 +137,23 @@ def read_scenes(
         dataset: A file or folder of annotations, or of photographs; a path or an fsspec URL.
         detections: The detector's results, or a dataset whose objects have scores.
         classes: A class file, or `thesis`. By default, the dataset's own names are the classes.
+        split: The split to read, such as `val`. By default, those that the detections cover.
     """
     scenes, vocabulary, class_file = read_whole(dataset, classes)
-    placed = place(read_detections(detections), scenes.images, vocabulary, class_file, scenes)
+    placed = place(
+        read_detections(detections), scenes.images, vocabulary, class_file, lambda _: (0, scenes), split
+    )
     for warning in placed.warnings:
         log.warning("%s", warning)
-    return attach(scenes, placed.scenes)
+    scenes = attach(scenes, placed.scenes)
+    return scenes if placed.chosen.all() else scenes[placed.chosen]
 
 
 def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
     size = np.stack([images.width, images.height], axis=1)[image]
     sized = images.sized[image]
     fractions = in_fractions(images)[image]
-    xyxy = np.hstack([file.xywh[:, :2], file.xywh[:, :2] + np.maximum(file.xywh[:, 2:], 0)])
+    xyxy = _corners(file.xywh)
     outlines = file.outlines
     if file.fractions:
         unscalable = ~sized & ~fractions
@@ -141,117 +174,6 @@ def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
     if (outside := sized & (boxes[:, 2:] > size).any(axis=1)).any():
         raise InputError(f"a mask is larger than its image, {images.name[image[outside][0]]}")
     return Detections.of(xyxy, Candidates.of(0, file.score), masks=runs)
-
-
-AMBIGUOUS = -2
-
-
-def _index(keys: Iterable[str]) -> dict[str, int]:
-    index: dict[str, int] = {}
-    for position, key in enumerate(keys):
-        index[key] = AMBIGUOUS if key in index else position
-    return index
-
-
-def _last_part(name: str) -> str:
-    return posixpath.basename(without_suffix(files.forward(name)))
-
-
-def _as_number(name: str) -> str:
-    return name.lstrip("0") if name.isdecimal() else name
-
-
-def _ways_to_match(keys: FileKeys, images: Images) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
-    """The file's keys and the dataset's, from the strictest reading to the loosest."""
-    written, names = keys.names or [str(id) for id in keys.ids], images.name.tolist()
-    if keys.kind == "id":
-        yield written, images.id.tolist()
-        if images.keyed.any() and all(isinstance(id, int) for id in keys.ids):
-            return
-        yield written, [str(number) for number in coco_rows.image_numbers(names)]
-    yield [without_suffix(files.forward(key)) for key in written], names
-    yield [_last_part(key) for key in written], [_last_part(name) for name in names]
-    yield [_last_part(key) for key in written], [_last_part(name) for name in images.file_name.tolist()]
-    yield [_as_number(_last_part(key)) for key in written], [_as_number(_last_part(name)) for name in names]
-
-
-def find_images(keys: FileKeys, images: Images) -> Ints:
-    """The place of each key's image; -1 for none, and `AMBIGUOUS` for several.
-
-    All keys are matched by the same rule, so that a stray key cannot match an image by chance.
-    """
-    best = np.full(len(keys.ids), -1)
-    paths = [without_suffix(files.forward(str(key))) for key in keys.names or keys.ids]
-    for theirs, ours in _ways_to_match(keys, images):
-        if (best >= 0).all():
-            break
-        index = _index(ours)
-        # Without their folders, two of the file's images must not become one.
-        uses = _index(key for key, _ in set(zip(theirs, paths, strict=True)))
-        found = np.array(
-            [AMBIGUOUS if uses[key] == AMBIGUOUS and key in index else index.get(key, -1) for key in theirs]
-        )
-        adds_ambiguity = (best >= 0).any() and (found == AMBIGUOUS).any()
-        if (found != -1).sum() > (best != -1).sum() and not adds_ambiguity:
-            best = found
-    return best
-
-
-def _image_places(file: DetectionFile, images: Images, warnings: list[str]) -> Ints:
-    keys, best = file.images, find_images(file.images, images)
-    used = np.bincount(file.image, minlength=len(keys.ids)) > 0
-    if (ambiguous := used & (best == AMBIGUOUS)).any():
-        raise InputError(f"`{keys.ids[ambiguous.argmax()]}` could be several images; give each its folder")
-    unknown = [id for id, absent in zip(keys.ids, used & (best < 0), strict=True) if absent]
-    # Results for more images than the dataset has are ordinary. They then cover most of it.
-    if unknown and len(np.unique(best[best >= 0])) <= len(images) * 0.6:
-        raise InputError(
-            f"it names images that the dataset lacks ({some(unknown)}), and misses many that it has "
-            f"(the dataset's are {some(images.id.tolist())}); are these detections of this dataset?"
-        )
-    if unknown:
-        count = int((best[file.image] < 0).sum())
-        warnings.append(f"{count:,} detections are of images that the dataset lacks: {some(unknown)}")
-    return best
-
-
-def _known_ending(name: str, class_files: Sequence[ClassFile]) -> str:
-    """`run2_traffic_light` is `traffic_light`, or failing that `light`."""
-    endings = [name, *(name[place + 1 :] for place, letter in enumerate(name) if letter == "_")]
-    return next((ending for ending in endings if any(one.find(ending) for one in class_files)), name)
-
-
-def _category_names(keys: FileKeys, vocabulary: Vocabulary, classes: ClassFile) -> Sequence[str]:
-    if keys.kind == "name":
-        return keys.names
-    if keys.kind == "ending":
-        return [_known_ending(name, (classes, vocabulary.class_file())) for name in keys.names]
-    own = vocabulary.own_ids()
-    known = {id: name for name, id in own.items()}
-    if keys.kind == "position" and 0 not in known:
-        known = dict(enumerate(sorted(own, key=lambda name: id_order(own[name])) or classes.names))
-    by_text, own_classes = {str(id): name for id, name in known.items()}, vocabulary.class_file()
-    ids_are_text = any(isinstance(id, str) for id in own.values())
-
-    def meaning(id: Id, written: str) -> str | None:
-        """A `category_name` must agree with its id, or name a class that the dataset has no id for."""
-        if written and keys.kind == "id":
-            same = own_classes.find(written)
-            return None if same and same != by_text.get(str(id)) else same or written
-        if str(id) in by_text:
-            return by_text[str(id)]
-        if isinstance(id, str) and (classes.find(id) or not (ids_are_text or id.lstrip("-").isdecimal())):
-            return id
-        return None
-
-    names = list(map(meaning, keys.ids, keys.names))
-    if misfits := sorted((id for id, name in zip(keys.ids, names, strict=True) if not name), key=id_order):
-        meanings = some(f"{id} {known[id]}" for id in sorted(known, key=id_order)) or "it has none"
-        raise InputError(
-            f"its class ids {some(misfits)} are not the dataset's ({meanings}). The others may be "
-            "shifted too: renumber them, or write class names in their place"
-        )
-    return list(filter(None, names))
 
 
 def _labels(

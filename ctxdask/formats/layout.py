@@ -8,13 +8,14 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, cast
 
 import numpy as np
 
 from ctxdask import files
 from ctxdask.arrays import TEXT, Strings
+from ctxdask.formats import named_splits
 from ctxdask.formats.photographs import SUFFIXES, without_suffix
 from ctxdask.formats.reading import Entry
 from ctxdask.tables import Index
@@ -113,6 +114,12 @@ def _image_names(folders: Folders) -> Iterator[str]:
         yield from (unicodedata.normalize("NFC", prefix + name.rpartition(".")[0]) for name in file_names)
 
 
+def plain_name(name: str) -> str:
+    """The same for two files' names that differ only in how accents are spelled, or in the suffix's case."""
+    stem, dot, suffix = unicodedata.normalize("NFC", name).rpartition(".")
+    return stem + dot + suffix.lower()
+
+
 def image_name(path: str) -> str:
     folder, slash, name = path.rpartition("/")
     return next(_image_names({folder + slash: [name]}))
@@ -178,6 +185,7 @@ class Listing:
     annotations: Strings
     """Relative to `root`; empty for none."""
     photographs: Strings
+    splits: Strings
 
     @staticmethod
     def of(
@@ -186,11 +194,13 @@ class Listing:
         annotations: Iterable[str],
         photographs: Iterable[str],
         any_photographs: bool,
+        splits: Iterable[str] | None = None,
     ) -> Listing:
         """The columns go straight into arrays: as lists, a million names would take five times the memory."""
         with files.naming(f"a file name in {root}"):
             columns: list[Any] = [_strings(column) for column in (names, annotations, photographs)]
-        listing = Listing(root, any_photographs, *columns)._in_order()
+        splits = splits or named_splits.of_folders(columns[0]) or repeat("", len(columns[0]))
+        listing = Listing(root, any_photographs, *columns, _strings(splits))._in_order()
         repeated = np.flatnonzero(listing.names[1:] == listing.names[:-1])
         # Files that would share a name are known by their whole paths.
         for place in np.union1d(repeated, repeated + 1):
@@ -206,9 +216,15 @@ class Listing:
     def of_annotations(
         root: str, folders: Folders, photographs: dict[str, str], keep_unannotated: bool = False
     ) -> Listing:
-        bare = sorted(photographs.keys() - _image_names(folders)) if keep_unannotated and photographs else []
-        names, annotations = chain(_image_names(folders), bare), chain(_each_path(folders), [""] * len(bare))
-        found = (photographs.get(name, "") for name in chain(_image_names(folders), bare))
+        def own() -> Iterator[str]:
+            """`a.jpg.txt` labels `a.jpg`, unless there is an `a.jpg.jpg`."""
+            for name in _image_names(folders):
+                long = keep_unannotated and name not in photographs and without_suffix(name) in photographs
+                yield without_suffix(name) if long else name
+
+        bare = sorted(photographs.keys() - own()) if keep_unannotated and photographs else []
+        names, annotations = chain(own(), bare), chain(_each_path(folders), [""] * len(bare))
+        found = (photographs.get(name, "") for name in chain(own(), bare))
         return Listing.of(root, names, annotations, found, bool(photographs))
 
     @staticmethod
@@ -220,13 +236,22 @@ class Listing:
         return len(self.names)
 
     def __getitem__(self, index: Index) -> Listing:
-        columns = [column[index].copy() for column in (self.names, self.annotations, self.photographs)]
+        columns = [
+            column[index].copy() for column in (self.names, self.annotations, self.photographs, self.splits)
+        ]
         return Listing(self.root, self.any_photographs, *columns)
 
     def __iter__(self) -> Iterator[Entry]:
-        columns = self.names.tolist(), self.annotations.tolist(), self.photographs.tolist()
-        for name, annotation, photograph in zip(*columns, strict=True):
-            yield Entry(name, annotation and f"{self.root}/{annotation}", photograph, self.any_photographs)
+        columns = (
+            self.names.tolist(),
+            self.annotations.tolist(),
+            self.photographs.tolist(),
+            self.splits.tolist(),
+        )
+        for name, annotation, photograph, split in zip(*columns, strict=True):
+            yield Entry(
+                name, annotation and f"{self.root}/{annotation}", photograph, self.any_photographs, split
+            )
 
 
 def _strings(values: Iterable[str]) -> Strings:

@@ -58,6 +58,7 @@ class Entry(NamedTuple):
     """The photograph of the same name; empty without one."""
     search: bool
     """The dataset has photographs, so one under another name is worth looking for."""
+    split: str = ""
 
 
 class Shape(msgspec.Struct, gc=False):
@@ -85,6 +86,7 @@ class Picture(msgspec.Struct, gc=False):
     height: float = 0
     id: Id | None = None
     scene_type: str = ""
+    split: str = ""
     shapeless: int = 0
     """Objects left out for having no place or no name."""
 
@@ -179,6 +181,7 @@ def _images(pictures: Sequence[Picture], shapes: Sequence[Shape], xyxy: Floats, 
         photograph=[picture.photograph for picture in pictures],
         sized=sized,
         scene_type=[picture.scene_type for picture in pictures],
+        split=[picture.split for picture in pictures],
     )
 
 

@@ -21,7 +21,7 @@ from ctxdask.errors import InputError
 from ctxdask.formats import coco_rows, limits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detection_files import FileKeys
-from ctxdask.formats.detections import AMBIGUOUS, find_images
+from ctxdask.formats.image_ids import AMBIGUOUS, find_images
 from ctxdask.scenes import Images, Scenes
 from ctxdask.tables import Ragged, Table
 

@@ -1,11 +1,17 @@
 """Pascal VOC, whose pixels count from 1 and whose boxes include their last pixel."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from ctxdask import files
+from ctxdask.arrays import TEXT
 from ctxdask.errors import InputError
-from ctxdask.formats import layout, xml_files
+from ctxdask.formats import layout, named_splits, xml_files
 from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import class_name
 from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
+from ctxdask.formats.named_splits import TRAINING, usual_name
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
 from ctxdask.formats.writing import ExportBatch, ExportJob
@@ -23,6 +29,22 @@ class Voc(Format):
 
     def candidates(self, tree: FileTree) -> Folders:
         return layout.under(tree.with_suffix(".xml"), "annotations")
+
+    def list_images(self, tree: FileTree, folders: Folders) -> Listing:
+        """`ImageSets/Main` names the splits. `trainval` is the training split where there is no `train`."""
+        listing = super().list_images(tree, folders)
+        lists = {
+            name.lower().removesuffix(".txt"): f"{tree.root}/{folder}{name}"
+            for folder, names in tree.with_suffix(".txt").items()
+            if folder.lower() in ("imagesets/", "imagesets/main/")
+            for name in names
+        }
+        named = {usual_name(name): location for name, location in lists.items() if usual_name(name)}
+        if "trainval" in lists:
+            named.setdefault(TRAINING, lists["trainval"])
+        splits = named_splits.joined({name: _names_in(named[name]) for name in sorted(named)})
+        found = [splits.get(name, "") for name in listing.names.tolist()]
+        return replace(listing, splits=np.array(found, TEXT)) if len(set(found)) > 1 else listing
 
     def open_file(self, location: str) -> DatasetFiles:
         if files.suffix(location) == ".txt":
@@ -89,6 +111,10 @@ def read_split(location: str) -> list[str]:
     return sorted(set(lines))
 
 
+def _names_in(location: str) -> list[str]:
+    return sorted({without_suffix(line).removesuffix(".xml") for line in read_split(location)})
+
+
 def _list_split(path: str) -> Listing:
     places = (
         files.beside(path, up + name)
@@ -98,8 +124,7 @@ def _list_split(path: str) -> Listing:
     folder = next(filter(files.is_folder, places), None)
     if folder is None:
         raise InputError(f"{path} lists images, but there is no Annotations folder above it")
-    names = sorted({without_suffix(line).removesuffix(".xml") for line in read_split(path)})
-    if not names:
+    if not (names := _names_in(path)):
         raise InputError(f"{path} lists no images")
     photographs = layout.photographs_by_name(folder, {})
     found = [photographs.get(name, "") for name in names]

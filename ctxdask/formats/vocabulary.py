@@ -21,6 +21,8 @@ class Vocabulary:
     """The ids that the dataset itself gives its classes, as COCO and YOLO do."""
     free_text: bool = False
     """Annotators typed the names, as in LabelMe, so case and modifiers make no new class."""
+    detector_ids: dict[str, Id] = field(default_factory=dict)
+    """The ids that a model's detector gave the classes in training, if its results had ids."""
 
     @staticmethod
     def join(parts: Iterable[Vocabulary]) -> Vocabulary:

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,10 +17,10 @@ from ctxdask.formats.detection_files import DetectionFile, scored_annotations
 from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
 from ctxdask.formats.photographs import SUFFIXES, photograph_size
 from ctxdask.formats.reading import Entry, ParsedScenes, in_fractions
-from ctxdask.formats.voc import read_split
 from ctxdask.formats.vocabulary import Vocabulary, declare, id_order
 from ctxdask.formats.writing import ExportBatch, ExportJob, decimal
 from ctxdask.formats.yolo_legend import Legend, dataset_folder, find_legend, read_legend
+from ctxdask.formats.yolo_project import list_photographs, list_project
 from ctxdask.scenes import Annotations, Images, Outlines, Scenes
 from ctxdask.tables import Ragged, counting_up
 
@@ -46,6 +47,8 @@ class Yolo(Format):
 
     def candidates(self, tree: FileTree) -> Folders:
         texts = {at: names for at, names in tree.with_suffix(".txt").items() if "imagesets" not in at.lower()}
+        # Ultralytics saves what it predicts under `runs`.
+        texts = {at: names for at, names in texts.items() if "runs" not in at.split("/")} or texts
         return tree.only(layout.under(texts, "labels"), self.recognises, ask=layout.NOTES.fullmatch)
 
     def presumes(self, tree: FileTree, candidates: Folders) -> bool:
@@ -54,9 +57,15 @@ class Yolo(Format):
         return tree.fits_photographs(candidates) and (bool(tree.photographs) or in_labels or all_empty)
 
     def open_folder(self, tree: FileTree, candidates: Folders) -> DatasetFiles:
-        listing = super().open_folder(tree, candidates).listing
+        listing = None
+        if self.legend is None and files.is_file(project := f"{tree.root}/data.yaml"):
+            # Its paths may be stale, and the user has named the folder itself.
+            with suppress(InputError):
+                listing = list_project(project, every_label=True)
+        if listing is None or listing.root != tree.root:
+            listing = super().open_folder(tree, candidates).listing
         return DatasetFiles(
-            replace(self, legend=self.legend or find_legend(tree.root, next(iter(candidates)))), listing
+            replace(self, legend=self.legend or find_legend(tree.root, next(iter(candidates), ""))), listing
         )
 
     def list_images(self, tree: FileTree, folders: Folders) -> Listing:
@@ -68,11 +77,15 @@ class Yolo(Format):
         folder = posixpath.dirname(location)
         if not self.lists_images(location):
             return replace(super().open_file(location), format=replace(self, legend=find_legend(folder)))
-        if files.suffix(location) == ".txt":
-            whole = self.open_folder(tree := FileTree.scan(folder), self.candidates(tree))
-            return replace(whole, listing=_listed_in(location, whole.listing))
-        legend, tree = read_legend(location), FileTree.scan(dataset_folder(location))
-        return replace(self, legend=legend if legend.names else None).open_folder(tree, self.candidates(tree))
+        legend = Legend() if files.suffix(location) == ".txt" else read_legend(location)
+        listing = list_photographs(location) if files.suffix(location) == ".txt" else list_project(location)
+        own = legend if legend.names else None
+        if listing is None:
+            tree = FileTree.scan(dataset_folder(location))
+            return replace(self, legend=own).open_folder(tree, self.candidates(tree))
+        return DatasetFiles(
+            replace(self, legend=own or find_legend(listing.root, listing.annotations[0])), listing
+        )
 
     def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
         return _read_labels(root, entries, self.legend or Legend())
@@ -104,21 +117,6 @@ class Yolo(Format):
                 path = job.path_for(name)
                 job.photograph_name(batch.images, image, path, "images")
                 job.write(f"labels/{path}.txt", "".join(lines[row] for row in batch.rows_of(image)).encode())
-
-
-def _listed_in(location: str, whole: Listing) -> Listing:
-    """Darknet's `train.txt`: paths of photographs, often those of another machine."""
-    place = {name: index for index, name in enumerate(whole.names.tolist())}
-    chosen = set()
-    for line in read_split(location):
-        parts = layout.image_name(line).split("/")
-        name = next(
-            filter(place.__contains__, ("/".join(parts[start:]) for start in range(len(parts)))), None
-        )
-        if name is None:
-            raise InputError(f"{location} lists {line}, which has no labels and no photograph in that folder")
-        chosen.add(place[name])
-    return whole[np.array(sorted(chosen))]
 
 
 def _parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
@@ -224,6 +222,7 @@ def _images(root: str, entries: Sequence[Entry]) -> Images:
         file_name=[entry.photograph and find_photograph(entry, "")[0] for entry in entries],
         photograph=photographs,
         sized=sized,
+        split=[entry.split for entry in entries],
     )
 
 

@@ -14,6 +14,8 @@ def _from_1(model: dict[str, Any]) -> None:
     learned["evidence"] = yaml.safe_load(features)
     learned["mode"] = "scorer" if learned["scorer"] else "calibration" if learned["check"] else "rule"
     learned["anchors"], learned["reclassifier"] = learned.pop("habits"), None
+    if (model["training"]["detections"] or "").lower().endswith(".json"):
+        model["training"]["detector_ids"] = model["class_ids"]
     counts, classes = model["counts"], len(model["class_file"]["specs"])
     counts["by_pair"]["learned/layout/pairs"] = _no_counts(classes**2, 15)
     counts["by_class"]["learned/layout/own"] = _no_counts(classes, 45)

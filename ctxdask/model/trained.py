@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -52,6 +52,10 @@ class Training:
     context_from: str | None
     beta: float
     ctxdask: str
+    dataset_ids: dict[str, int | str] = field(default_factory=dict, repr=False)
+    """The ids of all the dataset's classes, also of those that a class file left out."""
+    detector_ids: dict[str, int | str] = field(default_factory=dict, repr=False)
+    """The ids that the detections gave them, if they had any."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,7 @@ def count_and_fit(
 
     No image of `tested` is counted or fitted on, whether it comes in `data` or in the context.
     """
-    run = reader.run
+    run, training_split = reader.run, inputs.training_split(reader, data)
     hashes = run.stage("count", data.fingerprints, run)
     hidden = sorted_union([] if tested is None else run.stage("count", tested.fingerprints, run))
     training, seen = data.without(hashes, hidden)
@@ -84,8 +84,8 @@ def count_and_fit(
     by_fold = run.stage("count", count, run, training.shards, folds)
     counts = reduce(add, by_fold.values())
     seen = sorted_union([seen, hidden])
-    if options["context_from"] is not None:
-        context, theirs = read_context(reader, options["context_from"], training, seen)
+    for source in filter(None, (options["context_from"], training_split)):
+        context, theirs = read_context(reader, source, training, seen)
         counts, seen = counts + context, sorted_union([seen, theirs])
     rest = {fold: counts - by_fold[fold] for fold in sorted(by_fold)} if folds > 1 else {0: counts}
     fits = [
@@ -132,6 +132,8 @@ def fit_model(
         context_from=files.absolute(context_from) if context_from else None,
         beta=float(options["beta"]),
         ctxdask=version("ctxdask"),
+        dataset_ids=data.vocabulary.own_ids(),
+        detector_ids=data.detector_ids,
     )
     maps = reader.run.stage("fit", MapSet.fit, counts)
     return Model(
@@ -139,9 +141,11 @@ def fit_model(
     )
 
 
-def read_context(reader: Reader, location: Location, data: Dataset, hidden: Ints) -> tuple[Counts, Ints]:
+def read_context(
+    reader: Reader, location: Location | Dataset, data: Dataset, hidden: Ints
+) -> tuple[Counts, Ints]:
     """The counts of `--context-from` without the `hidden` images, and the fingerprints of those counted."""
-    if not is_model(location):
+    if isinstance(location, Dataset) or not is_model(location):
         others, seen = inputs.read_others(reader, location, data, hidden)
         if not others.shards:
             return Counts(data.classes), seen

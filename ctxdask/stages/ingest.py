@@ -10,11 +10,15 @@ from itertools import pairwise
 from operator import add
 from typing import Literal
 
+import numpy as np
+
 from ctxdask import files
+from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.base import DatasetFiles
 from ctxdask.formats.class_file import ClassFile, load_classes
+from ctxdask.formats.class_ids import Numbering
 from ctxdask.formats.datasets import ReadReport, choose_classes, open_dataset, read_detections
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.detections import place
@@ -61,8 +65,13 @@ class Reader:
         *,
         format: str | None = None,
         work: Work = "annotations",
+        split: str | None = None,
+        covered: bool = False,
     ) -> Dataset:
-        """Any DATASET. With no `classes`, its own names are the classes."""
+        """Any DATASET. With no `classes`, its own names are the classes.
+
+        With no `split` it is read whole, or if `covered` only in the splits that imported detections cover.
+        """
         if classes is not None and not isinstance(classes, ClassFile):
             classes = load_classes(classes)
         sizing = partial(
@@ -81,8 +90,10 @@ class Reader:
         shards = tuple(Shard(part, size, class_file) for one in read for part, size in one.parts)
         self.run.keep(*(shard.part for shard in shards))
         summary = reduce(add, (one.summary for one in read)).renamed(class_file)
-        dataset = Dataset(files.absolute(location), shards, class_file, vocabulary, summary, detected)
-        return dataset if detections is None else self.with_detections(dataset, detections)[0]
+        dataset = Dataset(files.absolute(location), shards, class_file, vocabulary, summary, detected, split)
+        if detections is None:
+            return dataset.chosen(self.run, covered)
+        return self.with_detections(dataset, detections, covered=covered)[0]
 
     def _read_files(
         self, location: Location, format: str | None, sizing: Callable[[int], int]
@@ -94,22 +105,26 @@ class Reader:
         return self.run.map("read", _read_chunk, chunks, self.run.parts, sizing, self.skip_bad)
 
     def with_detections(
-        self, dataset: Dataset, detections: Location, keep_file: bool = False
+        self, dataset: Dataset, detections: Location, keep_file: bool = False, covered: bool = True
     ) -> tuple[Dataset, Part[DetectionFile] | None]:
         """Join a detector's output to a dataset just read. `keep_file` also stores the rows as they came."""
         _leave_to_workers(self.run, detections)
+        dataset = dataset.whole or dataset
         arguments = dataset, self.run.parts, self.skip_bad, keep_file
-        [(parts, found, warnings, file)] = self.run.map(
+        [(parts, found, (warnings, note), numbering, file)] = self.run.map(
             "read detections", _place, [files.absolute(detections)], *arguments
         )
         self.run.keep(*parts)
         for warning in warnings:
             log.warning("%s", warning)
+        if note:
+            log.info("%s", note)
         summary = replace(found, annotations=dataset.summary.annotations)
         shards = tuple(
             replace(shard, detections=part) for shard, part in zip(dataset.shards, parts, strict=True)
         )
-        return replace(dataset, shards=shards, summary=summary, detected=True), file
+        dataset = replace(dataset, shards=shards, summary=summary, detected=True, detector_ids=numbering)
+        return dataset.chosen(self.run, covered), file
 
 
 def _shard_size(given: int | None, work: Work, images: int) -> int:
@@ -165,16 +180,22 @@ def _read_span(span: tuple[int, int], location: str, parts: Parts) -> _Read:
 
 def _place(
     location: str, dataset: Dataset, parts: Parts, skip_bad: bool, keep_file: bool
-) -> tuple[list[Part[Scenes]], Summary, Sequence[str], Part[DetectionFile] | None]:
+) -> tuple[list[Part[Scenes]], Summary, tuple[Sequence[str], str], Numbering, Part[DetectionFile] | None]:
     file = read_detections(location, skip_bad=skip_bad)
     images = concat([shard.part.load().images for shard in dataset.shards])
-    placed = place(file, images, dataset.vocabulary, dataset.class_file, dataset.shards[0].load())
     edges = offsets_of([len(shard) for shard in dataset.shards]).tolist()
+
+    def sample(detected: Ints) -> tuple[int, Scenes]:
+        busiest = int(np.histogram(detected, edges)[0].argmax())
+        return edges[busiest], dataset.shards[busiest].load()
+
+    placed = place(file, images, dataset.vocabulary, dataset.class_file, sample, dataset.split)
     stored = [parts.put("detections", placed.scenes[start:stop]) for start, stop in pairwise(edges)]
     return (
         stored,
         Summary.of(placed.scenes),
-        placed.warnings,
+        (placed.warnings, placed.note),
+        placed.numbering,
         parts.put("input", placed.file) if keep_file else None,
     )
 

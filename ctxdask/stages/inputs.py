@@ -6,6 +6,7 @@ from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.named_splits import TRAINING
 from ctxdask.options import ReadOptions
 from ctxdask.stages.ingest import Reader, check_annotated
 from ctxdask.stages.ingest import Work as Work
@@ -28,23 +29,61 @@ def read(
     *,
     work: Work = "annotations",
     annotated: bool = False,
+    whole: bool = False,
 ) -> Dataset:
-    """The ingest stage. `classes` apply if the options name none; `annotated` refuses a bare dataset."""
+    """The ingest stage. `classes` apply if the options name none; `annotated` refuses a bare dataset.
+
+    Imported detections narrow it to the splits that they cover, unless it is wanted `whole`.
+    """
     chosen, format = options.get("classes") or classes, options.get("format")
-    data = reader.run.stage("ingest", reader.read, location, chosen, detections, format=format, work=work)
+    data = reader.run.stage(
+        "ingest",
+        reader.read,
+        location,
+        chosen,
+        detections,
+        format=format,
+        work=work,
+        split=options.get("split"),
+        covered=not whole,
+    )
     if annotated:
         check_annotated(data)
     return data
 
 
-def read_others(reader: Reader, location: Location, data: Dataset, hidden: Ints) -> tuple[Dataset, Ints]:
+def read_others(
+    reader: Reader, source: Location | Dataset, data: Dataset, hidden: Ints
+) -> tuple[Dataset, Ints]:
     """The images of `--context-from` whose fingerprints are not `hidden`, and their own fingerprints."""
-    whole = read(reader, location, {}, None, data.class_file)
+    whole = (
+        source if isinstance(source, Dataset) else read(reader, source, {}, None, data.class_file, whole=True)
+    )
+    location = whole.location
     check_shared_classes(location, data, set(whole.summary.annotations))
     others, seen = whole.without(reader.run.stage("count", whole.fingerprints, reader.run), hidden)
     if repeated := len(whole) - len(others):
         log.info("%s: %s images are in the dataset too, and are not counted again", location, f"{repeated:,}")
     return others, seen
+
+
+def training_split(reader: Reader, data: Dataset) -> Dataset | None:
+    """The training split that `data`'s detections left out, as context. Refuses detections that are on it."""
+    if data.split is None and (seen := data.summary.imported[TRAINING]):
+        raise InputError(
+            f"{seen:,} of the images with detections are in the training split. The detector has seen "
+            "those, so it looks surer there than it is. Give its detections on `val` (with --split val, if "
+            "the file has both), or name the splits with --split train or --split all"
+        )
+    if not data.detected or data.whole is None or data.summary.splits[TRAINING]:
+        return None
+    if not data.whole.summary.splits[TRAINING]:
+        return None
+    training = reader.run.stage("ingest", data.whole.in_splits, reader.run, [TRAINING])
+    if not training.summary.annotations:
+        return None
+    log.info("The %s images of the training split serve as context", f"{len(training):,}")
+    return training if training.class_file is data.class_file else training.under(data.class_file)
 
 
 def check_shared_classes(location: Location, data: Dataset, known: set[str]) -> None:

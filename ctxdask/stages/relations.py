@@ -71,7 +71,7 @@ def _count(task: tuple[Shard, Ragged[Statements] | None]) -> tuple[Counts, list[
     scenes = shard.load()
     if statements is None:
         return count_relations(scenes, parts_of(scenes)), []
-    triples, faults = find_triples(statements, shard.part.load(), shard.class_file)
+    triples, faults = find_triples(statements, shard.as_written(), shard.class_file)
     return count_relations(scenes, triples), faults
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -10,15 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask import splits
+from ctxdask import files, splits
 from ctxdask.arrays import Bools, Ints
 from ctxdask.errors import InputError
+from ctxdask.formats import named_splits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detections import attach
 from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,10 @@ class Shard:
 
     def __len__(self) -> int:
         return self.stored if self.rows is None else len(self.rows)
+
+    def as_written(self) -> Scenes:
+        """With the source's own class names, and no imported detections."""
+        return self.part.load() if self.rows is None else self.part.load()[self.rows]
 
     def load(self) -> Scenes:
         scenes = self.part.load()
@@ -69,6 +77,10 @@ class Summary:
     """By class."""
     candidates: Counter[str] = field(default_factory=Counter)
     scene_types: Counter[str] = field(default_factory=Counter)
+    splits: Counter[str] = field(default_factory=Counter)
+    """Images by the value of their `split`."""
+    imported: Counter[str] = field(default_factory=Counter)
+    """The same, of those that have imported detections."""
 
     @staticmethod
     def of(scenes: Scenes) -> Summary:
@@ -87,6 +99,10 @@ class Summary:
             annotations=by_class(scenes.annotations.rows.label),
             candidates=by_class(candidates.label),
             scene_types=Counter(images.scene_type[images.scene_type != ""].tolist()),
+            splits=named_splits.counted(images.split),
+            imported=named_splits.counted(
+                images.split[scenes.detections.where(scenes.detections.rows.source_row >= 0).counts > 0]
+            ),
         )
 
     def __add__(self, other: Summary) -> Summary:
@@ -113,6 +129,12 @@ class Dataset:
     """Of the dataset as it was read, or detected on: `where` does not change it."""
     detected: bool = False
     """It comes with a detector's output, even an empty one."""
+    split: str | None = None
+    """The splits that the user asked for."""
+    whole: Dataset | None = None
+    """All the splits, if these are only some."""
+    detector_ids: dict[str, Id] = field(default_factory=dict)
+    """How the imported detections number the classes."""
 
     def __len__(self) -> int:
         return sum(map(len, self.shards))
@@ -130,6 +152,24 @@ class Dataset:
         shards = (shard.where(own) for shard, own in zip(self.shards, keep, strict=True))
         return replace(self, shards=tuple(shard for shard in shards if len(shard)))
 
+    def in_splits(self, run: Run, names: Sequence[str]) -> Dataset:
+        """Only the images of these splits, with their own summary."""
+        if all(set(value.split(",")) & set(names) for value in self.summary.splits):
+            return self
+        keep, summaries = zip(*self.each_image(run, "choose the split", _in_splits, names), strict=True)
+        return replace(self.where(keep), summary=sum(summaries, Summary()), whole=self)
+
+    def chosen(self, run: Run, covered: bool = True) -> Dataset:
+        """The splits that the user asked for, or else those that imported detections have `covered`."""
+        summary = self.summary
+        if self.split is not None:
+            with files.naming(self.location):
+                return self.in_splits(run, named_splits.asked_for(self.split, summary.splits))
+        names = named_splits.covered(summary.splits, summary.imported if covered else {})
+        if (chosen := self.in_splits(run, names)) is not self:
+            log.info("The detections are of %s: %s images", " and ".join(names), f"{len(chosen):,}")
+        return chosen
+
     def under(self, class_file: ClassFile) -> Dataset:
         """With a detector's classes, then any of its own that match none, so that nothing is lost."""
         own = [spec for spec in self.class_file.specs if class_file.find(spec.name) is None]
@@ -137,13 +177,11 @@ class Dataset:
         shards = tuple(replace(shard, class_file=joined) for shard in self.shards)
         return replace(self, shards=shards, class_file=joined, summary=self.summary.renamed(joined))
 
-    def or_ids(self, class_ids: dict[str, Id]) -> Dataset:
-        """Bare photographs have no category ids, so they take these."""
-        return (
-            self
-            if self.vocabulary.names
-            else replace(self, vocabulary=Vocabulary(tuple(class_ids), class_ids))
-        )
+    def or_ids(self, class_ids: dict[str, Id], detector_ids: dict[str, Id] | None = None) -> Dataset:
+        """Bare photographs have no category ids, so they take these. `detector_ids` are a model's record."""
+        vocabulary = self.vocabulary if self.vocabulary.names else Vocabulary(tuple(class_ids), class_ids)
+        whole = self.whole and self.whole.or_ids(class_ids, detector_ids)
+        return replace(self, vocabulary=replace(vocabulary, detector_ids=detector_ids or {}), whole=whole)
 
     def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:
         """`function(scenes, *shared)` for each shard: the results come to the driver, so keep them small."""
@@ -176,11 +214,15 @@ def _on_scenes(shard: Shard, function: Callable[..., Any], *shared: Any) -> Any:
     return function(shard.load(), *shared)
 
 
+def _in_splits(scenes: Scenes, names: Sequence[str]) -> tuple[Bools, Summary]:
+    keep = named_splits.within(scenes.images.split, names)
+    return keep, Summary.of(scenes[keep])
+
+
 def _held_out(scenes: Scenes) -> tuple[Bools, Summary]:
     held = splits.held_out(scenes.images)
     return held, Summary.of(scenes[~held])
 
 
 def _fingerprints(shard: Shard) -> Ints:
-    raw = shard.part.load()
-    return splits.fingerprints(raw if shard.rows is None else raw[shard.rows], shard.load())
+    return splits.fingerprints(shard.as_written(), shard.load())
