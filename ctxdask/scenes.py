@@ -137,6 +137,8 @@ class Detections(Table):
     xyxy: Floats
     source_row: Ints
     """The place of an imported detection in its input; -1 for the output of ctxdask's own detectors."""
+    detector: Ints
+    """Which of several detectors gave it, counted from 0."""
     horizontality: Floats
     masks: Masks
     candidates: Ragged[Candidates]
@@ -147,6 +149,7 @@ class Detections(Table):
         candidates: Candidates | Ragged[Candidates] | None = None,
         *,
         source_row: ArrayLike = -1,
+        detector: ArrayLike = 0,
         horizontality: ArrayLike = np.nan,
         masks: Masks | None = None,
     ) -> Detections:
@@ -156,6 +159,7 @@ class Detections(Table):
             xyxy: Boxes in pixels, of shape (objects, 4).
             candidates: One row for each object, or a `Ragged` of them for several classes an object.
             source_row: Each object's place in an imported file; -1 for none.
+            detector: Which of several detectors gave each object, counted from 0.
             horizontality: Each object's mean confidence of being a support surface; NaN if not measured.
             masks: Run-length masks, from `ctxdask.masks`. Without them, an object is its box.
         """
@@ -166,6 +170,7 @@ class Detections(Table):
         return Detections(
             xyxy=boxes,
             source_row=_column(source_row, length, np.int64),
+            detector=_column(detector, length, np.int16),
             horizontality=_column(horizontality, length, np.float32),
             masks=no_masks(length) if masks is None else masks,
             candidates=candidates,
@@ -275,6 +280,18 @@ class Scenes(Table):
         classes = tuple(dict.fromkeys(name for batch in batches for name in batch.classes))
         return concat([batch.with_classes(classes) for batch in batches])
 
+    @staticmethod
+    def pool(outputs: Sequence[Scenes]) -> Scenes:
+        """The same images with several detectors' outputs side by side, each marked with its `detector`."""
+        first = outputs[0]
+        if not all(np.array_equal(one.images.name, first.images.name) for one in outputs):
+            raise ValueError("the outputs of several detectors must be of the same images, in one order")
+        found = [one.with_classes(first.classes).detections for one in outputs]
+        detector = np.repeat(np.arange(len(found), dtype=np.int16), [len(one.rows) for one in found])
+        rows = replace(concat([one.rows for one in found]), detector=detector)
+        image = np.concatenate([one.owner for one in found])
+        return replace(first, detections=Ragged.from_owners(rows, image, len(first)))
+
     @cached_property
     def candidates(self) -> Ragged[Candidates]:
         """Every candidate, listed by image. Arrays with one value a candidate follow this order."""
@@ -354,6 +371,8 @@ MOVED = "xyxy"
 """The column of a labelling that holds the boxes it moved; NaN where it left one as it was."""
 OBJECT = "object"
 """The column of a labelling in which an image's candidates have one number if they are one object."""
+SOURCE_ROWS = "source_rows"
+"""The column that gives, for a fused object and each detector, its member's `source_row`; -1 for none."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ added:
   image_checked: {dims: [image], dtype: str, default: "", meaning: "Empty if every class is annotated in full; else the names of those that are, each after a line break"}
   image_group: {dims: [image], dtype: str, default: "", meaning: "The name of one image of its group, which shares a fold; empty if it is alone, or no groups were looked for"}
   image_redundant: {dims: [image], dtype: bool, default: false, meaning: "A copy with all but the same annotations was learned from in its place"}
+  detection_detector: {dims: [detection], dtype: int16, default: 0, meaning: "Which of several detectors gave it, counted from 0"}
   candidate_proposed: {dims: [candidate], dtype: bool, default: false, meaning: "A setting proposed this class; the detector did not offer it, and its score is 0"}
 
 # What the variables may hold, in either format. Readers and `ctxdask info` refuse anything else.
@@ -35,6 +36,7 @@ values:
   annotation_outline: {finite: true}
   detection_xyxy: {finite: true}
   detection_source_row: {min: -1}
+  detection_detector: {min: 0, max: 31}
   detection_mask: {min: -170000000, max: 170000000}
   candidate_label: {index: class}
   candidate_score: {finite: true}
