@@ -52,7 +52,7 @@ def more_workers(folder: Path) -> None:
 
 
 def more_tasks(folder: Path) -> None:
-    with open_run(folder / "tasks", workers=2) as run:
+    with open_run(workers=2) as run:
         seconds = best_seconds(lambda: run.map("nothing", abs, range(1000)), 2)
     print(f"\nHanding out a task and taking its result: {seconds:.1f} ms")
 

@@ -1,14 +1,16 @@
 """Files by location: a local path, or an fsspec URL. Local ones skip fsspec, which doubles their cost."""
 
+import errno
 import gc
 import json
 import os
 import posixpath
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -22,6 +24,8 @@ Item = TypeVar("Item")
 Parsed = TypeVar("Parsed")
 
 _LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__"})
+_ATTRIBUTE = "ctxdask"
+_DESCRIPTOR = re.compile(r"/dev/(std(out|err)$|fd/)|/proc/\w+/fd/")
 
 
 def is_local(location: Location) -> bool:
@@ -41,6 +45,17 @@ def _local(location: Location) -> str:
     return text if text.startswith("/") else absolute(text)
 
 
+def resolved(location: Location) -> str:
+    """As `absolute`, with every link followed."""
+    at = absolute(location)
+    return os.path.realpath(at).replace(os.sep, "/") if is_local(at) else at
+
+
+def _is_sftp(location: Location) -> bool:
+    """Unlike an object store, it has real folders, and shows a file that is half written."""
+    return str(location).startswith(("sftp://", "ssh://"))
+
+
 def join(location: Location, *names: str) -> str:
     return "/".join([absolute(location), *names])
 
@@ -51,10 +66,12 @@ def filesystem(location: Location) -> tuple[Any, str]:
     if is_local(location):
         return fsspec.filesystem("file"), absolute(location)
     try:
-        # Listings are not cached: other processes write to the same places.
-        fs, path = fsspec.url_to_fs(str(location), use_listings_cache=False)
+        fs, path = fsspec.url_to_fs(str(location))
     except (ImportError, ValueError) as error:
         raise InputError(f"{location}: {error}") from error
+    # Other processes write to the same places. As an option, sftp would pass this on to its SSH client.
+    fs.dircache.use_listings_cache = False
+    fs.dircache.clear()
     return fs, path
 
 
@@ -75,6 +92,15 @@ def is_file(location: Location) -> bool:
 
 def is_folder(location: Location) -> bool:
     return bool(_ask(location, os.path.isdir, "isdir"))
+
+
+def is_stream(location: Location) -> bool:
+    """Whether it is a pipe, a device or an open descriptor, which can only be written through."""
+    if not is_local(location):
+        return False
+    path = absolute(location)
+    special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return special or _DESCRIPTOR.match(path) is not None
 
 
 def size(location: Location) -> int:
@@ -104,7 +130,7 @@ def _read_path(path: str) -> bytes:
 
 def map_near(function: Callable[[Item], Parsed], items: Sequence[Item], near: Location) -> list[Parsed]:
     """Many at once where the files lie `near` a remote location, since each call then mostly waits."""
-    if is_local(near):
+    if is_local(near) or _is_sftp(near):  # Each thread would log in again.
         return list(map(function, items))
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(function, items))
@@ -112,25 +138,117 @@ def map_near(function: Callable[[Item], Parsed], items: Sequence[Item], near: Lo
 
 @contextmanager
 def publishing(location: Location) -> Iterator[IO[bytes]]:
-    """Write a file whole or not at all: one upload to an object store, a rename on a disk."""
-    if not is_local(location):
+    """Write a file whole or not at all: one upload to an object store, a rename on a disk.
+
+    Links and pipes are written through.
+    """
+    if is_stream(location):
+        with open(absolute(location), "ab") as stream:
+            yield stream
+    elif is_local(location):
+        with _beside(location) as draft, draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+    else:
         yield (buffer := BytesIO())
-        fs, path = filesystem(location)
-        fs.pipe_file(path, buffer.getvalue())
-        return
-    target = Path(absolute(location))
+        fs, path = _ready(location)
+        if _is_sftp(location):
+            fs.pipe_file(
+                partial := f"{posixpath.dirname(path)}/.{uuid.uuid4().hex}.partial", buffer.getvalue()
+            )
+            fs.mv(partial, path)
+        else:
+            fs.pipe_file(path, buffer.getvalue())
+
+
+@contextmanager
+def _beside(location: Location) -> Iterator[Path]:
+    """A free name beside a local file. What is put there then takes the file's place."""
+    target = Path(resolved(location))
     if target.is_dir():
         raise InputError(f"{target} is a folder; name a file to write")
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with draft.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
+        yield draft
+        _replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(source: Location, target: Location) -> None:
+    with suppress(OSError):  # A file that the user has made private stays so.
+        shutil.copymode(target, source)
+    os.replace(source, target)
+
+
+def _ready(location: Location) -> tuple[Any, str]:
+    """As `filesystem`, for a remote file that is about to be written."""
+    fs, path = filesystem(location)
+    if _is_sftp(location) and not fs.exists(folder := posixpath.dirname(path)):
+        with suppress(OSError):  # Another task may be making it too.
+            fs.makedirs(folder, exist_ok=True)
+        fs.makedirs(folder, exist_ok=True)
+    return fs, path
+
+
+def create(location: Location, content: bytes) -> None:
+    """Write a remote file, or raise an `OSError` if it exists."""
+    fs, path = _ready(location)
+    if _is_sftp(location):
+        with fs.open(path, "wbx") as stream:
+            stream.write(content)
+    else:
+        fs.pipe_file(path, content, mode="create")
+
+
+def copy(source: str, target: str) -> None:
+    """Publish one file as another, with no transfer where the storage allows. Edit neither afterwards."""
+    if is_local(source) and is_local(target) and not is_stream(target):
+        with suppress(OSError), _beside(target) as draft:  # Not every disk has hard links.
+            os.link(source, draft)
+            return
+    elif "://" in source and source.split("/")[:3] == target.split("/")[:3] and not _is_sftp(source):
+        fs, path = filesystem(source)
+        fs.cp_file(path, filesystem(target)[1])
+        return
+    with open_file(source) as original, publishing(target) as stream:
+        shutil.copyfileobj(original, stream)
+
+
+def move(source: str, target: str) -> None:
+    """As `copy`, for a source that is no longer needed. It may or may not remain."""
+    if not (is_local(source) and is_local(target)) or is_stream(target):
+        copy(source, target)
+        return
+    real = resolved(target)
+    os.makedirs(posixpath.dirname(real), exist_ok=True)
+    try:
+        _replace(source, real)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        copy(source, real)
+
+
+def attribute(location: Location) -> str | None:
+    """The text that `set_attribute` tied to this file: an extended attribute, or an object's metadata."""
+    if not is_local(location):
+        fs, path = filesystem(location)
+        return fs.getxattr(path, _ATTRIBUTE) if hasattr(fs, "setxattr") else None
+    with suppress(OSError, AttributeError):  # Only Linux has the call.
+        return os.getxattr(location, f"user.{_ATTRIBUTE}").decode(errors="replace")
+    return None
+
+
+def set_attribute(location: Location, text: str) -> None:
+    if not is_local(location):
+        fs, path = filesystem(location)
+        if hasattr(fs, "setxattr"):
+            fs.setxattr(path, **{_ATTRIBUTE: text})
+    elif hasattr(os, "setxattr"):
+        os.setxattr(location, f"user.{_ATTRIBUTE}", text.encode())
 
 
 def publish(location: Location, content: bytes) -> None:
@@ -148,8 +266,21 @@ def remove(location: Location) -> None:
     elif exists(location):
         # `rm` reads *, ? and [ in a path as patterns; `find` and `rm_file` take them as they are.
         fs, remote_path = filesystem(location)
-        for file in fs.find(remote_path):
-            fs.rm_file(file)
+        found = fs.find(remote_path, withdirs=_is_sftp(location))
+        map_near(fs.rm_file, sorted(found, reverse=True), location)
+
+
+def remove_file(location: Location) -> None:
+    with suppress(FileNotFoundError):
+        _ask(location, os.unlink, "rm_file")
+
+
+def remove_empty(*folders: Location) -> None:
+    """Remove each of these folders that holds nothing. An object store has no such thing."""
+    for folder in folders:
+        if is_local(folder) or _is_sftp(folder):
+            with suppress(OSError):
+                _ask(folder, os.rmdir, "rmdir")
 
 
 def text_of(data: bytes) -> str:
@@ -211,8 +342,17 @@ def names_in(folder: Location) -> list[str]:
     """Everything in a folder; nothing if there is no such folder."""
     try:
         return sorted(name for name, _ in _entries(folder))
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def below(folder: Location) -> dict[str, int]:
+    """The size of every file in a folder and its subfolders, by its path within it."""
+    if not is_folder(folder):
+        return {}
+    fs, path = filesystem(resolved(folder))
+    found = fs.find(path, detail=True).items()
+    return {name.lstrip("/")[len(path.strip("/")) + 1 :]: about["size"] for name, about in found}
 
 
 def children(folder: Location) -> tuple[list[str], list[str]]:

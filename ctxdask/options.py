@@ -49,25 +49,31 @@ class Output(Option):
     """The file or folder that the command writes.
 
     Args:
-        folder: Whether it is a folder.
-        entries: What the command writes in that folder. With None, it owns the whole folder.
+        kind: It replaces only an earlier output of the same kind. By default, the command's name.
+        folder: Whether it is a folder. With None, it may be either.
+        entries: The files and folders that the command writes in that folder, which it may share with
+            others. With None, it needs the folder to itself.
         keep_parts: Whether intermediate results stay in the folder, for the next run to reuse.
-        may_be_input: Whether the file may also be one of the inputs.
     """
 
-    folder: bool = False
+    kind: str = ""
+    folder: bool | None = False
     entries: Sequence[str] | None = None
     keep_parts: bool = False
-    may_be_input: bool = False
 
 
-def out_folder(*entries: str, keep_parts: bool = False) -> Output:
-    return Output("The folder to write to.", "DIR", folder=True, entries=entries, keep_parts=keep_parts)
+def out_folder(*entries: str, **more: Any) -> Output:
+    return Output("The folder to write to.", "DIR", folder=True, entries=entries, **more)
 
 
+MODEL = Output("The file to write, such as model.ctx.", "MODEL", kind="model")
 DATASET = Input("Annotations in any supported format, a store, or photographs.", given_as="argument")
 REGISTRY = Output(
-    "The folder that keeps every model, and the current one.", "DIR", folder=True, keep_parts=True
+    "The folder that keeps every model, and the current one.",
+    "DIR",
+    kind="registry",
+    folder=True,
+    keep_parts=True,
 )
 
 DatasetIn = Annotated[Location, DATASET]
@@ -77,7 +83,9 @@ ContextFrom = Annotated[
 ]
 DetectionPairs = Annotated[bool, Option("Also store the pair features of detections: n squared an image.")]
 StoreIn = Annotated[Location, Input("The Zarr store to read.", given_as="argument")]
-StoreOut = Annotated[Location, Output("The Zarr store to write.", "STORE", folder=True, keep_parts=True)]
+StoreOut = Annotated[
+    Location, Output("The Zarr store to write.", "STORE", kind="store", folder=True, keep_parts=True)
+]
 SolverName = Annotated[
     Literal["exact", "lp"],
     Option("For the published settings; lp rounds the thesis's linear program.", choices=("exact", "lp")),

@@ -39,6 +39,7 @@ def no_outside_services(tmp_path_factory):
             if name.startswith(("PREFECT_", "AWS_", "FSSPEC_")):
                 patch.delenv(name)
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 

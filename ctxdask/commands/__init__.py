@@ -6,13 +6,16 @@ Every `--help` imports all these files, so a command imports its stages in its b
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
 
 from ctxdask.options import Input, Location, Option, Output, ReadOptions, RunOptions
 
 if TYPE_CHECKING:
+    from ctxdask.ownership.target import Target
+    from ctxdask.runtime.claims import Claim
     from ctxdask.stages.ingest import Reader
 
 Signature = ParamSpec("Signature")
@@ -88,15 +91,29 @@ class Job(NamedTuple):
             ((at, what) for at, what in declared if at is not None and isinstance(what, Output)), None
         )
 
+    def target(self, folder: bool | None = None) -> "Target | None":
+        """`folder` says which it is, for an output that may be a file or a folder."""
+        from ctxdask.ownership.target import Target
+
+        if self.output is None:
+            return None
+        location, output = self.output
+        return Target(location, output if folder is None else replace(output, folder=folder), self.inputs)
+
+    def claim(self) -> AbstractContextManager["Claim"]:
+        """Hold the output, for a command that has no tasks. Write it at the claim's `draft`."""
+        from ctxdask.runtime.claims import claim
+
+        return claim(self.target())
+
     @contextmanager
-    def open(self) -> Iterator["Reader"]:
-        """Start a run that holds the output. The reader's `run` hands out tasks."""
+    def open(self, folder: bool | None = None) -> Iterator["Reader"]:
+        """Start a run that holds the output. The reader's `run` hands out tasks, and has the `draft`."""
         from ctxdask.runtime.run import open_run
         from ctxdask.stages.ingest import Reader
 
-        given, (location, output) = self.arguments, self.output or (None, None)
-        cluster = {name: given[name] for name in ("workers", "scheduler")}
-        with open_run(location, output, self.inputs, **cluster) as run:
+        given = self.arguments
+        with open_run(self.target(folder), workers=given["workers"], scheduler=given["scheduler"]) as run:
             yield Reader(run, given.get("skip_bad", False), given["shard_size"])
 
 
@@ -121,6 +138,8 @@ def command(
         public, parameters = [], []
         for one in _expanded(list(declared.parameters.values())[1:]):
             hint, option = get_args(one.annotation)
+            if isinstance(option, Output) and not option.kind:
+                option = replace(option, kind=body.__name__)
             public.append(one.replace(annotation=getattr(hint, "__forward_arg__", hint)))
             parameters.append(Parameter(one.name, hint, one.default, option))
         signature = declared.replace(parameters=public)

@@ -43,4 +43,6 @@ def audit(
         data = inputs.read(reader, dataset, options, detections)
         auditor = audit.fit_auditor(reader, data, context_from)
         tally = reader.run.stage("audit", audit.rank, reader.run, data, auditor, top)
-        return reader.run.stage("report", audit.write, reader.run, out, data, tally, bool(auditor.detector))
+        return reader.run.stage(
+            "report", audit.write, reader.run, reader.run.draft, data, tally, bool(auditor.detector)
+        )

@@ -16,6 +16,7 @@ from ctxdask.options import (
 )
 
 STORE, METRICS, REPORT = "store.zarr", "metrics.json", "report.html"
+OUTPUT = out_folder(STORE, METRICS, REPORT, kind="crossval", keep_parts=True)
 MOST_FOLDS = 100
 
 _TEST = Input("Score on this dataset instead, on the classes that it annotates.", "DATASET")
@@ -46,7 +47,7 @@ def show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
 def crossval(
     job: Job,
     dataset: DatasetIn,
-    out: Annotated[Location, out_folder(STORE, METRICS, REPORT, keep_parts=True)],
+    out: Annotated[Location, OUTPUT],
     *,
     test: Annotated[Location | None, _TEST] = None,
     test_detections: Annotated[
@@ -77,10 +78,10 @@ def crossval(
         raise InputError(f"the number of folds must be from 2 to {MOST_FOLDS}, not {folds}")
     if test is None and test_detections is not None:
         raise InputError("--test-detections needs --test")
-    with job.open() as reader, locks.claim(location := files.join(out, STORE)):
+    with job.open() as reader, locks.lock(location := files.join(out, STORE)):
         run, tested = reader.run, None
         work = inputs.work_for(detections)
-        source = training = inputs.read(reader, dataset, options, detections, work=work, annotated=True)
+        training = inputs.read(reader, dataset, options, detections, work=work, annotated=True)
         if test is not None:
             tested = inputs.read(
                 reader, test, {}, test_detections, training.class_file, work=work, annotated=True
@@ -112,9 +113,11 @@ def crossval(
             "annotations": scored.summary.annotations.total(),
             "candidates": scored.summary.candidates.total(),
         }
-        write = partial(store.write_store, labels=labels, settings=plan.column_names, source=source)
+        write = partial(store.write_store, labels=labels, settings=plan.column_names)
         run.stage(
             "store", write, run, location, scored, fitted.counts, about, detection_pairs=detection_pairs
         )
         gallery = partial(report.changed_scenes, run, scored.shards, labels, plan, scores.changed, classes)
-        return run.stage("report", report.write, run, out, about, scores.results, fitted.counts, gallery)
+        return run.stage(
+            "report", report.write, run, run.draft, about, scores.results, fitted.counts, gallery
+        )

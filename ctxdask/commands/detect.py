@@ -21,7 +21,7 @@ def detect(
     """
     from ctxdask.formats.class_file import ClassFile
     from ctxdask.model.trained import load_model
-    from ctxdask.stages import choose_detectors, count, inputs
+    from ctxdask.stages import choose_detectors, count, inputs, same_dataset
 
     detectors, fit_on = options["detectors"], options["fit_on"]
     choose_detectors.check_choice(None, detectors, fit_on)
@@ -37,9 +37,10 @@ def detect(
         theirs = ClassFile.of(detectors.classes)
     with job.open() as reader:
         source = inputs.read(reader, dataset, options, work="photographs", whole=True)
+        same_dataset.check_store_is_of(reader.run, store, source)
         if fit_on and not source.classes:
             first = inputs.read(reader, fit_on[0], {}, whole=True)
             theirs, class_ids = first.class_file, first.class_ids
         source = (source if options["classes"] or theirs is None else source.under(theirs)).or_ids(class_ids)
         data = choose_detectors.run_detectors(reader, source, choice, fit_on, must_score=False).dataset
-        count.count_and_store(reader.run, "detect", store, data, source, detection_pairs)
+        count.count_and_store(reader.run, "detect", store, data, detection_pairs)

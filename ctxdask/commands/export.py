@@ -12,14 +12,14 @@ def export(
     job: Job,
     store: StoreIn,
     format: Annotated[str, Option("The format to write.", choices=tuple(format_names("export")))],
-    out: Annotated[Location, Output("A folder; for COCO, a file.", "PATH")],
+    out: Annotated[Location, Output("A folder; for COCO, a file.", "PATH", folder=None)],
     *,
     detections: Annotated[bool, Option("Export the re-labelled detections, with their scores.")] = False,
     setting: Annotated[str | None, _SETTING] = None,
     rejected: Annotated[bool, Option("Include the detections that the setting did not keep.")] = False,
     boxes: Annotated[bool, Option("Leave masks out.")] = False,
     photographs: Annotated[bool, Option("Copy the photographs too.")] = False,
-    overwrite: Annotated[bool, Option("Replace files and folders that are in the way.")] = False,
+    overwrite: Annotated[bool, Option("Replace the files that it writes, where they exist.")] = False,
 ) -> None:
     """Write a store's annotations or detections in another format.
 

@@ -19,8 +19,9 @@ def ingest(
     The store holds images, objects, masks, pair features and counts. Plain xarray opens it, and every
     command takes it as DATASET.
     """
-    from ctxdask.stages import count, inputs
+    from ctxdask.stages import count, inputs, same_dataset
 
     with job.open() as reader:
         data = inputs.read(reader, dataset, options, detections, whole=True)
-        count.count_and_store(reader.run, "ingest", store, data, data, detection_pairs)
+        same_dataset.check_store_is_of(reader.run, store, data)
+        count.count_and_store(reader.run, "ingest", store, data, detection_pairs)

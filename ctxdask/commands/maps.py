@@ -61,5 +61,5 @@ def maps(
         seeds = range(seed, seed + splits)
         scored = run.stage("fit", run.map, "fit", maps.score, seeds, scenes, target, source, restarts)
         result, contents = run.stage("report", maps.report, scored, len(scenes), target, source)
-        run.publish(out, dict(zip(OUTPUTS, contents, strict=True)))
+        run.publish(run.draft, dict(zip(OUTPUTS, contents, strict=True)))
         return result

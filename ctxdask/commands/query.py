@@ -88,6 +88,12 @@ def query(
     Returns:
         The rows, or None if they were written to `out`: a file, or `-` for standard output.
     """
+    from ctxdask.files import suffix
     from ctxdask.stages.query import query
 
-    return query(store, table, **filters)
+    if filters["out"] in (None, "-"):
+        return query(store, table, **filters)
+    with job.claim() as held:
+        filters["format"] = filters["format"] or suffix(str(filters["out"]))[1:]
+        filters["out"] = held.draft
+        return query(store, table, **filters)

@@ -40,7 +40,6 @@ def relabel(
         The counts of images, detections, proposed classes and kept rows, the share proved optimal and the
         worst gap.
     """
-    from ctxdask.files import absolute
     from ctxdask.model.labeller import check_settings
     from ctxdask.model.trained import Model, load_model
     from ctxdask.stages import choose_detectors, inputs, relabel
@@ -64,5 +63,4 @@ def relabel(
             choice = detectors or choose_detectors.detectors_of(loaded, str(model))
             data = choose_detectors.run_detectors(reader, data, choice, must_score=False).dataset
         labelled = run.stage("solve", relabel.label, run, data, loaded, (setting, solver, explain))
-        run.check_claim()
-        return run.stage("write", run.map, "write", relabel.write, [absolute(out)], data, labelled, file)[0]
+        return run.stage("write", run.map, "write", relabel.write, [run.draft], data, labelled, file)[0]

@@ -64,5 +64,4 @@ def relations(
         parts = run.stage(
             "solve", run.map, "solve", graph, data.shards, learned, data.detected, labeller, run.parts
         )
-        run.check_claim()
-        return run.stage("write", write, out, parts)
+        return run.stage("write", write, run.draft, parts)

@@ -8,11 +8,12 @@ from ctxdask.options import Location, Option, Output
 def restore(
     job: Job,
     registry: Annotated[
-        Location, Output("The folder that retrain writes.", folder=True, given_as="argument")
+        Location, Output("The folder that retrain writes.", kind="registry", folder=True, given_as="argument")
     ],
     version: Annotated[str, Option("A version in its history.", given_as="argument")],
 ) -> None:
     """Make an earlier model of a registry current. `ctxdask info REGISTRY` lists them."""
     from ctxdask.stages.registry import restore
 
-    restore(registry, version)
+    with job.claim():
+        restore(registry, version)

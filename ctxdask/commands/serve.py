@@ -26,6 +26,8 @@ def serve(
     """
     if (dataset is None) != (registry is None) or (cron is not None and dataset is None):
         raise InputError("scheduled training needs both a DATASET and --registry")
+    if target := job.target():
+        target.check()
     from ctxdask.flows.serving import serve_flows
 
     serve_flows(job.arguments if dataset is not None else None, cron, host, port)

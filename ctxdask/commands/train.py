@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, command
 from ctxdask.errors import InputError
-from ctxdask.options import DatasetIn, Location, Option, Output, TrainOptions
+from ctxdask.options import MODEL, DatasetIn, Location, Option, TrainOptions
 
 if TYPE_CHECKING:
     from ctxdask.model.trained import Model
@@ -24,7 +24,7 @@ def _show(model: "Model", arguments: Arguments) -> Lines:
 def train(
     job: Job,
     dataset: DatasetIn,
-    model: Annotated[Location, Output("The file to write, such as model.ctx.", "MODEL", may_be_input=True)],
+    model: Annotated[Location, MODEL],
     *,
     setting: Annotated[str, Option("What relabel is to use by default.")] = "learned",
     **options: Unpack[TrainOptions],
@@ -38,14 +38,12 @@ def train(
     Returns:
         The model.
     """
-    from ctxdask.model.file import check_replaceable
     from ctxdask.model.labeller import check_settings
     from ctxdask.model.trained import load_model
     from ctxdask.stages import choose_detectors, fit, inputs
 
     fit.check_options(options)
     check_settings([setting])
-    check_replaceable(model)
     choice: choose_detectors.DetectorChoice | None = options["detectors"]
     if (pinned := options["detectors_from"]) is not None:
         if options["detections"] is not None or choice is not None:
@@ -58,6 +56,5 @@ def train(
         if choice is not None:
             data, _, detectors = choose_detectors.run_detectors(reader, data, choice, options["fit_on"])
         trained = fit.fit_model(reader, data, detectors, options, setting)
-        reader.run.check_claim()
-        reader.run.stage("save", trained.save, model)
+        reader.run.stage("save", trained.save, reader.run.draft)
     return trained

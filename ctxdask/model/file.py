@@ -12,13 +12,14 @@ from ctxdask.errors import StoreError
 from ctxdask.files import Location
 from ctxdask.model.migrations import MIGRATIONS
 from ctxdask.model.records import Checker, Field, Records, to_plain
+from ctxdask.options import MODEL
+from ctxdask.ownership.target import CURRENT as CURRENT
+from ctxdask.ownership.target import Target
 from ctxdask.store import bundles
 from ctxdask.store.schema import check_version
 
 FORMAT = "ctxdask-model"
 VERSION = 2
-CURRENT = "current.ctx"
-"""In a registry, the model in use. The registry's folder stands for it."""
 
 Loaded = TypeVar("Loaded")
 
@@ -30,7 +31,7 @@ def declared_records() -> Records:
 
 
 def write_model(model: object, location: Location) -> None:
-    check_replaceable(location)
+    Target(location, MODEL).check()
     content = bundles.dumps(to_plain(model, "Model", declared_records()), format=FORMAT, version=VERSION)
     files.publish(location, content)
 
@@ -81,16 +82,3 @@ def _header(location: Location, content: bytes) -> dict[str, Any]:
     if header.get("format") != FORMAT:
         raise StoreError(f"{location} is not a ctxdask model")
     return header
-
-
-def check_replaceable(location: Location) -> None:
-    if files.is_file(location):
-        if content := files.read(location):
-            try:
-                _header(location, content)
-            except StoreError as error:
-                raise StoreError(
-                    f"{error}, so it is not overwritten; remove it or choose another name"
-                ) from error
-    elif files.exists(location):
-        raise StoreError(f"{location} is a folder; a model is one file, such as model.ctx")

@@ -1,85 +1,95 @@
 """One writer at a time in an output folder, on a disk or in object storage."""
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import count
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import count, takewhile
+from pathlib import Path
 
 from ctxdask import files
 from ctxdask.errors import StoreError
 from ctxdask.files import Location
+from ctxdask.ownership.records import PRIVATE
 
 log = logging.getLogger(__name__)
 
-PRIVATE = ".ctxdask"
-"""The subfolder that marks a folder as ours, and holds its lock and parts."""
-
 LEASE_SECONDS = 30.0
 RELEASED = b"released"
-LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 Check = Callable[[], None]
 
 
-def claim(folder: Location, writes: Sequence[str] | None = None) -> AbstractContextManager[Check]:
+def lock(folder: Location, output: Location | None = None) -> AbstractContextManager[Check]:
     """Lock `folder`, waiting for any other run. It yields a function that raises if the lock has been lost.
 
-    A folder that is not ours is refused if it holds any of the names in `writes`; with None, any at all.
+    A lock leaves nothing behind. `output` is what to call the folder in messages.
     """
-    if files.is_file(folder):
-        raise StoreError(f"{folder} is a file; a folder is needed")
-    names = set(files.names_in(folder)) - LITTER
-    in_the_way = names if writes is None else names & set(writes)
-    if in_the_way and PRIVATE not in names:
-        raise StoreError(
-            f"{folder} holds {min(in_the_way)}, and is not ctxdask's; choose a new or empty folder"
-        )
-    return _disk_lock(folder) if files.is_local(folder) else _lease(folder)
+    return (_disk_lock if files.is_local(folder) else _lease)(files.absolute(folder), str(output or folder))
 
 
 @contextmanager
-def _disk_lock(folder: Location) -> Iterator[Check]:
+def _disk_lock(folder: str, output: str) -> Iterator[Check]:
     from filelock import FileLock, Timeout
 
-    lock = FileLock(files.join(folder, PRIVATE, "lock"), thread_local=False)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.warning("Waiting for another run that is writing to %s", folder)
-        lock.acquire()
-    try:
-        _mark(folder)
-        yield lambda: None
-    finally:
-        lock.release()
-
-
-def _mark(folder: Location) -> None:
-    """Copies and version control drop empty folders, so the mark is a file."""
-    mark = files.join(folder, PRIVATE, "README")
-    if not files.exists(mark):
-        files.publish(mark, b"ctxdask keeps its lock and its reusable parts here.\n")
+    path, waited, vanished = Path(folder, PRIVATE, "lock"), False, count()
+    made = [path.parent, *takewhile(lambda parent: not parent.exists(), path.parent.parents)]
+    while True:
+        with ExitStack() as stack:
+            # The holder removes the file, so whoever waited may hold one that is gone, and must start again.
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                opened = stack.enter_context(path.open("a"))
+                stack.enter_context(FileLock(path, thread_local=False).acquire(blocking=False))
+                if not os.path.samestat(os.fstat(opened.fileno()), path.stat()):
+                    continue
+            except FileNotFoundError:
+                if next(vanished) > 100:
+                    raise
+                continue
+            except Timeout:
+                if not waited:
+                    log.warning("Waiting for another run that is writing to %s", output)
+                waited = True
+                time.sleep(0.1)
+                continue
+            try:
+                yield lambda: None
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+                    for empty in made:
+                        empty.rmdir()
+            return
 
 
 @contextmanager
-def _lease(folder: Location) -> Iterator[Check]:
+def _lease(folder: str, output: str) -> Iterator[Check]:
     """Object stores have no locks, so runs take numbered turns, which expire without a heartbeat."""
-    turns = files.join(folder, PRIVATE, "turns")
-    turn = _take_turn(turns)
+    turns, name = files.join(folder, PRIVATE, "turns"), uuid.uuid4().hex.encode()
+    turn = _take_turn(turns, name, output)
     finished = threading.Event()
+
+    def held() -> bool:
+        latest, state = _latest_turn(turns)
+        return latest == turn and state.startswith(name)
 
     def beat() -> None:
         for beats in count(1):
             if finished.wait(LEASE_SECONDS / 10):
                 return
-            with suppress(OSError):  # The next beat tries again, and `check` notices a lost turn.
-                files.publish(f"{turns}/{turn}", b"%d" % beats)
+            # Each storage client has errors of its own. The next beat tries again.
+            with suppress(Exception):
+                if not held():
+                    return
+                files.publish(f"{turns}/{turn}", b"%s %d" % (name, beats))
 
     def check() -> None:
-        if _latest_turn(turns) != turn:
-            raise StoreError(f"another run took over {folder} while this one was stalled")
+        if not held():
+            raise StoreError(f"another run took over {output} while this one was stalled")
 
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
@@ -88,29 +98,49 @@ def _lease(folder: Location) -> Iterator[Check]:
     finally:
         finished.set()
         heart.join()
-        files.publish(f"{turns}/{turn}", RELEASED)
+        with suppress(Exception):  # A turn that cannot be given back expires.
+            if held():
+                for number in sorted(_numbers(turns)):
+                    files.remove_file(f"{turns}/{number}")
+                files.remove_empty(turns, f"{folder}/{PRIVATE}")
 
 
-def _latest_turn(turns: str) -> int:
-    return max(map(int, files.names_in(turns)), default=0)
+def _numbers(turns: str) -> list[int]:
+    return [int(name) for name in files.names_in(turns) if name.isdigit()]
 
 
-def _take_turn(turns: str) -> int:
-    fs, path = files.filesystem(turns)
-    seen, unchanged_since = None, time.monotonic()
+def _latest_turn(turns: str) -> tuple[int, bytes]:
+    while latest := max(_numbers(turns), default=0):
+        with suppress(FileNotFoundError):
+            return latest, files.read(f"{turns}/{latest}")
+    return 0, RELEASED
+
+
+def _take_turn(turns: str, name: bytes, output: str) -> int:
+    seen, unchanged_since, failures = None, time.monotonic(), 0
     while True:
-        latest = _latest_turn(turns)
-        state = (latest, files.read(f"{turns}/{latest}") if latest else RELEASED)
-        if state != seen:
-            if seen is None and state[1] != RELEASED:
-                log.warning("Waiting for another run that is, or was, writing to %s", turns.split(PRIVATE)[0])
-            seen, unchanged_since = state, time.monotonic()
-        if state[1] == RELEASED or time.monotonic() - unchanged_since > LEASE_SECONDS:
+        latest, state = now = _latest_turn(turns)
+        if now != seen:
+            if seen is None and state != RELEASED:
+                log.warning("Waiting for another run that is, or was, writing to %s", output)
+            seen, unchanged_since = now, time.monotonic()
+        if state == RELEASED or time.monotonic() - unchanged_since > LEASE_SECONDS:
             try:
-                fs.pipe_file(f"{path}/{latest + 1}", b"0", mode="create")
-                return latest + 1
+                files.create(f"{turns}/{latest + 1}", name)
             except OSError:
-                # s3fs reports a lost race as a plain OSError.
-                if _latest_turn(turns) == latest:
+                # s3fs reports a lost race as a plain OSError, and the winner may have finished since.
+                if _latest_turn(turns) == now and (failures := failures + 1) > 3:
                     raise
+            else:
+                if _latest_turn(turns) == (latest + 1, name):
+                    return latest + 1
         time.sleep(LEASE_SECONDS / 60)
+
+
+def claim(folder: Location, writes: list[str]) -> AbstractContextManager[Check]:
+    """The demo's lock, until it writes through `claims.claim`."""
+    names = files.names_in(folder)
+    if (in_the_way := set(names) & set(writes)) and PRIVATE not in names:
+        raise StoreError(f"{folder} holds {min(in_the_way)}, and is not ctxdask's; choose a new folder")
+    files.publish(files.join(folder, PRIVATE, "README"), b"ctxdask keeps its records here.\n")
+    return lock(folder)

@@ -97,6 +97,6 @@ class Parts:
         ]
 
     def keep_only(self, names: Collection[str]) -> None:
-        for name in files.names_in(self.folder):
-            if name not in names:
-                files.remove(f"{self.folder}/{name}")
+        unused = [f"{self.folder}/{name}" for name in files.names_in(self.folder) if name not in names]
+        files.map_near(files.remove_file, unused, self.folder)
+        files.remove_empty(self.folder)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,8 +14,8 @@ from threadpoolctl import threadpool_limits
 from ctxdask import files
 from ctxdask.errors import InputError, StoreError
 from ctxdask.files import Location
-from ctxdask.options import Output
-from ctxdask.runtime import locks
+from ctxdask.ownership.target import Refused, Target
+from ctxdask.runtime.claims import Claim, claim
 from ctxdask.runtime.parts import Part, Parts, code_digest
 from ctxdask.runtime.watching import current_watcher
 
@@ -33,12 +31,16 @@ CLUSTER_PAYS_SECONDS = 5.0
 
 
 class Run:
-    def __init__(self, stack: ExitStack, parts: Parts, workers: int | None, scheduler: str | None) -> None:
+    def __init__(
+        self, stack: ExitStack, held: Claim, parts: Parts, workers: int | None, scheduler: str | None
+    ) -> None:
         self.parts = parts
+        self.draft = held.draft
+        """Write the output here, as a file or a folder. It is moved into place when the run ends well."""
         self.seconds: dict[str, float] = {}
         """Wall-clock time by stage."""
-        self.check_claim: locks.Check = lambda: None
-        """Call before publishing: raises if another run has taken over the output."""
+        self.check_claim = held.check
+        """Raises if another run has taken over. Call it before changing a store or a registry in place."""
         self.used_parts: set[str] = set()
         self._stack = stack
         self._workers = workers
@@ -60,8 +62,7 @@ class Run:
         self.used_parts.update(part.name for part in parts)
 
     def publish(self, folder: Location, contents: dict[str, bytes]) -> None:
-        """Write these files, by name, if the run still holds its output."""
-        self.check_claim()
+        """Write these files, by name, into the `draft` or a folder within it."""
         for name, content in contents.items():
             files.publish(files.join(folder, name), content)
 
@@ -171,49 +172,28 @@ def _look_at(probe: Part[str]) -> tuple[bool, str]:
 
 @contextmanager
 def open_run(
-    location: Location | None = None,
-    output: Output | None = None,
-    inputs: Sequence[Location] = (),
-    *,
-    workers: int | None = None,
-    scheduler: str | None = None,
+    target: Target | None = None, *, workers: int | None = None, scheduler: str | None = None
 ) -> Iterator[Run]:
-    """Start a run that locks `location` and keeps its parts there, or beside it if `output` is a file.
+    """Start a run that holds `target`, and keeps its parts there, or beside it if it is a file.
 
-    Parts outlive a failure, so the same command resumes. With no location, they go to a folder in
-    `$CTXDASK_SCRATCH`, or else among the system's temporary files.
+    Parts outlive a failure, so the same command resumes.
     """
     if workers is not None and workers < 1:
         raise InputError(f"the number of workers must be 1 or more, not {workers}")
     if workers is not None and scheduler is not None:
         raise InputError("give either a number of workers or a scheduler, not both")
-    output = output or Output("A whole folder.", folder=True)
-    with ExitStack() as stack:
-        if location is None:
-            scratch = os.environ.get("CTXDASK_SCRATCH", tempfile.gettempdir())
-            folder: Location = files.join(scratch, f"ctxdask-{uuid.uuid4().hex}")
-            if files.is_local(folder):
-                os.makedirs(folder, mode=0o700)
-            stack.callback(files.remove, folder)
-        elif output.folder:
-            folder = location
-        elif not output.may_be_input and files.absolute(location) in map(files.absolute, inputs):
-            raise InputError(f"{location} is also an input; write to another file")
-        else:
-            parent, _, name = files.absolute(location).rpartition("/")
-            folder = f"{parent}/.{name}.work"
-        check_claim = stack.enter_context(locks.claim(folder, output.entries))
-        run = Run(stack, Parts(files.join(folder, locks.PRIVATE, "parts")), workers, scheduler)
-        run.check_claim = check_claim
+    keep = target is not None and target.output.keep_parts
+    with claim(target) as held, ExitStack() as stack:
+        # Commands may share a folder, and must not clear away one another's parts.
+        name = "parts" if keep or target is None else f"parts-{target.output.kind}"
+        run = Run(stack, held, Parts(f"{held.private}/{name}"), workers, scheduler)
+        earlier = set(files.names_in(run.parts.folder))
         if workers is not None or scheduler is not None:
             run.use_cluster()
         try:
             yield run
-            check_claim()
-            if output.keep_parts:
-                run.parts.keep_only(run.used_parts)
-            else:
-                files.remove(run.parts.folder)
-        finally:
-            if not output.folder and files.is_local(folder) and not files.names_in(run.parts.folder):
-                files.remove(folder)
+        except Refused:
+            run.parts.keep_only(earlier)
+            raise
+        held.check()
+        run.parts.keep_only(run.used_parts if keep else ())

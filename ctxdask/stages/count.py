@@ -26,12 +26,10 @@ def count(run: Run, shards: Sequence[Shard], folds: int = 1) -> dict[int, Counts
     return run.reduce("count", _count_folds, shards, _add_by_fold, folds)
 
 
-def count_and_store(
-    run: Run, command: str, store: Location, data: Dataset, source: Dataset, pairs: bool
-) -> None:
+def count_and_store(run: Run, command: str, store: Location, data: Dataset, pairs: bool) -> None:
     counts = run.stage("count", count, run, data.shards)[0]
     made_by = {"command": command, "dataset": data.location}
-    run.stage("store", write_store, run, store, data, counts, made_by, detection_pairs=pairs, source=source)
+    run.stage("store", write_store, run, store, data, counts, made_by, detection_pairs=pairs)
 
 
 def _count_folds(shard: Shard, folds: int) -> dict[int, Counts]:

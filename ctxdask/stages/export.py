@@ -10,6 +10,7 @@ from ctxdask.files import Location
 from ctxdask.formats.export import write_dataset
 from ctxdask.formats.registry import format_names
 from ctxdask.formats.writing import ExportBatch
+from ctxdask.ownership.target import Refused, within
 from ctxdask.store.reader import Store
 from ctxdask.store.view import labels
 
@@ -31,6 +32,8 @@ def export(
 ) -> None:
     """A store with detections and no annotations gives its detections, as does a format of results."""
     source = Store(store)
+    if within(out, store):
+        raise Refused(f"{out} is within {store}, which is also an input; write to another place")
     manifest = source.manifest
     only_detections = manifest.detected and not manifest.sizes["annotation"]
     chosen = None

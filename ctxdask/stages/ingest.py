@@ -157,10 +157,6 @@ def _read_chunk(chunk: DatasetFiles, parts: Parts, sizing: Callable[[int], int],
 def _read_store(
     run: Run, location: Location, manifest: Manifest, sizing: Callable[[int], int]
 ) -> list[_Read]:
-    pending = [Part(run.parts.folder, name, Scenes) for name in manifest.pending]
-    if pending and all(files.exists(part.url) for part in pending):
-        # This very run was rewriting its input when it was cut short. The manifest says what was going in.
-        return run.map("read", _summarise, pending)
     size = sizing(images := manifest.sizes.get("image", 0))
     spans = [(start, min(start + size, images)) for start in range(0, max(images, 1), size)]
     return run.map("read", _read_span, spans, files.absolute(location), run.parts)

@@ -38,9 +38,7 @@ def query(
 
     from ctxdask.formats.spreadsheets import TABLE_WRITERS
 
-    write = TABLE_WRITERS[
-        one_of(format or files.suffix(str(out))[1:] or "csv", TABLE_WRITERS, "output format")
-    ]
+    write = TABLE_WRITERS[one_of(format or "csv", TABLE_WRITERS, "output format")]
     if out == "-":
         write(pieces, sys.stdout.buffer)
     else:

@@ -10,18 +10,14 @@ from ctxdask.errors import StoreError
 from ctxdask.evaluation.matching import Matches, match_labelling
 from ctxdask.evaluation.measures import f_beta, measure
 from ctxdask.files import Location
-from ctxdask.model.file import CURRENT
 from ctxdask.model.trained import Model, load_model
-from ctxdask.runtime import locks
+from ctxdask.ownership.target import CURRENT, HISTORY, MODELS
 from ctxdask.runtime.run import Run
 from ctxdask.stages.choose_detectors import run_detectors
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.store import bundles
 from ctxdask.tables import concat
-
-HISTORY = "history.json"
-MODELS = "models"
 
 
 def current_model(registry: Location) -> Model | None:
@@ -46,7 +42,8 @@ def compare(
 
 def publish(run: Run, registry: Location, model: Model, entry: dict[str, Any]) -> dict[str, Any]:
     run.check_claim()
-    model.save(_model_file(registry, entry["version"]))
+    if not files.exists(file := _model_file(registry, entry["version"])):
+        model.save(file)
     if entry["promoted"]:
         _make_current(registry, entry["version"])
     return _record(registry, {"action": "retrain"} | entry)
@@ -57,10 +54,9 @@ def restore(registry: Location, version: str) -> None:
     versions = [name.removesuffix(".ctx") for name in files.names_in(files.join(registry, MODELS))]
     if version not in versions:
         raise StoreError(f"{registry} has no model {version}; it has {', '.join(versions) or 'none'}")
-    with locks.claim(registry):
-        load_model(_model_file(registry, version))
-        _make_current(registry, version)
-        _record(registry, {"action": "restore", "version": version, "promoted": True})
+    load_model(_model_file(registry, version))
+    _make_current(registry, version)
+    _record(registry, {"action": "restore", "version": version, "promoted": True})
 
 
 def history(registry: Location) -> list[dict[str, Any]]:

@@ -98,9 +98,8 @@ def write_store(
     labels: Sequence[Part[Labels] | None] | None = None,
     settings: Sequence[str] = (),
     detection_pairs: bool = False,
-    source: Dataset | None = None,
 ) -> None:
-    """Replace the store, which the run must hold. `source` is the dataset as it was read."""
+    """Replace the store, which the run must hold."""
     shards = dataset.shards
     blocks = [
         _Block(*pair, detection_pairs) for pair in zip(shards, labels or [None] * len(shards), strict=True)
@@ -109,7 +108,7 @@ def write_store(
     whole |= {"class": np.array(dataset.classes, TEXT), "setting": np.array(settings, TEXT)}
     location = files.absolute(location)
     manifest = Manifest(
-        complete=False,
+        complete=True,
         content=bundles.digest(blocks, whole),
         sizes={},
         classes=dataset.class_file.specs,
@@ -117,8 +116,6 @@ def write_store(
         class_ids=dataset.class_ids,
         made_by=dict(made_by),
     )
-    if source is not None and source.location == location:
-        manifest = replace(manifest, pending=[shard.part.name for shard in source.shards])
     sizes, samples = zip(*run.map("measure shards", _Block.measure, blocks), strict=True)
     manifest = replace(manifest, columns=columns.declare_columns(samples))
     run.check_claim()
@@ -129,8 +126,7 @@ def write_store(
     ]
     run.map("write", _write, groups, plan, blocks, manifest.columns)
     writer.write_blocks(plan, range(len(blocks), len(blocks) + 1), lambda _: whole)
-    run.check_claim()
-    writer.finish(plan)
+    writer.finish(plan, run.check_claim)
 
 
 def _write(

@@ -13,6 +13,7 @@ from ctxdask.store.schema import STORE_VERSION, Variable, check_version, store_s
 
 ROOT = "zarr.json"
 FORMAT = "ctxdask-store"
+STAGED = "staged-"
 COLUMN_PREFIXES = ("candidate_data_", "label_data_")
 ColumnVariable = Annotated[str, msgspec.Meta(pattern=rf"^({'|'.join(COLUMN_PREFIXES)})[A-Za-z0-9_]+\Z")]
 
@@ -54,8 +55,8 @@ class Manifest:
     """The source's own category ids, by class name."""
     made_by: dict[str, Any] = field(default_factory=dict)
     """The command and its inputs."""
-    pending: list[str] = field(default_factory=list)
-    """While a store is rewritten from itself: the parts that hold what it held."""
+    staged: Annotated[str, msgspec.Meta(pattern=rf"^({STAGED}\w+)?\Z")] = ""
+    """While new arrays take the place of the old: the folder, within `.ctxdask`, that holds them all."""
     columns: dict[ColumnVariable, StoredColumn] = field(default_factory=dict)
     """By the name of the variable that holds each."""
     format: str = FORMAT
@@ -94,7 +95,8 @@ def parse_root(location: Location, content: bytes) -> tuple[Manifest, dict[str, 
             raise StoreError(f"{location} is a Zarr group, but not a ctxdask store")
         check_version(location, attributes.get("version"), STORE_VERSION)
         manifest = msgspec.convert(attributes, Manifest)
-        arrays = msgspec.convert(root["consolidated_metadata"]["metadata"], dict[str, ArrayMetadata])
+        described = attributes["arrays"] if manifest.staged else root["consolidated_metadata"]["metadata"]
+        arrays = msgspec.convert(described, dict[str, ArrayMetadata])
         for name, shape in manifest.shapes().items() if manifest.complete else ():
             if arrays[name].shape != shape or min(arrays[name].chunk_shape) < 1:
                 raise ValueError(f"{name} has the shape {arrays[name].shape}, and should have {shape}")

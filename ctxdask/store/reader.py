@@ -19,6 +19,7 @@ from ctxdask.context.counts import Counts
 from ctxdask.errors import StoreError
 from ctxdask.files import Location
 from ctxdask.named_columns import Array, Data
+from ctxdask.ownership.records import PRIVATE
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Masks, Scenes
 from ctxdask.store.manifest import parse_root, root_bytes
 from ctxdask.store.schema import store_schema
@@ -38,6 +39,9 @@ class Store:
             raise StoreError(
                 f"{location} is still being written, or its run was cut short; run that command again"
             )
+        staged = self.manifest.staged
+        self.folder = f"{self.location}/{PRIVATE}/{staged}" if staged else self.location
+        """Where its arrays lie."""
         self.variables = self.manifest.variables()
         self._chunk = lru_cache(_CACHED_CHUNKS)(self._decode)
 
@@ -188,7 +192,7 @@ class Store:
     def _bytes(self, name: str, number: int) -> bytes:
         key = f"{name}/c/{number}" + "/0" * (len(self._arrays[name].shape) - 1)
         try:
-            return bytes(Zstd().decode(CRC32C().decode(files.read(f"{self.location}/{key}"))))
+            return bytes(Zstd().decode(CRC32C().decode(files.read(f"{self.folder}/{key}"))))
         except FileNotFoundError:
             self.refuse(f"the chunk {key} is missing")
         except (ValueError, RuntimeError) as error:

@@ -1,29 +1,35 @@
 """Writing a store from blocks of rows: many writers at once, but never two in one chunk.
 
-The root is first replaced by one that lists no arrays, and the full one is published last, so no reader
-sees a store that is half written.
+The arrays are written in a folder of this run's own, while the old store stays as it is. One write of the
+root then turns readers to that folder, the arrays are copied into place, and a second turns them back.
 """
 
+import re
+import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
 import numpy as np
 import zarr
-from zarr.abc.store import Store as ZarrStore
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from ctxdask import files
 from ctxdask.named_columns import Array
+from ctxdask.ownership.records import PRIVATE
 from ctxdask.store import bundles
 from ctxdask.store.columns import Columns
-from ctxdask.store.manifest import COLUMN_PREFIXES, ROOT, Manifest
+from ctxdask.store.manifest import COLUMN_PREFIXES, ROOT, STAGED, Manifest
 from ctxdask.store.schema import Variable, store_schema
 from ctxdask.tables import offsets_of
 
 Sizes = Mapping[str, int]
+
+_COPIES_A_CHECK = 32
+_ARRAY_FILE = re.compile(r"(\w+)/(zarr\.json|c(/\d+)+)")
 
 
 @dataclass(frozen=True)
@@ -31,17 +37,13 @@ class WritePlan:
     """Where each block's rows go."""
 
     location: str
+    staged: str
+    """The folder that the arrays are written in."""
     offsets: dict[str, Array]
     """For each dimension, the first row of every block, then the total."""
     variables: dict[str, Variable]
     metadata: dict[str, Any]
     root: bytes
-
-
-def zarr_store(location: str, read_only: bool) -> ZarrStore:
-    if files.is_local(location):
-        return LocalStore(location, read_only=read_only)
-    return FsspecStore.from_url(location, read_only=read_only)
 
 
 def sizes_of(block: Columns) -> dict[str, int]:
@@ -50,11 +52,11 @@ def sizes_of(block: Columns) -> dict[str, int]:
 
 
 def _describe(manifest: Manifest) -> dict[str, bytes]:
-    """Every metadata file of the store, by key. One that is not complete has only its root."""
+    """Every metadata file of the store, by key."""
     schema, shapes = store_schema(), manifest.shapes()
     entries: dict[str, Any] = {}
     group = zarr.create_group(MemoryStore(entries), attributes=msgspec.to_builtins(manifest))
-    for name, variable in manifest.variables().items() if manifest.complete else ():
+    for name, variable in manifest.variables().items():
         shape = shapes[name]
         chunks = [min(shape[0], schema.dimensions[variable.dims[0]].chunk), *shape[1:]]
         ragged = {"sample_dimension": variable.sample_dimension} if variable.sample_dimension else {}
@@ -74,26 +76,53 @@ def _describe(manifest: Manifest) -> dict[str, bytes]:
 
 
 def begin(location: str, manifest: Manifest, block_sizes: Sequence[Sizes]) -> WritePlan:
-    """Empty the store and lay out its arrays. The caller holds the folder."""
+    """Lay out the new arrays. The caller holds the folder."""
     schema = store_schema()
     growing = [name for name, dimension in schema.dimensions.items() if dimension.size is None]
     offsets = {dim: offsets_of([sizes.get(dim, 0) for sizes in block_sizes]) for dim in growing}
-    manifest = replace(manifest, sizes={dim: int(starts[-1]) for dim, starts in offsets.items()})
-    files.publish(files.join(location, ROOT), _describe(replace(manifest, complete=False))[ROOT])
-    documents = _describe(replace(manifest, complete=True, pending=[]))
-    for name in files.names_in(location):
-        if name.startswith(COLUMN_PREFIXES):
-            files.remove(files.join(location, name))
+    manifest = replace(manifest, sizes={dim: int(rows[-1]) for dim, rows in offsets.items()})
+    _remove_staged(location)
+    staged, documents = f"{location}/{PRIVATE}/{STAGED}{uuid.uuid4().hex}", _describe(manifest)
+    files.map_near(lambda key: files.publish(f"{staged}/{key}", documents[key]), list(documents), staged)
     variables = manifest.variables()
-    for name in variables:
-        files.remove(files.join(location, name))
-        files.publish(files.join(location, name, ROOT), documents[f"{name}/{ROOT}"])
     metadata = {name: msgspec.json.decode(documents[f"{name}/{ROOT}"]) for name in variables}
-    return WritePlan(location, offsets, variables, metadata, documents[ROOT])
+    return WritePlan(location, staged, offsets, variables, metadata, documents[ROOT])
 
 
-def finish(plan: WritePlan) -> None:
-    files.publish(files.join(plan.location, ROOT), plan.root)
+def finish(plan: WritePlan, check: Callable[[], None] = lambda: None) -> None:
+    """Put the new arrays in the place of the old. `check` raises if the caller has lost the folder."""
+    at, root = plan.location, msgspec.json.decode(plan.root)
+    # To other readers this root lists no arrays, so they never mix old chunks with new.
+    root["attributes"] |= {"staged": plan.staged.rpartition("/")[2], "arrays": plan.metadata}
+    root["consolidated_metadata"]["metadata"] = {}
+    check()
+    files.publish(f"{at}/{ROOT}", msgspec.json.encode(root))
+    new = [key for key in files.below(plan.staged) if _ARRAY_FILE.fullmatch(key)]
+    for start in range(0, len(new), _COPIES_A_CHECK):
+        check()
+        keys = new[start : start + _COPIES_A_CHECK]
+        files.map_near(lambda key: files.copy(f"{plan.staged}/{key}", f"{at}/{key}"), keys, at)
+    stale = sorted(filter(_is_array_file, files.below(at).keys() - new))
+    check()
+    files.map_near(files.remove_file, [f"{at}/{key}" for key in stale], at)
+    folders = {parent for key in stale for parent in PurePosixPath(key).parents[:-1]}
+    files.remove_empty(*(f"{at}/{folder}" for folder in sorted(folders, reverse=True)))
+    files.publish(f"{at}/{ROOT}", plan.root)
+    _remove_staged(at)
+
+
+def _is_array_file(key: str) -> bool:
+    found = _ARRAY_FILE.fullmatch(key)
+    return found is not None and (found[1] in store_schema().variables or key.startswith(COLUMN_PREFIXES))
+
+
+def _remove_staged(location: str) -> None:
+    """All that earlier runs staged, unless the store is still read from there."""
+    root = files.read(f"{location}/{ROOT}") if files.exists(f"{location}/{ROOT}") else b""
+    for name in files.names_in(f"{location}/{PRIVATE}"):
+        if name.startswith(STAGED) and name.encode() not in root:
+            files.remove(f"{location}/{PRIVATE}/{name}")
+    files.remove_empty(f"{location}/{PRIVATE}")
 
 
 def write_blocks(plan: WritePlan, own: range, block: Callable[[int], Columns]) -> None:
@@ -138,10 +167,10 @@ class _ChunkWriter:
     """Collects one array's rows, and writes them a whole chunk at a time."""
 
     def __init__(self, plan: WritePlan, name: str, start: int) -> None:
-        path = StorePath(zarr_store(plan.location, read_only=False), name)
-        self._array = zarr.Array.from_dict(path, plan.metadata[name]).with_config(
-            {"write_empty_chunks": True}
-        )
+        self._folder = plan.staged
+        self._encoded: dict[str, Any] = {}
+        array = zarr.Array.from_dict(StorePath(MemoryStore(self._encoded), name), plan.metadata[name])
+        self._array = array.with_config({"write_empty_chunks": True})
         self._start = start
         self._waiting: list[Array] = []
         self._rows = 0
@@ -157,6 +186,9 @@ class _ChunkWriter:
         if ready:
             values = np.concatenate(self._waiting)
             self._array[self._start : self._start + ready] = values[:ready]
+            while self._encoded:
+                key, chunk = self._encoded.popitem()
+                files.publish(f"{self._folder}/{key}", chunk.to_bytes())
             self._waiting = [values[ready:].copy()]
             self._start += ready
             self._rows -= ready

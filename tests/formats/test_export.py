@@ -143,9 +143,7 @@ def test_nothing_is_overwritten_unasked(tmp_path, format):
         convert(other, format, out)
     assert contents(out) == before
     after = contents(convert(other, format, out, overwrite=True, photographs=True))
-    assert after == contents(convert(other, format, tmp_path / "new", photographs=True)) | {
-        Path("images/mine.md"): b"mine"
-    }
+    assert after == before | contents(convert(other, format, tmp_path / "new", photographs=True))
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -121,7 +121,7 @@ def test_runs_take_turns(bucket, monkeypatch):
     events = []
 
     def hold():
-        with locks.claim(f"{bucket}/turns") as check:
+        with locks.lock(f"{bucket}/turns") as check:
             events.append("in")
             time.sleep(0.3)
             check()
@@ -138,7 +138,7 @@ def test_runs_take_turns(bucket, monkeypatch):
 def test_the_turn_of_a_dead_run_lapses_and_a_stalled_one_may_not_publish(bucket, monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 1.0)
     files.publish(f"{bucket}/lapsed/.ctxdask/turns/1", b"7")
-    with locks.claim(f"{bucket}/lapsed") as check:
+    with locks.lock(f"{bucket}/lapsed") as check:
         check()
         files.publish(f"{bucket}/lapsed/.ctxdask/turns/3", b"0")
         with pytest.raises(ctxdask.StoreError, match="took over"):

@@ -20,12 +20,12 @@ from ctxdask.runtime.run import open_run
 from ctxdask.scenes import Scenes
 from ctxdask.stages.shards import Dataset, Shard, Summary
 from ctxdask.stages.store import write_store
-from ctxdask.store import bundles, writer
+from ctxdask.store import bundles
 from ctxdask.store.reader import Store
 from ctxdask.store.schema import store_schema
 from ctxdask.store.verify import problems
 
-from support.runs import assert_same_store, cli
+from support.runs import cli
 from support.scenes import assert_same, random_scenes
 
 
@@ -49,7 +49,7 @@ def test_chunks_come_out_whole_however_shards_cut_them(tmp_path, monkeypatch, se
         monkeypatch.setitem(dimensions, name, msgspec.structs.replace(dimension, chunk=rows))
     scenes = random_scenes(seed, images=26, with_masks=True)
     class_file, counts = ClassFile.of(scenes.classes), count_published(scenes)
-    with open_run(tmp_path / "store", workers=1) as run:
+    with open_run(workers=1) as run:
         pieces = [scenes[start : start + shard_size] for start in range(0, len(scenes), shard_size)]
         shards = tuple(Shard(run.parts.put("scenes", piece), len(piece), class_file) for piece in pieces)
         dataset = Dataset("here", shards, class_file, Vocabulary(scenes.classes), Summary.of(scenes))
@@ -85,14 +85,6 @@ def test_a_harmed_chunk_is_reported_and_never_read_as_zeros(store, harm):
     assert "annotation_xyxy" in cli("evaluate", store, code=1)
 
 
-def test_a_folder_that_is_not_ours_is_left_alone(drawn, tmp_path):
-    (tmp_path / "report.html").write_text("mine")
-    assert "not ctxdask's" in cli("ingest", drawn / "data", "--store", tmp_path, code=1)
-    assert "not ctxdask's" in cli("crossval", drawn / "data", "--out", tmp_path, code=1)
-    assert "not overwritten" in cli("train", drawn / "data", "--model", tmp_path / "report.html", code=1)
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("report.html", "mine")]
-
-
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
@@ -109,18 +101,6 @@ def test_a_newer_format_or_an_odd_manifest_is_refused(store, changed, message):
     root["attributes"] = {key: one for key, one in (root["attributes"] | changed).items() if one is not None}
     (store / "zarr.json").write_text(json.dumps(root))
     assert message in cli("info", store, code=1)
-
-
-def test_a_store_cut_short_while_rewriting_itself_loses_nothing(store, tmp_path, monkeypatch):
-    ctxdask.ingest(store, tmp_path / "copy")
-    with monkeypatch.context() as patch:
-        patch.setattr(writer, "write_blocks", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            ctxdask.ingest(store, store)
-    assert not xr.open_zarr(store).variables
-    assert "cut short" in cli("info", store, code=1)
-    ctxdask.ingest(store, store)
-    assert_same_store(store, tmp_path / "copy")
 
 
 def test_a_bundle_is_a_zarr_group_with_the_same_bytes_each_time(tmp_path):

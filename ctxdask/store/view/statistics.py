@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from zarr.storage import WrapperStore
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from ctxdask import files
 from ctxdask.arrays import Ints
 from ctxdask.context.pairs import BINS, END_POINT_RANGE
 from ctxdask.errors import InputError, StoreError
 from ctxdask.maps.map_set import MapSet, SourceLike
 from ctxdask.store.reader import Store
 from ctxdask.store.view.filters import one_of
-from ctxdask.store.writer import zarr_store
 
 _END_POINTS = (-END_POINT_RANGE, END_POINT_RANGE)
 _AXES: dict[str, dict[str, tuple[float, float]]] = {
@@ -36,7 +36,8 @@ class _EveryChunk(WrapperStore[Any]):
 
 
 def flat_dataset(store: Store) -> xr.Dataset:
-    dataset: xr.Dataset = xr.open_zarr(_EveryChunk(zarr_store(store.location, read_only=True)))
+    opener = LocalStore if files.is_local(store.folder) else FsspecStore.from_url
+    dataset: xr.Dataset = xr.open_zarr(_EveryChunk(opener(store.folder, read_only=True)))
     return dataset
 
 
