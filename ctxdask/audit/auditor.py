@@ -18,7 +18,10 @@ from ctxdask.audit.evidence import (
     MatchedDetections,
     table_evidence,
 )
+from ctxdask.audit.layout import LayoutEvidence, fit_joint_models
 from ctxdask.audit.neighbourhoods import ImageBoxes, Neighbourhoods
+from ctxdask.context.counts import Counts
+from ctxdask.correction.joint import JointModel
 from ctxdask.correction.tables import ContextTables
 from ctxdask.learning.logistic import fit_logistic, softmax
 from ctxdask.scenes import Scenes
@@ -67,6 +70,7 @@ class Auditor:
     """Of each class among the audited labels."""
     tables: ContextTables | None
     detector: DetectorProfile | None
+    joint: tuple[JointModel, ...]
     weights: Floats
     """By fold and kind of evidence."""
     missed_weights: Floats
@@ -81,9 +85,16 @@ class Auditor:
         labels: Ints,
         tables: ContextTables | None = None,
         detector: DetectorProfile | None = None,
+        layouts: Counts | None = None,
     ) -> Auditor:
-        """`labels` counts the audited annotations by class. A few weights are fitted on `sample`."""
+        """`labels` counts the audited annotations by class, and `layouts` those of other images.
+
+        A few weights are fitted on `sample`.
+        """
+        sample = sample[np.argsort(sample.images.name)]
+        joint = fit_joint_models(sample, layouts)
         prior = [1.0, 0.0, *(TABLE_WEIGHTS if tables else ()), *(DETECTOR_WEIGHTS if detector else ())]
+        prior += [0.5] if joint else []
         frequency = (labels + 1) / (labels + 1).sum()
         random_swaps = _off_diagonal(np.tile(frequency, (len(labels), 1)))
         auditor = Auditor(
@@ -92,11 +103,12 @@ class Auditor:
             frequency,
             tables,
             detector,
+            joint,
             np.tile(prior, (FOLDS, 1)),
             missed.WEIGHTS,
             random_swaps,
         )
-        batch = AuditBatch(auditor, sample[np.argsort(sample.images.name)])
+        batch = AuditBatch(auditor, sample)
         label = batch.around.label
         if len(label):
             every = np.arange(len(label))
@@ -150,6 +162,10 @@ class AuditBatch:
     def around(self) -> Neighbourhoods:
         return Neighbourhoods.of(self.image_boxes) if self.detections is None else self.detections.around
 
+    @cached_property
+    def layout(self) -> LayoutEvidence | None:
+        return LayoutEvidence.of(self.auditor.joint, self.scenes) if self.auditor.joint else None
+
     def in_pieces(self, count: int) -> Iterator[slice]:
         step = max(CELLS_AT_ONCE // len(self.auditor.frequency), 1)
         return (slice(start, start + step) for start in range(0, count, step))
@@ -170,7 +186,7 @@ class AuditBatch:
         return probability
 
     def evidence(self, boxes: Ints) -> Floats:
-        """By annotation, class and kind: the log probability, the log frequency, the tables, the detector."""
+        """By annotation, class and kind: the log probability and frequency, tables, detector and layout."""
         predicted = np.log(self.predict(boxes))
         usual = np.broadcast_to(np.log(self.auditor.frequency), predicted.shape)
         kinds = [predicted[..., None], usual[..., None]]
@@ -178,6 +194,8 @@ class AuditBatch:
             kinds.append(table_evidence(self.auditor.tables, self.around, boxes))
         if self.detections is not None and self.auditor.detector is not None:
             kinds.append(self.detections.evidence(boxes, self.auditor.detector.unpredicted))
+        if self.layout is not None:
+            kinds.append(self.layout.log_probability[boxes, :, None])
         return np.concatenate(kinds, axis=-1, dtype=np.float32)
 
     def label_errors(self) -> tuple[Floats, Ints]:

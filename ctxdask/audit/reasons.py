@@ -6,6 +6,7 @@ from ctxdask.arrays import Floats, Ints
 from ctxdask.audit.auditor import AuditBatch
 from ctxdask.audit.evidence import SAME_OBJECT
 from ctxdask.audit.neighbourhoods import EVERYTHING, NOTHING, TRAITS, traits
+from ctxdask.correction.explain_class import BETWEEN
 from ctxdask.correction.wording import relation
 from ctxdask.tables import Ragged
 
@@ -22,7 +23,9 @@ def reasons(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
         cues = [
             cue(batch, boxes[piece], suggested[piece]) for cue in (_of_detector, _of_neighbours, _of_shape)
         ]
-        for other, *parts in zip(suggested[piece], *cues, strict=True):
+        for box, other, *parts in zip(boxes[piece], suggested[piece], *cues, strict=True):
+            if batch.layout is not None and (place := batch.layout.reasons.get((box, other))):
+                parts[1] = place if place.startswith(BETWEEN) or not parts[1] else parts[1]
             told.append(
                 "; ".join(filter(None, parts)) or f"shape and place suit {batch.scenes.classes[other]}"
             )

@@ -5,20 +5,29 @@ from ctxdask.options import Location, Option, RunOptions, out_folder
 
 
 def _draw(arguments: Arguments) -> tuple[str, Arguments]:
-    from ctxdask.stages.demo import draw_dataset
+    from ctxdask.stages.demo import draw_dataset, draw_lockers
 
     shared = {name: arguments[name] for name in RunOptions.__annotations__}
-    return "crossval", draw_dataset(arguments["out"], arguments["images"]) | shared
+    scenes = draw_dataset(arguments["out"], arguments["images"])
+    COMMANDS["crossval"].function(**draw_lockers(arguments["out"], arguments["images"]), **shared)
+    return "crossval", scenes | shared
 
 
 def _show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
+    import json
+
+    from ctxdask import files
     from ctxdask.commands.crossval import show
 
     yield from show(metrics, arguments)
+    folder = f"{str(arguments['out']).rstrip('/')}/lockers"
+    before, after = (row["ap"] for row in json.loads(files.read(f"{folder}/metrics.json"))["results"])
+    yield f"On numbered lockers, where the layout tells the class, AP went from {before:.3f} to {after:.3f}."
+    yield f"Open {folder}/report.html"
     yield "The scenes are synthetic: these figures show that it runs, not how well it does on yours."
 
 
-ENTRIES = ("data", "detections.json", "relations.csv", "store.zarr", "metrics.json", "report.html")
+ENTRIES = ("data", "detections.json", "relations.csv", "lockers", "store.zarr", "metrics.json", "report.html")
 
 
 @command(_show, prepare=_draw)
@@ -30,6 +39,8 @@ def demo(
     **options: Unpack[RunOptions],
 ) -> Any:
     """Draw synthetic scenes, and run crossval on them.
+
+    Offices and streets go through the built-in detectors. In lockers/, the layout corrects misread numbers.
 
     Returns:
         The content of metrics.json.

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctxdask.arrays import Floats, Ints
+from ctxdask.arrays import Floats
 from ctxdask.correction.features.evidence import DetectorOutput
-from ctxdask.correction.joint import ImageInference
+from ctxdask.correction.infer import Inference
 from ctxdask.correction.reclassify import Reclassifier
 from ctxdask.correction.wording import relation
 
+BETWEEN = "it lies between"
 _OPPOSITE = -0.7
 """The cosine below which two neighbours are on opposite sides."""
 
@@ -26,22 +27,24 @@ def class_changes(model: Reclassifier, found: DetectorOutput, names: Sequence[st
     """The objects of one image whose class changes, by their best-scored candidate."""
     changes, objects = {}, found.objects
     for image in model.joint.infer_each(objects, *model.group(found)) if model.joint else ():
-        problem, chosen = image.inference.problem, image.inference.chosen
-        given = np.full(len(image.leaders), -1)
-        given[problem.owner[chosen]] = problem.label[chosen]
+        problem, given = image.inference.problem, image.inference.labels
         for one, leader in enumerate(image.leaders.tolist()):
             old = int(objects.label[leader])
             if given[one] not in (-1, old) and model.joint and model.joint.trusted[old]:
                 taken = model.joint.terms.repeat[old] < -1 and old in given[: problem.anchors]
-                reason = _place(image, objects.shape[image.leaders], given, one, names)
-                reason += f", and another box is the {names[old]}" if taken else ""
+                reason = why_there(image.inference, objects.shape[image.leaders], one, names)
+                reason += (
+                    f", and another box is {names[old]}"
+                    if taken and old not in given[problem.measures.nearest[one]]
+                    else ""
+                )
                 changes[leader] = ClassChange(old, int(given[one]), reason)
     return changes
 
 
-def _place(image: ImageInference, shape: Floats, given: Ints, one: int, names: Sequence[str]) -> str:
+def why_there(inference: Inference, shape: Floats, one: int, names: Sequence[str]) -> str:
     """Names the nearest neighbours whose terms favour the new class over the detector's."""
-    problem, chosen = image.inference.problem, image.inference.chosen
+    problem, chosen, given = inference.problem, inference.chosen, inference.labels
     new, old = np.flatnonzero(chosen & (problem.owner == one))[0], problem.offsets[one]
     favour = (problem.pairwise[new] - problem.pairwise[old]) * chosen[: problem.pairwise.shape[1]]
     support = np.bincount(problem.owner[: len(favour)], favour, len(given))
@@ -49,8 +52,8 @@ def _place(image: ImageInference, shape: Floats, given: Ints, one: int, names: S
     ranks = [rank for rank, other in enumerate(nearest) if other >= 0 and support[other] > 0]
     for first, second in combinations(ranks, 2):
         if offset[first] @ offset[second] < _OPPOSITE * np.hypot(*offset[first]) * np.hypot(*offset[second]):
-            sides = sorted(names[given[nearest[rank]]] for rank in (first, second))
-            return f"it lies between {sides[0]} and {sides[1]}"
+            sides = [names[label] for label in sorted(given[nearest[[first, second]]])]
+            return f"{BETWEEN} {sides[0]} and {sides[1]}"
     if ranks:
         return f"it is {relation(shape, one, nearest[ranks[0]])} {names[given[nearest[ranks[0]]]]}"
     return f"its size and place suit {names[given[one]]}"

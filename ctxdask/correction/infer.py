@@ -6,6 +6,7 @@ The best labelling is found by the exact solver, and each class's probability by
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +14,19 @@ import numpy as np
 from ctxdask.arrays import Bools, Floats, Ints, kernel
 from ctxdask.correction.layout.measures import NEIGHBOURS, Measures, measure_layout
 from ctxdask.correction.layout.terms import LayoutTerms, log_density, own_terms, pair_term
-from ctxdask.correction.propose import propose_options
+from ctxdask.correction.propose import MOST_OPTIONS, neighbours_support, propose_options
 from ctxdask.correction.shapes import Objects
 from ctxdask.solver.exact import Solution, solve
 
 OWN, COUNT, FIRST_NEIGHBOUR = range(3)
 WEIGHTS = FIRST_NEIGHBOUR + NEIGHBOURS
 """The weights are of size and place, of the count, and of each neighbour by rank."""
-ANCHOR_CONFIDENCE, MOST_ANCHORS = 0.25, 200
-"""Objects this sure are labelled together. The others are judged against them, and do not affect them."""
+ANCHOR_SHARE, MOST_ANCHORS = 0.4, 200
+"""Objects with this share of their image's best score are labelled together. The others are judged against
+these anchors, and do not affect them."""
 _NO_OBJECT = 0.2
 """Scales the odds that a box is no object, which the detector judges better than the layout does."""
-_ROUNDS = 10
+_ROUNDS = 6
 
 
 class Problem(NamedTuple):
@@ -46,12 +48,14 @@ class Problem(NamedTuple):
         terms: LayoutTerms, weights: Floats, shape: Floats, log_likelihood: Floats, confidence: Floats
     ) -> Problem:
         """Objects must be listed surest first. `log_likelihood` is the detector's, by object and class."""
-        anchors = min(max(int((confidence >= ANCHOR_CONFIDENCE).sum()), 1), MOST_ANCHORS, len(shape))
+        anchors = min(int((confidence >= ANCHOR_SHARE * confidence[0]).sum()), MOST_ANCHORS)
         measures = measure_layout(np.array([0, len(shape)]), shape, np.arange(len(shape)) < anchors)
         own = own_terms(terms.own, measures.own)
-        offsets, label = propose_options(own, log_likelihood)
+        likeliest = (log_likelihood + 1e-3 * own).argmax(axis=1)
+        support = neighbours_support(terms.pairs, terms.pair_row, measures, likeliest)
+        offsets, label = propose_options(own, log_likelihood, support)
         owner = np.repeat(np.arange(len(shape)), np.diff(offsets))
-        exists = np.log(np.maximum(confidence, ANCHOR_CONFIDENCE) / (1.001 - confidence) / _NO_OBJECT)
+        exists = np.log(np.maximum(confidence, ANCHOR_SHARE) / (1.001 - confidence) / _NO_OBJECT)
         unary = weights[OWN] * own[owner, label] + weights[COUNT] * terms.presence[label]
         unary += log_likelihood[owner, label] + exists[owner]
         pairwise = _pair_terms(
@@ -73,7 +77,7 @@ class Problem(NamedTuple):
 
     def marginals(self, best: Bools, temperature: float) -> Floats:
         """Each option's probability. `best` is the solver's answer, from which the search for them starts."""
-        return _propagate(self.offsets, self.unary / temperature, self.pairwise / temperature, best)
+        return _propagate(self.offsets, self.unary, self.pairwise, temperature, best)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +88,13 @@ class Inference:
     chosen: Bools
     """By option, whether the best labelling has it."""
     solution: Solution
+
+    @cached_property
+    def labels(self) -> Ints:
+        """By object, its class in the best labelling; -1 if it is nothing."""
+        labels = np.full(len(self.problem.offsets) - 1, -1)
+        labels[self.problem.owner[self.chosen]] = self.problem.label[self.chosen]
+        return labels
 
 
 def infer(problem: Problem, temperature: float) -> Inference:
@@ -137,45 +148,47 @@ def _best_options(offsets: Ints, gain: Floats) -> Bools:
 
 
 @kernel(fastmath=True)
-def _propagate(offsets: Ints, unary: Floats, pairwise: Floats, chosen: Bools) -> Floats:
-    """Damped loopy belief propagation, started at the best labelling. Being nothing has the weight 1."""
-    anchors = int(np.searchsorted(offsets, len(chosen)))
-    factor = np.zeros(pairwise.shape)
-    linked = np.zeros((len(offsets) - 1, anchors), np.bool_)
-    for one in range(len(offsets) - 1):
-        for other in range(anchors):
-            for first in range(offsets[one], offsets[one + 1]):
-                for second in range(offsets[other], offsets[other + 1]):
-                    if pairwise[first, second] != 0 and one != other:
-                        factor[first, second], linked[one, other] = np.expm1(pairwise[first, second]), True
-    message, odds = np.ones((len(pairwise), anchors)), np.exp(np.minimum(unary, 100))
-    belief = odds.copy()
+def _propagate(offsets: Ints, unary: Floats, pairwise: Floats, temperature: float, chosen: Bools) -> Floats:
+    """Loopy belief propagation, started at the best labelling. Being nothing has the weight 1."""
+    objects, anchors = len(offsets) - 1, int(np.searchsorted(offsets, len(chosen)))
+    factor, linked = _factors(offsets, pairwise, temperature, anchors)
+    message, odds = np.ones((anchors, len(unary))), np.exp(np.minimum(unary / temperature, 100))
+    belief, cavity = odds.copy(), np.empty(MOST_OPTIONS)
     belief[: len(chosen)] = 100 * chosen + 1.0
-    for round_ in range(_ROUNDS + 1):
+    for round_ in range(_ROUNDS):
         # The other objects affect nothing, so they need only the last round.
-        for one in range(anchors if round_ < _ROUNDS else len(offsets) - 1):
+        for one in range(objects if round_ == _ROUNDS - 1 else anchors):
             belief[offsets[one] : offsets[one + 1]] = odds[offsets[one] : offsets[one + 1]]
             for other in range(anchors):
-                if linked[one, other]:
-                    _receive(offsets, factor, message, belief, one, other, round_ > 0 and one < anchors)
-    for one in range(len(offsets) - 1):
+                if not linked[one, other]:
+                    continue
+                start, count, total = offsets[other], offsets[other + 1] - offsets[other], 1.0
+                for at in range(count):
+                    cavity[at] = belief[start + at] / (message[one, start + at] if one < anchors else 1.0)
+                    total += cavity[at]
+                for first in range(offsets[one], offsets[one + 1]):
+                    weighted = total
+                    for at in range(count):
+                        weighted += cavity[at] * factor[first, start + at]
+                    message[other, first] = max(weighted / total, 1e-12)
+                    belief[first] = min(belief[first] * message[other, first], 1e100)
+    for one in range(objects):
         belief[offsets[one] : offsets[one + 1]] /= 1 + belief[offsets[one] : offsets[one + 1]].sum()
-    return belief
+    marginal: Floats = belief
+    return marginal
 
 
-@kernel(forceinline=True, fastmath=True)
-def _receive(
-    offsets: Ints, factor: Floats, message: Floats, belief: Floats, one: int, other: int, damp: bool
-) -> None:
-    """Update the message from `other` to `one`, and multiply it into the belief of `one`."""
-    for first in range(offsets[one], offsets[one + 1]):
-        total, weighted = 1.0, 0.0
-        for second in range(offsets[other], offsets[other + 1]):
-            cavity = belief[second] / (message[second, one] if one < message.shape[1] else 1.0)
-            total, weighted = total + cavity, weighted + cavity * factor[first, second]
-        fresh = max(1 + weighted / total, 1e-12)
-        message[first, other] = np.sqrt(fresh * message[first, other]) if damp else fresh
-        belief[first] = min(max(belief[first] * message[first, other], 1e-100), 1e100)
+@kernel()
+def _factors(offsets: Ints, pairwise: Floats, temperature: float, anchors: int) -> tuple[Floats, Bools]:
+    """Each pair of options' factor less 1, and which objects have any term with which anchors."""
+    factor, linked = np.zeros(pairwise.shape), np.zeros((len(offsets) - 1, anchors), np.bool_)
+    owner = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    for first in range(len(pairwise)):
+        for second in range(pairwise.shape[1]):
+            if pairwise[first, second] != 0 and owner[first] != owner[second]:
+                factor[first, second] = np.exp(pairwise[first, second] / temperature) - 1
+                linked[owner[first], owner[second]] = True
+    return factor, linked
 
 
 def conditional_terms(terms: LayoutTerms, objects: Objects) -> Floats:

@@ -14,11 +14,14 @@ from ctxdask.correction.infer import Inference, Problem, infer
 from ctxdask.correction.layout.terms import LayoutTerms
 from ctxdask.correction.shapes import Objects
 
+MOST_OBJECTS = 1000
+"""Of an image, the best-scored. Any others are left as they are."""
+
 
 class ImageInference(NamedTuple):
     image: int
-    rows: slice
-    """Its candidates."""
+    rows: Ints
+    """The candidates of its objects."""
     leaders: Ints
     """The best-scored candidate of each object of `inference`."""
     member: Ints
@@ -51,13 +54,14 @@ class JointModel:
         """The images that hold an object of a trusted class, one at a time. Scores are probabilities."""
         label = objects.label
         for image, (first, last) in enumerate(pairwise(objects.offsets.tolist())):
-            rows = slice(first, last)
-            leaders = first + np.flatnonzero(leader[rows] == np.arange(first, last))
+            rows = np.arange(first, last)
+            leaders = rows[leader[rows] == rows]
             if not self.trusted[label[leaders]].any():
                 continue
-            leaders = leaders[np.argsort(-score[leaders], kind="stable")]
-            place = np.empty(last - first, np.int64)
+            leaders = leaders[np.argsort(-score[leaders], kind="stable")[:MOST_OBJECTS]]
+            place = np.full(last - first, -1)
             place[leaders - first] = np.arange(len(leaders))
+            rows = rows[place[leader[rows] - first] >= 0]
             member, offered = place[leader[rows] - first], np.zeros((len(leaders), len(self.trusted)))
             np.maximum.at(offered, (member, label[rows]), np.maximum(score[rows], 1e-12))
             likelihood = offered / offered.sum(axis=1, keepdims=True) @ self.spread

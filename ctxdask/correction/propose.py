@@ -3,11 +3,13 @@
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
-from ctxdask.correction.layout.terms import own_terms
+from ctxdask.correction.layout.measures import Measures
+from ctxdask.correction.layout.terms import log_density, own_terms, pair_term
 
 DOUBTED = 0.3
 """For joint labelling, the share of a detector's belief that is spread over other classes."""
 MOST_OPTIONS = 7
+_SUPPORTING = 2
 _LEAST_LOG_RATIO = -10.0
 _ALIKE_OBSERVATIONS = 5
 LEAST_SCORE = 0.003
@@ -34,13 +36,31 @@ def _shares(weights: Floats) -> Floats:
 
 
 @kernel()
-def propose_options(own: Floats, log_likelihood: Floats) -> tuple[Ints, Ints]:
-    """The classes that joint labelling tries for each object, as (offsets, label), the detector's first."""
+def neighbours_support(pairs: Floats, pair_row: Ints, measures: Measures, label: Ints) -> Floats:
+    """By object and class, the most that one neighbour says for it, if the neighbour's `label` is right."""
+    support = np.zeros((len(label), len(pair_row)))
+    for one in range(len(label)):
+        for rank in range(_SUPPORTING):
+            other, values = measures.nearest[one, rank], measures.pair[one, rank]
+            background = log_density(pairs, 0, values)
+            for tried in range(len(pair_row) if other >= 0 else 0):
+                term = pair_term(pairs, pair_row[tried, label[other]], values, background)
+                support[one, tried] = max(support[one, tried], term)
+    return support
+
+
+@kernel()
+def propose_options(own: Floats, log_likelihood: Floats, support: Floats) -> tuple[Ints, Ints]:
+    """The classes that joint labelling tries for each object, as (offsets, label), the detector's first.
+
+    The arguments are by object and class. `support` is from `neighbours_support`.
+    """
     offsets, label = np.zeros(len(own) + 1, np.int64), np.empty(len(own) * MOST_OPTIONS, np.int64)
     count = 0
     for one in range(len(own)):
         merit = own[one] + log_likelihood[one]
         least, best = merit.max() + _LEAST_LOG_RATIO, log_likelihood[one].argmax()
+        merit += support[one]
         for _ in range(MOST_OPTIONS):
             label[count], merit[best] = best, -np.inf
             count, best = count + 1, merit.argmax()

@@ -89,7 +89,7 @@ class Reclassifier:
 def _take_joint_result(image: ImageInference, score: Floats, trusted: Bools, own: _Rows) -> _Rows:
     """Rescore the image's trusted candidates in `own`, and return the classes proposed for their objects."""
     _, label, new_score, allowed = own
-    rows = image.rows.start + np.flatnonzero(trusted[image.rows])
+    rows = image.rows[trusted[image.rows]]
     cells = image.member[trusted[image.rows]], label[rows]
     joint = (1 - _OWN_SHARE) * image.by_class(image.inference.marginal) * score[image.leaders, None]
     chosen = image.by_class(image.inference.chosen) > 0

@@ -12,7 +12,7 @@ from ctxdask.correction.features.evidence import DetectorOutput
 from ctxdask.correction.group import SAME_OBJECT, find_leaders
 from ctxdask.correction.joint import JointModel
 from ctxdask.correction.joint_fitting import fit_joint
-from ctxdask.correction.layout.counts import count_layout
+from ctxdask.correction.layout.counts import OWN, count_layout
 from ctxdask.correction.layout.terms import LayoutTerms
 from ctxdask.correction.propose import spread_of_belief
 from ctxdask.correction.reclassify import Reclassifier
@@ -48,17 +48,21 @@ class HeldOutClasses:
 
 def fit_layout(scenes: Scenes, counts: Counts) -> tuple[JointModel | None, list[LayoutTerms]]:
     """The joint model, and its terms without each fold. `counts` must include those of `scenes`."""
-    fold, most = _folds(scenes), min(_MOST_ANNOTATIONS, MOST_TERMS // max(len(scenes.classes), 1)) / FOLDS
+    fold, most = (
+        layout_folds(scenes),
+        min(_MOST_ANNOTATIONS, MOST_TERMS // max(len(scenes.classes), 1)) / FOLDS,
+    )
     counts, held_out = counts.named("learned/layout/"), []
     for part in (scenes[fold == held] for held in range(FOLDS)):
         terms = LayoutTerms.fit(counts - count_layout(Objects.of_annotations(part), scenes.classes))
         held_out.append((terms, Objects.of_annotations(part[part.annotations.offsets[:-1] < most])))
-    return fit_joint(LayoutTerms.fit(counts), held_out), [terms for terms, _ in held_out]
+    examples = counts.by_class[OWN][:, [0]].toarray().ravel()
+    return fit_joint(LayoutTerms.fit(counts), held_out, examples), [terms for terms, _ in held_out]
 
 
 def fit_reclassifier(scenes: Scenes, counts: Counts) -> HeldOutClasses:
     """Without detections, the layout alone decides. With them, each step must not lose on held-out images."""
-    score, fold = scenes.candidates.rows.score, _folds(scenes)
+    score, fold = scenes.candidates.rows.score, layout_folds(scenes)
     best = HeldOutClasses.unchanged(scenes)
     if not len(scenes.annotations.rows):
         return best
@@ -88,7 +92,7 @@ def fit_reclassifier(scenes: Scenes, counts: Counts) -> HeldOutClasses:
     return result if gain and gain.low > _LEAST_GAIN else best
 
 
-def _folds(scenes: Scenes) -> Ints:
+def layout_folds(scenes: Scenes) -> Ints:
     return assign_folds(scenes.images, FOLDS, "layout")
 
 

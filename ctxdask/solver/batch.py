@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
-from ctxdask.solver.compiled import inner
+from ctxdask.solver.compiled import fast, inner
 from ctxdask.solver.limits import LARGEST_TERM
 from ctxdask.solver.persistency import eliminate
 from ctxdask.solver.search import search
@@ -128,7 +128,7 @@ def _take_part(terms: Floats, labels: Ints, start: Ints, count: Ints, free: Ints
     return left - outside
 
 
-@inner
+@fast
 def _copy_part(terms: Floats, members: Ints, first: Ints, part_terms: Floats, part_unary: Floats) -> float:
     """Copy the members' terms, with a last row and column of zeros for `unknown`, and return their rewards.
 
@@ -136,19 +136,23 @@ def _copy_part(terms: Floats, members: Ints, first: Ints, part_terms: Floats, pa
     optimum, and keeps "never" from swamping the arithmetic.
     """
     candidates = len(part_terms) - 1
-    rewards = richest = 0.0
+    rewards = richest = lowest = 0.0
     for own in range(len(first) - 1):
         for a in range(first[own], first[own + 1]):
-            row, reward = terms[members[a]], max(part_unary[a], 0.0)
+            row, copy, reward = terms[members[a]], part_terms[a], max(part_unary[a], 0.0)
             for b in range(candidates):
-                part_terms[a, b] = 0.0 if first[own] <= b < first[own + 1] else row[members[b]]
-                reward += max(part_terms[a, b], 0.0)
+                copy[b] = row[np.uint32(members[b])]
+            for b in range(first[own], first[own + 1]):
+                copy[b] = 0.0
+            for b in range(candidates):
+                reward += copy[b] if copy[b] > 0 else 0.0
+                lowest = copy[b] if copy[b] < lowest else lowest
             rewards, richest = rewards + reward, max(richest, reward)
     part_unary[candidates] = 0.0
     for a in range(candidates + 1):
         part_terms[a, candidates] = part_terms[candidates, a] = 0.0
         part_unary[a] = max(part_unary[a], -2 * richest)
-        for b in range(candidates):
+        for b in range(candidates if lowest < -2 * richest else 0):
             part_terms[a, b] = max(part_terms[a, b], -2 * richest)
     return rewards
 

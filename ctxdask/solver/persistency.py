@@ -31,6 +31,7 @@ def eliminate(
     A settled object's candidate is marked `chosen`, and its pair terms are added to `gain`. Candidates that
     are not `linked` have no pair terms.
     """
+    all_may_abstain = True
     while left:
         before, dropped, turn = left, 0, left - 1
         while turn >= 0:
@@ -58,6 +59,9 @@ def eliminate(
                             bottom = lead if lead < bottom else bottom
                         most += top
                         least += bottom
+                        # The range then only widens, so with many classes an object it pays to stop here.
+                        if all_may_abstain and most > 0 > least and count[own] > 2:
+                            break
                 if most <= 0:
                     dropped += 1
                     continue
@@ -71,7 +75,7 @@ def eliminate(
                     labels[first] = champion = label
                 kept += 1
                 if least >= 0:
-                    may_abstain[own] = 0
+                    may_abstain[own] = all_may_abstain = False
                     dropped += 1
             count[own] = kept
             if kept + may_abstain[own] == 1:

@@ -9,7 +9,8 @@ from ctxdask.solver.semidefinite import RANK, scatter, tighten
 from ctxdask.solver.tree import BRANCH, CEILING, EDGES, SETTLED, SPINS_HELP
 
 _ROOT_PROGRESS, _NODE_PROGRESS = 0.02, 0.4
-"""Sweeps go on while each closes this share of the gap."""
+"""Sweeps go on while each closes this share of the gap. With several classes an object, the root stops as
+early as a node does, since removing labels then makes the next sweeps far cheaper."""
 
 _HARD = 30
 """A part is hard once the search has done this much work for each of its terms."""
@@ -72,7 +73,7 @@ def search(
             cost *= 2
 
         # Lower its bound, and now and then look for a better labelling near the beliefs.
-        bound, wanted = np.inf, _NODE_PROGRESS if depth else _ROOT_PROGRESS
+        bound, wanted = np.inf, _NODE_PROGRESS if depth or not binary else _ROOT_PROGRESS
         while True:
             previous, bound = bound, gain[SETTLED]
             if binary:

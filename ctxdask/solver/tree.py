@@ -69,8 +69,10 @@ def list_edges(terms: Floats, first: Ints, ends: Ints, values: Floats, message: 
             for one in range(band, min(band + rows, objects - apart)):
                 other, linked = one + apart, False
                 for a in range(first[one], first[one + 1]):
-                    for b in range(first[other], first[other + 1]):
-                        linked |= terms[a, b] != 0
+                    for b in range(np.uintp(first[other]), np.uintp(first[other + 1])):
+                        linked |= terms[np.uintp(a), b] != 0
+                    if linked:
+                        break
                 if linked:
                     ends[edges, 0], ends[edges, 1] = one, other
                     if len(values):

@@ -14,6 +14,9 @@ from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, DetectorProfile
 from ctxdask.audit.classifier import Classifier
 from ctxdask.audit.findings import Issues, Missed, Ranked, examine
 from ctxdask.audit.neighbourhoods import ImageBoxes, sample
+from ctxdask.context.counts import Counts
+from ctxdask.correction.layout.counts import count_layout
+from ctxdask.correction.shapes import Objects
 from ctxdask.correction.tables import ContextTables
 from ctxdask.errors import InputError
 from ctxdask.files import Location
@@ -75,13 +78,18 @@ def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) ->
     scene_types = sorted(summary.scene_types, key=lambda name: (-summary.scene_types[name], name))
     scene_types = scene_types[:MOST_SCENE_TYPES]
     start, tables = Classifier.untrained(len(data.classes), len(scene_types)), None
+    layouts = None
     if context_from is not None:
         ours = sorted_union(run.stage("identify images", data.fingerprints, run))
         if is_model(context_from):
-            tables = ContextTables.fit(read_context(reader, context_from, data, ours)[0])
+            layouts = read_context(reader, context_from, data, ours)[0]
+            tables = ContextTables.fit(layouts)
         elif (others := read_others(reader, context_from, data, ours)[0]).shards:
             theirs = run.stage("collect boxes", _collect_boxes, run, others, scene_types)
             [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
+            layouts = run.stage(
+                "learn context", run.reduce, "count", _count_layout, others.shards, Counts.__add__
+            )
     image_boxes = run.stage("collect boxes", _collect_boxes, run, data, scene_types)
     if summary.annotations.total() >= MANY_ANNOTATIONS:
         run.use_cluster()
@@ -99,10 +107,15 @@ def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) ->
     [auditor] = run.stage(
         "fit weights",
         lambda: run.map(
-            "fit weights", Auditor.fit, [sampled], scene_types, classifiers, labels, tables, detector
+            "fit weights", Auditor.fit, [sampled], scene_types, classifiers, labels, tables, detector, layouts
         ),
     )
     return auditor
+
+
+def _count_layout(shard: Shard) -> Counts:
+    scenes = shard.load()
+    return count_layout(Objects.of_annotations(scenes), scenes.classes)
 
 
 def _sample_boxes(scenes: Scenes, share: float, scene_types: Sequence[str]) -> ImageBoxes:

@@ -8,12 +8,15 @@ import msgspec
 from PIL import Image
 
 from ctxdask import files
+from ctxdask.arrays import Floats
 from ctxdask.errors import StoreError
 from ctxdask.files import Location
 from ctxdask.runtime import locks
-from ctxdask.synthetic import HEIGHT, WIDTH, Drawing, draw_scene, imitate_detector
+from ctxdask.synthetic import lockers
+from ctxdask.synthetic.offices_and_streets import HEIGHT, WIDTH, Drawing, box_of, draw_scene, imitate_detector
 
 DATA, DETECTIONS, RELATIONS = "data", "detections.json", "relations.csv"
+LOCKERS = "lockers"
 NOTE = "SYNTHETIC.md"
 
 
@@ -32,25 +35,58 @@ def draw_dataset(out: Location, images: int) -> dict[str, Any]:
         classes = sorted({name for drawing in drawings.values() for name, _ in drawing.objects})
         detections, relations = [], ["image,subject,object,relation"]
         for name, drawing in drawings.items():
-            Image.fromarray(drawing.pixels()).save(picture := io.BytesIO(), "jpeg", quality=92)
-            files.publish(f"{data}/Images/{name}.jpg", picture.getvalue())
+            files.publish(f"{data}/Images/{name}.jpg", _jpeg(drawing))
             files.publish(f"{data}/Annotations/{name}.xml", _labelme(name, drawing))
             relations += [
                 f"{name},{subject},{other},{relation}" for subject, other, relation in drawing.relations
             ]
-            for label, xyxy, score in imitate_detector(drawing, classes):
-                bbox = [round(float(side), 1) for side in (*xyxy[:2], *(xyxy[2:] - xyxy[:2]))]
-                detections.append(
-                    {
-                        "image_id": name,
-                        "category_id": classes.index(label) + 1,
-                        "bbox": bbox,
-                        "score": round(score, 4),
-                    }
-                )
+            detections += _results(name, imitate_detector(drawing, classes), classes)
         files.publish(files.join(out, DETECTIONS), msgspec.json.encode(detections))
         files.publish(files.join(out, RELATIONS), "\n".join([*relations, ""]).encode())
     return {"dataset": data, "out": files.absolute(out), "classes": "thesis"}
+
+
+def draw_lockers(out: Location, images: int) -> dict[str, Any]:
+    """Write the lockers as COCO, with an imitated detector's output. Returns `crossval`'s arguments."""
+    folder, listed, objects, detections = files.join(out, LOCKERS), [], [], []
+    with locks.claim(folder, [DATA, DETECTIONS]):
+        files.remove(f"{folder}/{DATA}")
+        for number in range(images):
+            name, drawing = f"lockers{number:04}", lockers.draw_lockers(number)
+            files.publish(f"{folder}/{DATA}/{name}.jpg", _jpeg(drawing))
+            listed.append({"id": name, "file_name": f"{name}.jpg", "width": WIDTH, "height": HEIGHT})
+            objects += _results(
+                name, [(label, box_of(outline), 1.0) for label, outline in drawing.objects], lockers.CLASSES
+            )
+            detections += _results(name, lockers.misread(drawing), lockers.CLASSES)
+        coco = {
+            "images": listed,
+            "categories": [{"id": int(name), "name": name} for name in lockers.CLASSES],
+            "annotations": [
+                {"id": id} | {key: row[key] for key in row if key != "score"}
+                for id, row in enumerate(objects, 1)
+            ],
+        }
+        files.publish(annotations := f"{folder}/{DATA}/annotations.json", msgspec.json.encode(coco))
+        files.publish(found := f"{folder}/{DETECTIONS}", msgspec.json.encode(detections))
+    return {"dataset": annotations, "out": folder, "detections": found, "settings": ["learned"]}
+
+
+def _jpeg(drawing: Drawing) -> bytes:
+    Image.fromarray(drawing.pixels()).save(picture := io.BytesIO(), "jpeg", quality=92)
+    return picture.getvalue()
+
+
+def _results(image: str, found: list[tuple[str, Floats, float]], classes: list[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "image_id": image,
+            "category_id": classes.index(label) + 1,
+            "bbox": [round(float(side), 1) for side in (*xyxy[:2], *(xyxy[2:] - xyxy[:2]))],
+            "score": round(score, 4),
+        }
+        for label, xyxy, score in found
+    ]
 
 
 def _labelme(name: str, drawing: Drawing) -> bytes:

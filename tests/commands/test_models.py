@@ -10,7 +10,7 @@ from ctxdask.formats.detections import read_scenes
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.stages.demo import draw_dataset
 from ctxdask.store.reader import Store
-from ctxdask.synthetic import HEIGHT, WIDTH
+from ctxdask.synthetic.offices_and_streets import HEIGHT, WIDTH
 
 from support.runs import cli
 
@@ -62,25 +62,26 @@ def test_arrays_and_supervision_give_what_the_command_gives(trained, tmp_path):
         row for row in relabel(trained, tmp_path / "out.json", "--explain") if row["image_id"] == "scene0170"
     ]
     model = ctxdask.load_model(trained / "model.ctx")
-    xyxy = np.array([row["bbox"] for row in rows])
+    given = [row for row in rows if "source_row" not in row]
+    xyxy = np.array([row.get("detector_bbox", row["bbox"]) for row in given])
     xyxy[:, 2:] += xyxy[:, :2]
     numbers, scores = (
-        np.array([row["category_id"] - 1 for row in rows]),
-        np.array([row["detector_score"] for row in rows]),
+        np.array([row["category_id"] - 1 for row in given]),
+        np.array([row["detector_score"] for row in given]),
     )
     names = np.array(model.classes)[numbers]
     common = {"size": SIZE, "scene_type": "indoor"}
-    plain = model.relabel(xyxy, names, scores, **common)
-    np.testing.assert_allclose(plain.score, [row["score"] for row in rows], rtol=1e-5)
-    assert plain.kept.tolist() == [row["kept"] for row in rows]
+    _, _, score, kept = model.relabel(xyxy, names, scores, **common).all()
+    np.testing.assert_allclose(score, [row["score"] for row in rows], rtol=1e-5)
+    assert kept.tolist() == [row["kept"] for row in rows]
     explained = model.relabel(xyxy, numbers, scores, class_names=model.classes, explain=True, **common)
     assert [explained.explanations[place].text for place in range(len(rows))] == [
         row["explanation"]["text"] for row in rows
     ]
     given = sv.Detections(xyxy, confidence=scores.copy(), class_id=numbers, data={"class_name": names})
     result = model.relabel(given, **common)
-    np.testing.assert_array_equal(result.confidence, plain.score)
-    np.testing.assert_array_equal(result["kept"], plain.kept)
+    np.testing.assert_array_equal(result.confidence, score)
+    np.testing.assert_array_equal(result["kept"], kept)
     np.testing.assert_array_equal(given.confidence, scores)
     assert "kept" not in given.data
     assert len(model.relabel(sv.Detections.empty(), size=SIZE)) == 0

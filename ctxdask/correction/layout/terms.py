@@ -15,6 +15,7 @@ from ctxdask.correction.layout.measures import OWN_MEASURES, PAIR_MEASURES
 DEGREES_OF_FREEDOM = 5.0
 PAIR_FLOOR, OWN_FLOOR = 0.02, 0.01
 """The shares of pairs and of objects that are taken to lie anywhere. They bound what one odd box costs."""
+_LOG_PAIR_FLOOR = float(np.log(PAIR_FLOOR))
 MOST_PAIRS = 20_000
 _POOLED_OBSERVATIONS = 4
 """For each measure, how many observations' worth a class takes from the pooled covariance."""
@@ -121,5 +122,6 @@ def own_terms(densities: Floats, own: Floats) -> Floats:
 @kernel(forceinline=True)
 def pair_term(pairs: Floats, row: int, values: Floats, background: float) -> float:
     """The log of how much likelier two classes are to lie so. `background` is the `log_density` of row 0."""
-    ratio = np.exp(min(log_density(pairs, row, values) - background, 30.0)) if row else 0.0
-    return float(np.log(PAIR_FLOOR + ratio))
+    if not row:
+        return _LOG_PAIR_FLOOR
+    return float(np.log(PAIR_FLOOR + np.exp(min(log_density(pairs, row, values) - background, 30.0))))

@@ -1,0 +1,1 @@
+"""Synthetic scenes and imitated detectors, for the demo and the tests."""
