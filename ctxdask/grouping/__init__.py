@@ -1,0 +1,1 @@
+"""Finding near-copies among images, from their names, layouts and photographs."""

@@ -1,0 +1,95 @@
+"""What is kept of each image to recognise its near-copies."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.fft import dctn
+
+from ctxdask.arrays import Floats, Ints, Pixels, Strings
+from ctxdask.scenes import Images, Scenes
+from ctxdask.splits import stable_hash
+from ctxdask.tables import Ragged, Table
+
+THUMBNAIL = 64
+"""The side of the grey picture that is hashed."""
+HASH_WORDS = 4
+UNKNOWN_SIDE = 1000
+"""Stands for the size of an image that has none, since its objects' extent changes with each edit."""
+
+_ROBOFLOW = re.compile(r"\.rf\.\w+$")
+_LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})(\D*)", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Signatures(Table):
+    """In each column of hashes, 0 stands for none."""
+
+    name: Strings
+    key: Ints
+    """A hash of the name."""
+    stem: Ints
+    """A hash of the name without its folder."""
+    source: Ints
+    """For Roboflow's `NAME.rf.HASH`, a hash of NAME."""
+    chosen: Ints
+    """A hash of what the user's pattern matched."""
+    series: Ints
+    """(images, 2): hashes of the name without its last number, with its folder and without."""
+    number: Ints
+    picture: Ints
+    """(images, HASH_WORDS): the photograph's `perceptual_hash`."""
+    boxes: Ragged[Floats]
+    """The annotations as fractions of the frame, largest first."""
+
+    @staticmethod
+    def of(scenes: Scenes, pattern: re.Pattern[str] | None = None, picture: Ints | None = None) -> Signatures:
+        images = scenes.images
+        names = images.name.tolist()
+        parts = [name.rpartition("/") for name in names]
+        sources = [_ROBOFLOW.sub("", stem) if ".rf." in stem else stem for _, _, stem in parts]
+        numbered = [_LAST_NUMBER.fullmatch(source) for source in sources]
+        series = _hashes([f"{one[1]}#{one[3]}" if one else "#" for one in numbered])
+        key = stable_hash(names, "group")
+        return Signatures(
+            images.name,
+            key,
+            stable_hash([stem for _, _, stem in parts], "group") if any(one[0] for one in parts) else key,
+            _hashes([None if own == part[2] else own for own, part in zip(sources, parts, strict=True)]),
+            _hashes(_matched(images, pattern) if pattern else [None] * len(names)),
+            np.stack([series ^ _hashes([folder for folder, _, _ in parts]), series], axis=1),
+            np.array([int(one[2]) if one else 0 for one in numbered], np.int64),
+            np.zeros((len(names), HASH_WORDS), np.uint64) if picture is None else picture,
+            unit_boxes(scenes),
+        )
+
+
+def _hashes(texts: list[str | None] | list[str]) -> Ints:
+    distinct = [text for text in set(texts) if text is not None]
+    known = {None: 0} | dict(zip(distinct, stable_hash(distinct, "group").tolist(), strict=True))
+    return np.array([known[text] for text in texts], np.uint64)
+
+
+def _matched(images: Images, pattern: re.Pattern[str]) -> list[str | None]:
+    pairs = zip(images.name.tolist(), images.file_name.tolist(), strict=True)
+    matches = (pattern.search(name) or pattern.search(file_name) for name, file_name in pairs)
+    return [repr(match.groups() or match[0]) if match and match[0] else None for match in matches]
+
+
+def unit_boxes(scenes: Scenes) -> Ragged[Floats]:
+    images, objects = scenes.images, scenes.annotations
+    size = np.stack([images.width, images.height], axis=1)
+    size = np.where(images.sized[:, None] | (size == 1), size, UNKNOWN_SIDE)
+    boxes = (objects.rows.xyxy / np.tile(size, 2)[objects.owner]).astype(np.float32)
+    area = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    return Ragged(boxes[np.argsort(objects.owner + 1 / (2.0 + area), kind="stable")], objects.offsets)
+
+
+def perceptual_hash(grey: Pixels) -> Ints:
+    """The signs of a thumbnail's 256 lowest frequencies, which survive resizing and saving again."""
+    lowest = dctn(grey.astype(np.float32))[:16, :16].ravel()
+    # Every word gets its share of the lowest, which are the steadiest. A blank picture gets no bits.
+    bits = (lowest > 1) & (np.arange(256) > 0)
+    return np.packbits(bits.reshape(-1, HASH_WORDS).T.ravel()).view(">u8").astype(np.uint64)
