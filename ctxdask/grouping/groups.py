@@ -8,6 +8,7 @@ from ctxdask.arrays import Bools, Ints
 from ctxdask.grouping import layouts
 from ctxdask.grouping.links import CHOSEN, Links, components, find_links
 from ctxdask.grouping.signatures import Signatures
+from ctxdask.splits import among, sorted_union
 
 SAME_LAYOUT = 0.1
 """Copies whose layouts are closer teach a fit nothing new."""
@@ -39,6 +40,21 @@ def find_groups(images: Signatures) -> Groups:
         _redundant(ordered, copies)[place],
         replace(links, first=order[links.first], second=order[links.second]),
     )
+
+
+def repeats(images: Signatures, groups: Groups, own: int) -> Bools:
+    """Which of the images after the first `own` are one of those, a near-copy of one, or in its group."""
+    ours, theirs = images[:own], images[own:]
+    same = among(theirs.fingerprints[:, :-1], sorted_union([ours.fingerprints]))
+    same |= np.isin(groups.leader[own:], groups.leader[:own])
+    for one, other in ((groups.links.first, groups.links.second), (groups.links.second, groups.links.first)):
+        same[other[(one < own) & (other >= own)] - own] = True  # Also where a video was cut.
+    # Unrelated sets share names such as 0001. Where most namesakes are the same image, all are.
+    for names in ("stem", "key"):
+        namesake = among(getattr(theirs, names), sorted_union([getattr(ours, names)]))
+        if 2 * same[namesake].sum() > (theirs.boxes.counts[namesake] > 0).sum():
+            same |= namesake
+    return np.isin(groups.leader[own:], groups.leader[own:][same])
 
 
 def _within_limit(links: Links, count: int) -> Links:

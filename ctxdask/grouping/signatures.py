@@ -43,26 +43,37 @@ class Signatures(Table):
     """(images, HASH_WORDS): the photograph's `perceptual_hash`."""
     boxes: Ragged[Floats]
     """The annotations as fractions of the frame, largest first."""
+    fingerprints: Ints
+    """(images, 5): hashes that a model keeps. An image shares one with a revision of its annotations."""
 
     @staticmethod
-    def of(scenes: Scenes, pattern: re.Pattern[str] | None = None, picture: Ints | None = None) -> Signatures:
-        images = scenes.images
+    def of(
+        scenes: Scenes,
+        pattern: re.Pattern[str] | None = None,
+        picture: Ints | None = None,
+        reduced: Scenes | None = None,
+    ) -> Signatures:
+        """`reduced` is the same scenes under a class file, as another dataset may hold them."""
+        images, boxes = scenes.images, unit_boxes(scenes)
         names = images.name.tolist()
         parts = [name.rpartition("/") for name in names]
         sources = [_ROBOFLOW.sub("", stem) if ".rf." in stem else stem for _, _, stem in parts]
         numbered = [_LAST_NUMBER.fullmatch(source) for source in sources]
         series = _hashes([f"{one[1]}#{one[3]}" if one else "#" for one in numbered])
-        key = stable_hash(names, "group")
+        stem = stable_hash([stem for _, _, stem in parts], "fingerprint")
+        source = _hashes([None if own == part[2] else own for own, part in zip(sources, parts, strict=True)])
+        layouts = [_mean_box(scenes), _mean_box(reduced or scenes), _box(boxes, 0), _box(boxes, 1)]
         return Signatures(
             images.name,
-            key,
-            stable_hash([stem for _, _, stem in parts], "group") if any(one[0] for one in parts) else key,
-            _hashes([None if own == part[2] else own for own, part in zip(sources, parts, strict=True)]),
+            stable_hash(names, "group"),
+            stem,
+            source,
             _hashes(_matched(images, pattern) if pattern else [None] * len(names)),
             np.stack([series ^ _hashes([folder for folder, _, _ in parts]), series], axis=1),
             np.array([int(one[2]) if one else 0 for one in numbered], np.int64),
             np.zeros((len(names), HASH_WORDS), np.uint64) if picture is None else picture,
-            unit_boxes(scenes),
+            boxes,
+            np.stack([*(np.where(layout > 0, stem ^ layout, 0) for layout in layouts), source], axis=1),
         )
 
 
@@ -85,6 +96,30 @@ def unit_boxes(scenes: Scenes) -> Ragged[Floats]:
     boxes = (objects.rows.xyxy / np.tile(size, 2)[objects.owner]).astype(np.float32)
     area = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
     return Ragged(boxes[np.argsort(objects.owner + 1 / (2.0 + area), kind="stable")], objects.offsets)
+
+
+def _packed(places: Floats, steps: int, bits: int) -> Ints:
+    # The offset keeps round fractions, such as one eighth, away from the edges of the steps.
+    packed: Ints = (places * steps + 0.381966).astype(np.uint64) @ (1 << bits * np.arange(4, dtype=np.uint64))
+    return packed
+
+
+def _mean_box(scenes: Scenes) -> Ints:
+    """The number of objects and their mean box, as models of format 1 hold them."""
+    images, objects = scenes.images, scenes.annotations
+    frame = np.tile(np.stack([images.width, images.height], axis=1), 2)[objects.owner]
+    places = np.clip(objects.rows.xyxy / frame, 0, 1)
+    totals = np.stack([np.bincount(objects.owner, side, len(scenes)) for side in places.T], axis=1)
+    counts = objects.counts.astype(np.uint64)
+    return _packed(totals / np.maximum(counts, 1)[:, None], 50, 6) + (counts << 24)
+
+
+def _box(boxes: Ragged[Floats], place: int) -> Ints:
+    """Each image's box of that place by size, unless it mostly follows the frame."""
+    packed, present = np.zeros(len(boxes), np.uint64), boxes.counts > place
+    box = np.clip(boxes.rows[boxes.offsets[:-1][present] + place], 0, 1)
+    packed[present] = (_packed(box, 200, 8) << 32) * (((box > 0.02) & (box < 0.98)).sum(axis=1) > 2)
+    return packed
 
 
 def perceptual_hash(grey: Pixels) -> Ints:
