@@ -125,6 +125,18 @@ class ReadOptions(RunOptions, total=False):
     ]
 
 
+class GroupOptions(ReadOptions, total=False):
+    """Which images a fit must keep together."""
+
+    group_by: Annotated[
+        str | None,
+        Option(
+            "Images in whose names this matches the same text stay in one fold, as near-copies do anyway.",
+            "REGEX",
+        ),
+    ]
+
+
 class DetectOptions(ReadOptions, total=False):
     """Which detectors run."""
 
@@ -145,7 +157,7 @@ class DetectOptions(ReadOptions, total=False):
     ]
 
 
-class FitOptions(DetectOptions, total=False):
+class FitOptions(DetectOptions, GroupOptions, total=False):
     """What a fit learns from."""
 
     detections: DetectionsIn

@@ -210,7 +210,8 @@ class Images(Table):
     @property
     def unit(self) -> Strings:
         """What folds divide and intervals resample: each image's group, or else its own name."""
-        unit: Strings = np.where(self.group == "", self.name, self.group)
+        unit = self.name.copy()
+        unit[self.group != ""] = self.group[self.group != ""]
         return unit
 
     @staticmethod

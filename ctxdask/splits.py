@@ -1,10 +1,8 @@
-"""Which images are the same, which fold each is in, and which a fit must not see.
+"""Which fold each image is in, and which a fit must not see.
 
-A fold depends only on the image itself, so it survives reordering, sharding and a growing dataset. Across
-datasets, an image is recognised by hashes: its fingerprints, or the hash of its photograph's bytes.
+A fold depends only on the image's group, so it survives reordering, sharding and a growing dataset.
 """
 
-import posixpath
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 
 from ctxdask.arrays import Bools, Ints
 from ctxdask.errors import InputError
-from ctxdask.scenes import Images, Scenes
+from ctxdask.scenes import Images
 
 HELD_OUT_ONE_IN = 5
 SET_ASIDE_ONE_IN = 4
@@ -68,32 +66,13 @@ def assign_folds(images: Images, folds: int, salt: str = "fold") -> Ints:
 
 
 def held_out(images: Images) -> Bools:
-    """The images on which `retrain` compares models."""
+    """The images on which `retrain` compares models, unless the current one has seen their group."""
     return np.asarray(assign_folds(images, HELD_OUT_ONE_IN, "held out") == 0)
 
 
 def for_detectors(images: Images) -> Bools:
     """The images that detectors may be fitted on, when the rest of the dataset is to be scored."""
     return np.asarray(assign_folds(images, SET_ASIDE_ONE_IN, "set aside") == 0)
-
-
-def fingerprints(*versions: Scenes) -> Ints:
-    """Hashes of each image's file name and of where its objects lie, with a column for each version given."""
-    names = stable_hash(map(posixpath.basename, versions[0].images.name.tolist()), "fingerprint")
-    layouts = [np.where(one.annotations.counts > 0, names ^ _layout(one), 0) for one in versions]
-    return np.stack(layouts, axis=1)
-
-
-def _layout(scenes: Scenes) -> Ints:
-    """The number of objects and their mean box, in fiftieths of the frame, packed into one integer."""
-    images, objects = scenes.images, scenes.annotations
-    frame = np.tile(np.stack([images.width, images.height], axis=1), 2)[objects.owner]
-    places = np.clip(objects.rows.xyxy / frame, 0, 1)
-    totals = np.stack([np.bincount(objects.owner, side, len(scenes)) for side in places.T], axis=1)
-    # The offset keeps round fractions, such as one eighth, away from the edges of the steps.
-    steps = (totals * 50 / np.maximum(objects.counts, 1)[:, None] + 0.381966).astype(np.uint64)
-    packed: Ints = steps @ (np.uint64(64) ** np.arange(4, dtype=np.uint64))
-    return packed + (objects.counts.astype(np.uint64) << 24)
 
 
 def sorted_union(hashes: Sequence[Ints]) -> Ints:

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, TextTable, command
 from ctxdask.errors import InputError
-from ctxdask.options import ContextFrom, DatasetIn, DetectionsIn, Location, Option, ReadOptions, out_folder
+from ctxdask.options import ContextFrom, DatasetIn, DetectionsIn, GroupOptions, Location, Option, out_folder
 
 if TYPE_CHECKING:
     from ctxdask.stages.audit import AuditResult
@@ -25,7 +25,7 @@ def audit(
     detections: DetectionsIn = None,
     context_from: ContextFrom = None,
     top: Annotated[int, Option("The most rows to write.", least=1)] = 250_000,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[GroupOptions],
 ) -> "AuditResult":
     """Rank the annotations that are probably wrong.
 
@@ -40,7 +40,7 @@ def audit(
     if top < 1:
         raise InputError(f"top must be 1 or more, not {top}")
     with job.open() as reader:
-        data = inputs.read(reader, dataset, options, detections)
+        data = inputs.read(reader, dataset, options, detections, photographs=True)
         auditor = audit.fit_auditor(reader, data, context_from)
         tally = reader.run.stage("audit", audit.rank, reader.run, data, auditor, top)
         return reader.run.stage(

@@ -69,7 +69,7 @@ def crossval(
     """
     from ctxdask import files
     from ctxdask.runtime import locks
-    from ctxdask.stages import choose_detectors, evaluate, fit, inputs, report, solve, store
+    from ctxdask.stages import choose_detectors, evaluate, fit, groups, inputs, report, solve, store
 
     chosen = solve.checked_settings(settings, solver)
     detections, context_from = options["detections"], options["context_from"]
@@ -86,6 +86,7 @@ def crossval(
             tested = inputs.read(
                 reader, test, {}, test_detections, training.class_file, work=work, annotated=True
             )
+            training, tested = run.stage("group", groups.apart_from_test, run, training, tested)
         if choice := choose_detectors.for_crossval(training, tested, options["detectors"]):
             training, tested, _ = choose_detectors.run_detectors(
                 reader, training, choice, options["fit_on"], tested
@@ -109,6 +110,7 @@ def crossval(
             "solver": solver,
             "beta": options["beta"],
             "images": len(scored),
+            "groups": scored.grouped.count,
             "set_aside": scored.summary.set_aside,
             "annotations": scored.summary.annotations.total(),
             "candidates": scored.summary.candidates.total(),

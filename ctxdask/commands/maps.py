@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING, Annotated, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, TextTable, command
-from ctxdask.options import DatasetIn, Location, Option, ReadOptions, out_folder
+from ctxdask.options import DatasetIn, GroupOptions, Location, Option, out_folder
 
 if TYPE_CHECKING:
     from ctxdask.stages.maps import MapsResult
@@ -43,7 +43,7 @@ def maps(
     seed: Annotated[int, Option("The first split's seed.")] = 0,
     restarts: Annotated[int, Option("Of EM, for each mixture size.", least=1)] = 1000,
     max_images: Annotated[int, Option("Sample this many if more qualify.")] = MOST_IMAGES,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[GroupOptions],
 ) -> "MapsResult":
     """Measure and draw maps of where to look for a class.
 
@@ -56,7 +56,7 @@ def maps(
 
     maps.check_options(splits, restarts, max_images)
     with job.open() as reader:
-        run, data = reader.run, inputs.read(reader, dataset, options, whole=True)
+        run, data = reader.run, inputs.read(reader, dataset, options, photographs=True, whole=True)
         scenes, target, source = run.stage("select", maps.select, run, data, target, source, max_images)
         seeds = range(seed, seed + splits)
         scored = run.stage("fit", run.map, "fit", maps.score, seeds, scenes, target, source, restarts)

@@ -31,7 +31,7 @@ def retrain(
         This run's entry in the registry's history.json.
     """
     from ctxdask.model.trained import load_model
-    from ctxdask.stages import choose_detectors, fit, inputs
+    from ctxdask.stages import choose_detectors, fit, groups, inputs
     from ctxdask.stages import registry as models
 
     fit.check_options(options)
@@ -43,7 +43,7 @@ def retrain(
         data = inputs.read(
             reader, dataset, options, detections, work=inputs.work_for(detections), annotated=True
         )
-        training, held_out = run.stage("ingest", data.hold_out, run)
+        training, held_out, _ = run.stage("group", groups.hold_out, run, data, models.seen_by(current))
         detectors, scored = None, None
         if options["detectors"] is not None or detectors_from is not None or not data.detected:
             pinned = load_model(detectors_from) if detectors_from else None if refit_detectors else current
@@ -51,6 +51,6 @@ def retrain(
             training, scored, detectors = choose_detectors.run_detectors(
                 reader, training, choice, options["fit_on"], held_out
             )
-        model = fit.fit_model(reader, training, detectors, options, "learned")
+        model = fit.fit_model(reader, training, detectors, options, "learned", held_out)
         entry = models.compare(reader, model, current, held_out, scored or held_out, options["beta"])
         return run.stage("promote", models.publish, run, registry, model, {"images": len(data)} | entry)

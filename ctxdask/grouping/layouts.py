@@ -21,7 +21,7 @@ def padded(boxes: Ragged[Floats]) -> Ragged[Floats]:
 
 
 def distances(boxes: Ragged[Floats], first: Ints, second: Ints) -> Floats:
-    """For each pair of images, the mean over their `padded` boxes of 1 less the best IoU in the other image."""
+    """For each pair of images, the mean over their `padded` boxes of 1 less the best IoU in the other."""
     return _distances(boxes.rows, boxes.offsets, first.astype(np.int64), second.astype(np.int64))
 
 

@@ -26,7 +26,7 @@ CHANCE = 0.003
 """About the share of unrelated images that each test of layouts may link."""
 LOOSEST = 0.5
 TIGHT = 0.12
-"""Relative distances: no layouts further apart are linked, and those this close are the same but for jitter."""
+"""Relative distances: no layouts further apart are linked, and those this close differ by jitter."""
 SAME_PICTURE, LIKE_PICTURE = 0.15, 0.6
 MOST_VERSIONS = 100
 """Roboflow makes up to 50 versions of a picture. A source's name with many more is a generic one."""
@@ -67,7 +67,7 @@ def find_links(images: Signatures) -> Links:
         Links.of(_sharing(images.chosen, len(images)), CHOSEN),
         Links.of(_sharing(images.source, MOST_VERSIONS), SOURCE),
     ]
-    if (has_picture := images.picture.any(axis=1)).any():
+    if (has_picture := np.asarray(images.picture.any(axis=1))).any():
         picture = _Relative(partial(_bits_apart, images.picture), has_picture)
         like = picture.links(_like_hashes(images.picture, has_picture), PHOTOGRAPH, LIKE_PICTURE)
         found += [like[like.distance < SAME_PICTURE], alike((like.first, like.second), LAYOUT, 1)]

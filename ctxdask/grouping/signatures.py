@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,7 +78,7 @@ class Signatures(Table):
         )
 
 
-def _hashes(texts: list[str | None] | list[str]) -> Ints:
+def _hashes(texts: Sequence[str | None]) -> Ints:
     distinct = [text for text in set(texts) if text is not None]
     known = {None: 0} | dict(zip(distinct, stable_hash(distinct, "group").tolist(), strict=True))
     return np.array([known[text] for text in texts], np.uint64)

@@ -21,19 +21,21 @@ def count_scenes(scenes: Scenes) -> Counts:
     return count_published(scenes) + count_context(scenes) + count_maps(scenes)
 
 
-def count(run: Run, shards: Sequence[Shard], folds: int = 1) -> dict[int, Counts]:
-    """The counts of each fold that has images."""
-    return run.reduce("count", _count_folds, shards, _add_by_fold, folds)
+def count(run: Run, shards: Sequence[Shard], folds: int = 1, copies: bool = False) -> dict[int, Counts]:
+    """The counts of each fold that has images. Redundant `copies` make them look surer than they are."""
+    return run.reduce("count", _count_folds, shards, _add_by_fold, folds, copies)
 
 
 def count_and_store(run: Run, command: str, store: Location, data: Dataset, pairs: bool) -> None:
-    counts = run.stage("count", count, run, data.shards)[0]
+    counts = run.stage("count", count, run, data.shards, copies=True)[0]
     made_by = {"command": command, "dataset": data.location}
     run.stage("store", write_store, run, store, data, counts, made_by, detection_pairs=pairs)
 
 
-def _count_folds(shard: Shard, folds: int) -> dict[int, Counts]:
+def _count_folds(shard: Shard, folds: int, copies: bool) -> dict[int, Counts]:
     scenes = shard.load()
+    if not copies and scenes.images.redundant.any():
+        scenes = scenes[~scenes.images.redundant]
     if folds == 1:
         return {0: count_scenes(scenes)}
     fold = assign_folds(scenes.images, folds)

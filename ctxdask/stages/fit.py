@@ -25,7 +25,7 @@ from ctxdask.options import FitOptions
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images, Scenes
-from ctxdask.splits import among, assign_folds, image_keys, sorted_union
+from ctxdask.splits import among, assign_folds, sorted_union, stable_hash
 from ctxdask.stages import inputs
 from ctxdask.stages.choose_detectors import check_choice
 from ctxdask.stages.count import count
@@ -39,6 +39,8 @@ MOST_IMAGES = 20_000
 MOST_CANDIDATES = 500_000
 """Weights are fitted on a sample within both. The tables count every image."""
 
+UNUSABLE = np.iinfo(np.uint64).max
+
 MOST_WITHOUT_DETECTIONS = 1000
 """Annotations alone only have to show how far to trust the layout."""
 MANY_CANDIDATES = 20_000
@@ -50,7 +52,7 @@ class Fitted:
     counts: Counts
     """Of every training image, and of the context."""
     seen: Ints
-    """The fingerprints of the images counted or scored."""
+    """The fingerprints of the images counted."""
     folds: dict[int, tuple[Counts, tuple[Labeller, ...]]]
     """For each fold, the counts without it and a labeller for each variant."""
 
@@ -71,32 +73,27 @@ def count_and_fit(
 ) -> Fitted:
     """Fit each variant (fields of `Fit`) without each fold, or on all of `data` if there is one fold.
 
-    No image of `tested` is counted or fitted on, whether it comes in `data` or in the context.
+    Both datasets must be grouped, and apart. No context image that shares a group with either is counted.
     """
     run, training_split = reader.run, inputs.training_split(reader, data)
-    hashes = run.stage("count", data.fingerprints, run)
-    hidden = sorted_union([] if tested is None else run.stage("count", tested.fingerprints, run))
-    training, seen = data.without(hashes, hidden)
-    if not len(training):
-        raise InputError("every training image is in the test set too")
-    if shared := len(data) - len(training):
-        log.warning("%s images are in the test set too, and are left out of training", f"{shared:,}")
-    by_fold = run.stage("count", count, run, training.shards, folds)
+    by_fold = run.stage("count", count, run, data.shards, folds)
+    if folds > 1 and len(by_fold) < 2:
+        raise InputError(f"{data.location} has too few images, or groups of them, to cross-validate")
     counts = reduce(add, by_fold.values())
-    seen = sorted_union([seen, hidden])
-    for source in filter(None, (options["context_from"], training_split)):
-        context, theirs = read_context(reader, source, training, seen)
-        counts, seen = counts + context, sorted_union([seen, theirs])
+    seen, barred = [data.grouped.signatures.fingerprints], [] if tested is None else [tested]
+    for source in filter(None, (training_split, options["context_from"])):
+        hidden = sorted_union([one.grouped.signatures.fingerprints for one in (data, *barred)])
+        context, theirs, others = read_context(reader, source, data, hidden, *barred)
+        counts, seen, barred = counts + context, [*seen, theirs], barred + others
     rest = {fold: counts - by_fold[fold] for fold in sorted(by_fold)} if folds > 1 else {0: counts}
     fits = [
         Fit(own.named("learned/"), options["beta"], (fold, folds) if folds > 1 else None, **variant)
         for fold, own in rest.items()
         for variant in variants
     ]
-    labellers = iter(run.stage("fit", _fit_labellers, run, training, fits))
-    return Fitted(
-        counts, seen, {fold: (own, tuple(islice(labellers, len(variants)))) for fold, own in rest.items()}
-    )
+    labellers = iter(run.stage("fit", _fit_labellers, run, data, fits))
+    fitted = {fold: (own, tuple(islice(labellers, len(variants)))) for fold, own in rest.items()}
+    return Fitted(counts, sorted_union(seen), fitted)
 
 
 def fit_for_scoring(
@@ -116,12 +113,19 @@ def fit_for_scoring(
 
 
 def fit_model(
-    reader: Reader, data: Dataset, detectors: FittedDetectors | None, options: FitOptions, setting: str
+    reader: Reader,
+    data: Dataset,
+    detectors: FittedDetectors | None,
+    options: FitOptions,
+    setting: str,
+    held_out: Dataset | None = None,
 ) -> Model:
     summary, detections, context_from = data.summary, options["detections"], options["context_from"]
     if "H" in SPATIAL.get(setting, ()) and not summary.horizontal:
         raise InputError(f"the setting {setting} needs horizontality, which ctxdask's own detectors measure")
-    fitted = count_and_fit(reader, data, options, [{"use_scene_type": bool(summary.scene_types)}])
+    fitted = count_and_fit(
+        reader, data, options, [{"use_scene_type": bool(summary.scene_types)}], 1, held_out
+    )
     counts, [labeller] = fitted.folds[0]
     training = Training(
         dataset=data.location,
@@ -142,14 +146,13 @@ def fit_model(
 
 
 def read_context(
-    reader: Reader, location: Location | Dataset, data: Dataset, hidden: Ints
-) -> tuple[Counts, Ints]:
-    """The counts of `--context-from` without the `hidden` images, and the fingerprints of those counted."""
+    reader: Reader, location: Location | Dataset, data: Dataset, hidden: Ints, *barred: Dataset
+) -> tuple[Counts, Ints, list[Dataset]]:
+    """A context's counts without the groups of these datasets, its fingerprints, and what is left of it."""
     if isinstance(location, Dataset) or not is_model(location):
-        others, seen = inputs.read_others(reader, location, data, hidden)
-        if not others.shards:
-            return Counts(data.classes), seen
-        return reader.run.stage("count", count, reader.run, others.shards)[0], seen
+        [others] = inputs.read_others(reader, location, data, hidden, *barred)
+        counts = reader.run.stage("count", count, reader.run, others.shards)[0] if others else None
+        return counts or Counts(data.classes), others.grouped.signatures.fingerprints, [others]
     model = load_model(location)
     if among(hidden, model.seen).any():
         raise InputError(
@@ -160,19 +163,18 @@ def read_context(
     if unmatched := [name for name, meant in renaming.items() if meant is None]:
         log.info("%s: classes that match none here are left out: %s", location, some(unmatched))
     inputs.check_shared_classes(location, data, {meant for meant in renaming.values() if meant is not None})
-    return model.counts.with_classes(data.classes, renaming), model.seen
+    return model.counts.with_classes(data.classes, renaming), model.seen, []
 
 
 def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
-    """The images to fit weights on: those with the lowest hashes, none of them set aside."""
-    summary, most = dataset.summary, MOST_IMAGES if dataset.detected else MOST_WITHOUT_DETECTIONS
-    if summary.images <= most and summary.candidates.total() <= MOST_CANDIDATES:
-        if summary.set_aside:
-            dataset = dataset.where(dataset.each_image(run, "sample", lambda one: ~one.images.set_aside))
-        return dataset.shards
+    """The images to fit weights on: those with the lowest hashes, none of them set aside or redundant."""
+    most = MOST_IMAGES if dataset.detected else MOST_WITHOUT_DETECTIONS
     ranks, costs = zip(*dataset.each_image(run, "sample", _rank_and_cost), strict=True)
     rank, cost = np.concatenate(ranks), np.concatenate(costs)
-    order = np.argsort(rank)[: min(most, summary.images - summary.set_aside)]
+    usable = rank < UNUSABLE
+    if usable.sum() <= most and cost[usable].sum() <= MOST_CANDIDATES:
+        return dataset.where([own < UNUSABLE for own in ranks]).shards
+    order = np.argsort(rank)[: min(most, usable.sum())]
     last = rank[order[np.cumsum(cost[order]) <= MOST_CANDIDATES]].max(initial=0)
     chosen = dataset.where([own <= last for own in ranks])
     log.info("Weights are fitted on a sample of %s images", f"{len(chosen):,}")
@@ -182,7 +184,8 @@ def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
 
 
 def _rank_and_cost(scenes: Scenes) -> tuple[Ints, Ints]:
-    rank = np.where(scenes.images.set_aside, np.iinfo(np.uint64).max, image_keys(scenes.images, "sample"))
+    images = scenes.images
+    rank = np.where(images.set_aside | images.redundant, UNUSABLE, stable_hash(images.name, "sample"))
     return rank, scenes.candidates.counts
 
 

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctxdask.arrays import TEXT, Bools, Ints
+from ctxdask.arrays import TEXT, Ints
 from ctxdask.errors import InputError, some
 from ctxdask.formats.photographs import thumbnail
 from ctxdask.grouping.groups import Groups, find_groups, repeats
 from ctxdask.grouping.signatures import HASH_WORDS, THUMBNAIL, Signatures, perceptual_hash
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images
+from ctxdask.splits import among, held_out
 from ctxdask.stages.shards import Dataset, Grouping, Shard
 from ctxdask.tables import concat
 
@@ -27,43 +28,86 @@ def group(run: Run, data: Dataset, group_by: str | None = None, *, photographs: 
         pattern = None if group_by is None else re.compile(group_by)
     except re.error as error:
         raise InputError(f"--group-by {group_by} is not a regular expression: {error}") from None
-    signatures = run.stage("group", _sign, run, data, pattern, photographs)
-    if pattern and not signatures.chosen.any():
+    data = run.stage("group", _grouped, run, data, pattern, photographs)
+    if pattern and not (signatures := data.grouped.signatures).chosen.any():
         raise InputError(f"--group-by {group_by} matches no image's name: {some(signatures.name.tolist())}")
-    groups = run.stage("group", find_groups, signatures)
-    data = _with_groups(data, Grouping(signatures, pattern, groups.links), signatures, groups)
-    sizes = np.bincount(groups.leader)
+    return data
+
+
+def _grouped(run: Run, data: Dataset, pattern: re.Pattern[str] | None, photographs: bool) -> Dataset:
+    signatures = sign(run, data, pattern, photographs)
+    groups = find_groups(signatures)
+    data = _with_groups(data, signatures, groups, pattern)
+    largest = np.bincount(groups.leader).max(initial=0)
     log.info(
         "%s images are in %s groups%s",
         f"{len(data):,}",
-        f"{np.count_nonzero(sizes):,}",
-        f", of up to {sizes.max():,}" if sizes.max(initial=0) > 1 else ": none is a near-copy of another",
+        f"{data.grouped.count:,}",
+        f", of up to {largest:,}" if largest > 1 else ": none is a near-copy of another",
     )
-    return data
+    return replace(data, grouping=replace(data.grouped, links=groups.links))
 
 
 def apart(run: Run, others: Dataset, *scored: Dataset) -> Dataset:
     """`others` with their groups, but for the images that share a group with one of the grouped `scored`."""
     ours, pattern = concat([one.grouped.signatures for one in scored]), scored[0].grouped.pattern
-    theirs = run.stage("group", _sign, run, others, pattern, bool(ours.picture.any()))
+    theirs = (
+        others.grouping.signatures
+        if others.grouping
+        else sign(run, others, pattern, bool(ours.picture.any()))
+    )
     both = concat([ours, theirs])
-    groups = run.stage("group", find_groups, both)
-    others = _with_groups(others, Grouping(theirs, pattern, None), both, groups)
-    return others.only(~repeats(both, groups, len(ours)))
+    groups = find_groups(both)
+    return _with_groups(others, both, groups, pattern).only(~repeats(both, groups, len(ours)))
 
 
-def _with_groups(data: Dataset, grouping: Grouping, signatures: Signatures, groups: Groups) -> Dataset:
+def apart_from_test(run: Run, data: Dataset, tested: Dataset) -> tuple[Dataset, Dataset]:
+    """The training images that share no group with a test image, and the test set with its groups."""
+    tested = _grouped(run, tested, data.grouped.pattern, True)
+    training = apart(run, data, tested)
+    if not len(training):
+        raise InputError("every training image is in the test set too, or is a near-copy of one there")
+    if shared := len(data) - len(training):
+        log.warning(
+            "%s images are in the test set too, or share a group with one, and are left out of training",
+            f"{shared:,}",
+        )
+    return training, tested
+
+
+def hold_out(run: Run, data: Dataset, seen: Ints) -> tuple[Dataset, Dataset, bool]:
+    """The images to train on, those held out, and whether these are new to a model that has `seen` some.
+
+    A group that has grown to take in a seen image is trained on, whatever its key now says.
+    """
+    held = np.concatenate(data.each_image(run, "hold images out", lambda scenes: held_out(scenes.images)))
+    label, known = data.grouped.label, among(data.grouped.signatures.fingerprints, seen)
+    unseen = held & ~np.isin(label, label[known])
+    fair = bool(4 * unseen.sum() > held.sum())
+    held = unseen if fair else held
+    if held.all() or not held.any():
+        raise InputError(f"{data.location} has too few images, or groups of them, to hold a fifth out")
+    return data.only(~held).summarised(run), data.only(held).summarised(run), fair
+
+
+def _with_groups(
+    data: Dataset, signatures: Signatures, groups: Groups, pattern: re.Pattern[str] | None
+) -> Dataset:
     """The dataset's images are the last of `signatures`."""
     rows = np.arange(len(signatures) - len(data), len(signatures))
     names, shared = np.zeros(len(rows), TEXT), (np.bincount(groups.leader)[groups.leader] > 1)[rows]
     names[shared] = signatures.name[groups.leader[rows[shared]]]
     shards = zip(data.shards, data.by_shard(names), data.by_shard(groups.redundant[rows]), strict=True)
     return replace(
-        data, shards=tuple(replace(shard, groups=(own, spare)) for shard, own, spare in shards), grouping=grouping
+        data,
+        shards=tuple(replace(shard, groups=(own, spare)) for shard, own, spare in shards),
+        grouping=Grouping(signatures[len(signatures) - len(data) :], groups.leader[rows], pattern),
     )
 
 
-def _sign(run: Run, data: Dataset, pattern: re.Pattern[str] | None, photographs: bool) -> Signatures:
+def sign(
+    run: Run, data: Dataset, pattern: re.Pattern[str] | None = None, photographs: bool = False
+) -> Signatures:
     signed: Sequence[Signatures] = run.map("sign images", _signatures, data.shards, pattern, photographs)
     return concat(signed)
 
@@ -71,7 +115,8 @@ def _sign(run: Run, data: Dataset, pattern: re.Pattern[str] | None, photographs:
 def _signatures(shard: Shard, pattern: re.Pattern[str] | None, photographs: bool) -> Signatures:
     scenes = shard.as_written()
     pictures = _pictures(scenes.images) if photographs else None
-    return Signatures.of(scenes, pattern, pictures, shard.class_file.apply(scenes))
+    reduced = None if scenes.classes == shard.class_file.names else shard.class_file.apply(scenes)
+    return Signatures.of(scenes, pattern, pictures, reduced)
 
 
 def _pictures(images: Images) -> Ints:

@@ -1,13 +1,14 @@
 """Reading a command's datasets as its options ask, and leaving out the images that a fit must not see."""
 
 import logging
+from typing import cast
 
-from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.named_splits import TRAINING
-from ctxdask.options import ReadOptions
+from ctxdask.options import GroupOptions, ReadOptions
+from ctxdask.stages import groups
 from ctxdask.stages.ingest import Reader, check_annotated
 from ctxdask.stages.ingest import Work as Work
 from ctxdask.stages.shards import Dataset
@@ -30,10 +31,12 @@ def read(
     work: Work = "annotations",
     annotated: bool = False,
     whole: bool = False,
+    photographs: bool = False,
 ) -> Dataset:
     """The ingest stage. `classes` apply if the options name none; `annotated` refuses a bare dataset.
 
-    Imported detections narrow it to the splits that they cover, unless it is wanted `whole`.
+    Imported detections narrow it to the splits that they cover, unless it is wanted `whole`. If the options
+    have `group_by`, its groups are found: from its `photographs` too, if anything is detected on them.
     """
     chosen, format = options.get("classes") or classes, options.get("format")
     data = reader.run.stage(
@@ -49,22 +52,30 @@ def read(
     )
     if annotated:
         check_annotated(data)
+    if "group_by" in options:
+        photographs = photographs or data.detected or work == "photographs"
+        data = groups.group(
+            reader.run, data, cast(GroupOptions, options)["group_by"], photographs=photographs
+        )
     return data
 
 
 def read_others(
-    reader: Reader, source: Location | Dataset, data: Dataset, hidden: Ints
-) -> tuple[Dataset, Ints]:
-    """The images of `--context-from` whose fingerprints are not `hidden`, and their own fingerprints."""
+    reader: Reader, source: Location | Dataset, data: Dataset, _: object, *scored: Dataset
+) -> tuple[Dataset]:
+    """The images of `--context-from` that share no group with those of `data` or `scored`."""
     whole = (
         source if isinstance(source, Dataset) else read(reader, source, {}, None, data.class_file, whole=True)
     )
-    location = whole.location
-    check_shared_classes(location, data, set(whole.summary.annotations))
-    others, seen = whole.without(reader.run.stage("count", whole.fingerprints, reader.run), hidden)
+    check_shared_classes(whole.location, data, set(whole.summary.annotations))
+    others = reader.run.stage("group", groups.apart, reader.run, whole, data, *scored)
     if repeated := len(whole) - len(others):
-        log.info("%s: %s images are in the dataset too, and are not counted again", location, f"{repeated:,}")
-    return others, seen
+        log.info(
+            "%s: %s images are in the dataset too, or share a group with one, and are not counted again",
+            whole.location,
+            f"{repeated:,}",
+        )
+    return (others,)
 
 
 def training_split(reader: Reader, data: Dataset) -> Dataset | None:

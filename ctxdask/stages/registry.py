@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from ctxdask import files
+from ctxdask.arrays import Ints
 from ctxdask.errors import StoreError
 from ctxdask.evaluation.matching import Matches, match_labelling
 from ctxdask.evaluation.measures import f_beta, measure
@@ -13,6 +14,7 @@ from ctxdask.files import Location
 from ctxdask.model.trained import Model, load_model
 from ctxdask.ownership.target import CURRENT, HISTORY, MODELS
 from ctxdask.runtime.run import Run
+from ctxdask.splits import sorted_union
 from ctxdask.stages.choose_detectors import run_detectors
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.shards import Dataset, Shard
@@ -22,6 +24,10 @@ from ctxdask.tables import concat
 
 def current_model(registry: Location) -> Model | None:
     return load_model(registry) if files.exists(files.join(registry, CURRENT)) else None
+
+
+def seen_by(model: Model | None) -> Ints:
+    return sorted_union([]) if model is None else model.seen
 
 
 def compare(

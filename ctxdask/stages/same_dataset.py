@@ -7,9 +7,11 @@ import numpy as np
 from ctxdask import files, splits
 from ctxdask.arrays import Ints
 from ctxdask.files import Location
+from ctxdask.grouping.signatures import Signatures
 from ctxdask.ownership.target import refuse
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
+from ctxdask.stages.groups import sign
 from ctxdask.stages.shards import Dataset
 from ctxdask.store.manifest import is_store, parse_root, root_bytes
 from ctxdask.store.reader import Store
@@ -37,7 +39,8 @@ def check_store_is_of(run: Run, location: Location, data: Dataset) -> None:
     differ = sum(
         bool(old and new) and files.is_file(old) and files.size(old) != files.size(new) for old, new in pairs
     )
-    found = splits.among(splits.fingerprints(stored), splits.sorted_union(data.fingerprints(run))).sum()
+    known = splits.sorted_union([sign(run, data).fingerprints])
+    found = splits.among(Signatures.of(stored).fingerprints, known).sum()
     if 2 * (found + len(theirs) * (2 * differ <= len(pairs))) < len(stored):
         refuse(str(location), f"is the store of another dataset, {origin}")
 

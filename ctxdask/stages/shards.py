@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -12,15 +13,17 @@ from typing import Any
 import numpy as np
 
 from ctxdask import files, splits
-from ctxdask.arrays import Bools, Ints
-from ctxdask.errors import InputError
+from ctxdask.arrays import Bools, Ints, Strings
 from ctxdask.formats import named_splits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detections import attach
 from ctxdask.formats.vocabulary import Id, Vocabulary
+from ctxdask.grouping.links import Links
+from ctxdask.grouping.signatures import Signatures
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
+from ctxdask.tables import offsets_of
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,8 @@ class Shard:
     """Imported detections of the same images."""
     rows: Ints | None = None
     """The images chosen, if not all."""
+    groups: tuple[Strings, Bools] | None = None
+    """The `group` and `redundant` of the images chosen."""
 
     def __len__(self) -> int:
         return self.stored if self.rows is None else len(self.rows)
@@ -52,13 +57,18 @@ class Shard:
             scenes = self.class_file.apply(scenes)
         if self.detections is not None:
             scenes = attach(scenes, self.detections.load())
-        return scenes if self.rows is None else scenes[self.rows]
+        scenes = scenes if self.rows is None else scenes[self.rows]
+        if self.groups is not None:
+            group, redundant = self.groups
+            scenes = replace(scenes, images=replace(scenes.images, group=group, redundant=redundant))
+        return scenes
 
     def where(self, keep: Bools) -> Shard:
         if keep.all():
             return self
         rows = np.flatnonzero(keep).astype(np.int32)
-        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+        groups = self.groups and (self.groups[0][rows], self.groups[1][rows])
+        return replace(self, rows=rows if self.rows is None else self.rows[rows], groups=groups)
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,22 @@ class Summary:
 
 
 @dataclass(frozen=True, eq=False)
+class Grouping:
+    """A dataset's images as they were when `stages.groups` looked at them."""
+
+    signatures: Signatures
+    label: Ints
+    """The same for the images of one group."""
+    pattern: re.Pattern[str] | None
+    links: Links | None = None
+    """Pairs of `signatures`, each with the reason that joined them. None once some images are left out."""
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.label)))
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     location: str
     shards: tuple[Shard, ...]
@@ -135,6 +161,7 @@ class Dataset:
     """All the splits, if these are only some."""
     detector_ids: dict[str, Id] = field(default_factory=dict)
     """How the imported detections number the classes."""
+    grouping: Grouping | None = None
 
     def __len__(self) -> int:
         return sum(map(len, self.shards))
@@ -151,6 +178,24 @@ class Dataset:
         """Only the marked images, given for each shard. Shards left empty are dropped."""
         shards = (shard.where(own) for shard, own in zip(self.shards, keep, strict=True))
         return replace(self, shards=tuple(shard for shard in shards if len(shard)))
+
+    @property
+    def grouped(self) -> Grouping:
+        assert self.grouping is not None
+        return self.grouping
+
+    def by_shard(self, values: Any) -> list[Any]:
+        """An array with a value for each image, cut into the shards'."""
+        return np.split(values, offsets_of([len(shard) for shard in self.shards])[1:-1])
+
+    def only(self, keep: Bools) -> Dataset:
+        """`where`, for a dataset just grouped."""
+        grouping = Grouping(self.grouped.signatures[keep], self.grouped.label[keep], self.grouped.pattern)
+        return replace(self.where(self.by_shard(keep)), grouping=grouping)
+
+    def summarised(self, run: Run) -> Dataset:
+        """With the summary of the images that are left."""
+        return replace(self, summary=sum(self.each_image(run, "summarise", Summary.of), Summary()))
 
     def in_splits(self, run: Run, names: Sequence[str]) -> Dataset:
         """Only the images of these splits, with their own summary."""
@@ -188,8 +233,7 @@ class Dataset:
         return run.map(name, _on_scenes, self.shards, function, *shared)
 
     def fingerprints(self, run: Run) -> list[Ints]:
-        """For each shard, (images, 2): without and with the class file, as the other side may have one."""
-        return run.map("identify images", _fingerprints, self.shards)
+        return self.by_shard(self.grouped.signatures.fingerprints)
 
     def without(self, hashes: Sequence[Ints], hidden: Ints) -> tuple[Dataset, Ints]:
         """Leave out what a fit must not see: the images whose `hashes`, given for each shard, are `hidden`.
@@ -201,14 +245,6 @@ class Dataset:
             [own[mask] for own, mask in zip(hashes, keep, strict=True)]
         )
 
-    def hold_out(self, run: Run) -> tuple[Dataset, Dataset]:
-        """The images to train on, with their own summary, and those held out."""
-        held, summaries = zip(*self.each_image(run, "hold images out", _held_out), strict=True)
-        training, held_out = self.where([~own for own in held]), self.where(held)
-        if not len(training) or not len(held_out):
-            raise InputError(f"{self.location} has too few images to hold a fifth of them out")
-        return replace(training, summary=sum(summaries, Summary())), held_out
-
 
 def _on_scenes(shard: Shard, function: Callable[..., Any], *shared: Any) -> Any:
     return function(shard.load(), *shared)
@@ -217,12 +253,3 @@ def _on_scenes(shard: Shard, function: Callable[..., Any], *shared: Any) -> Any:
 def _in_splits(scenes: Scenes, names: Sequence[str]) -> tuple[Bools, Summary]:
     keep = named_splits.within(scenes.images.split, names)
     return keep, Summary.of(scenes[keep])
-
-
-def _held_out(scenes: Scenes) -> tuple[Bools, Summary]:
-    held = splits.held_out(scenes.images)
-    return held, Summary.of(scenes[~held])
-
-
-def _fingerprints(shard: Shard) -> Ints:
-    return splits.fingerprints(shard.as_written(), shard.load())
