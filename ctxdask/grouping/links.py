@@ -6,7 +6,7 @@ of the dataset. X-rays, or the pictures of one fixed camera, are all close, and 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -24,6 +24,8 @@ CHOSEN, SOURCE, PHOTOGRAPH, LAYOUT, SEQUENCE = range(len(REASONS))
 REFERENCES = 64
 CHANCE = 0.003
 """About the share of unrelated images that each test of layouts may link."""
+POWER_A_BOX, MOST_POWER = 2.3, 14
+"""Just under what the unrelated images of VOC, COCO and LabelMe show."""
 LOOSEST = 0.5
 TIGHT = 0.12
 """Relative distances: no layouts further apart are linked, and those this close differ by jitter."""
@@ -59,7 +61,8 @@ def find_links(images: Signatures) -> Links:
     def alike(pairs: Pairs, reason: int, rivals: int) -> Links:
         """Links where no unrelated image among so many rivals would come as close."""
         # The chance of a relative distance falls as a power of it, which grows with the number of boxes.
-        power = np.clip(2.3 * np.minimum(information[pairs[0]], information[pairs[1]]), 1e-3, 14)
+        fewer = np.minimum(information[pairs[0]], information[pairs[1]])
+        power = np.clip(POWER_A_BOX * fewer, 1e-3, min(1.2 * layout.power, MOST_POWER))
         bound = np.minimum((CHANCE / rivals) ** (1 / power), LOOSEST)
         return layout.links(pairs, reason, bound)
 
@@ -70,11 +73,12 @@ def find_links(images: Signatures) -> Links:
     if (has_picture := np.asarray(images.picture.any(axis=1))).any():
         picture = _Relative(partial(_bits_apart, images.picture), has_picture)
         like = picture.links(_like_hashes(images.picture, has_picture), PHOTOGRAPH, LIKE_PICTURE)
-        found += [like[like.distance < SAME_PICTURE], alike((like.first, like.second), LAYOUT, 1)]
+        found.append(like[like.distance < SAME_PICTURE])
+        if counts.any():
+            found.append(alike((like.first, like.second), LAYOUT, 1))
     if counts.any():
         nearest = layouts.nearest_layouts(images.boxes)
-        few = information[nearest[0]] <= 3
-        tight = layout.links((nearest[0][few], nearest[1][few]), LAYOUT, TIGHT)
+        tight = layout.links(nearest, LAYOUT, TIGHT)
         found += [
             alike(_distinct([nearest, layouts.nearest_boxes(images.boxes)]), LAYOUT, len(images)),
             _clumps(tight[information[tight.first] >= 0.75], len(images)),
@@ -101,12 +105,24 @@ class _Relative:
         return links[links.distance < np.broadcast_to(bound, len(close))[close]]
 
     def _typical_of(self, images: Ints) -> Floats:
-        new, count = np.unique(images[np.isnan(self._typical[images])]), len(self._references)
+        new = np.unique(images[np.isnan(self._typical[images])])
         if len(new):
-            own, other = np.repeat(new, count), np.tile(self._references, len(new))
-            distance = np.where(own == other, 1, self._distance(own, other)).reshape(-1, count)
-            self._typical[new] = np.sort(distance)[:, count // 4]
+            self._typical[new] = self._nearest_quarter(new)[:, -1]
         return self._typical[images]
+
+    def _nearest_quarter(self, images: Ints) -> Floats:
+        count = len(self._references)
+        own, other = np.repeat(images, count), np.tile(self._references, len(images))
+        distance = np.where(own == other, 1, self._distance(own, other)).reshape(-1, count)
+        return np.sort(distance)[:, : count // 4 + 1]
+
+    @cached_property
+    def power(self) -> float:
+        """In how many ways the images vary, by Hill's method: the share within r goes as r ** power."""
+        distance = self._nearest_quarter(self._references) + 1e-4
+        relative = distance[:, :-1] / distance[:, -1:]
+        unrelated = relative[relative > TIGHT]
+        return float((len(unrelated) + 1) / (0.1 - np.log(unrelated).sum()))
 
 
 def components(links: Links, count: int) -> Ints:
