@@ -29,7 +29,7 @@ POWER_A_BOX, MOST_POWER = 2.3, 14
 LOOSEST = 0.5
 TIGHT = 0.12
 """Relative distances: no layouts further apart are linked, and those this close differ by jitter."""
-SAME_PICTURE, LIKE_PICTURE = 0.15, 0.6
+SAME_PICTURE, LIKE_PICTURE = 0.15, 0.4
 MOST_VERSIONS = 100
 """Roboflow makes up to 50 versions of a picture. A source's name with many more is a generic one."""
 
@@ -58,13 +58,19 @@ def find_links(images: Signatures) -> Links:
     layout = _Relative(partial(layouts.distances, boxes), counts > 0)
     information = layouts.information(images.boxes)
 
-    def alike(pairs: Pairs, reason: int, rivals: int) -> Links:
-        """Links where no unrelated image among so many rivals would come as close."""
-        # The chance of a relative distance falls as a power of it, which grows with the number of boxes.
+    def bound(pairs: Pairs, chance: float) -> Floats:
+        """The chance of a relative distance falls as a power of it, which grows with the number of boxes."""
         fewer = np.minimum(information[pairs[0]], information[pairs[1]])
         power = np.clip(POWER_A_BOX * fewer, 1e-3, min(1.2 * layout.power, MOST_POWER))
-        bound = np.minimum((CHANCE / rivals) ** (1 / power), LOOSEST)
-        return layout.links(pairs, reason, bound)
+        return np.minimum(chance ** (1 / power), LOOSEST)
+
+    def alike(pairs: Pairs, reason: int, rivals: int) -> Links:
+        """Links where no unrelated image among so many rivals would come as close."""
+        links = layout.links(pairs, reason, bound(pairs, CHANCE / rivals))
+        if len(links) > 2 + 3 * CHANCE * len(images):
+            return links
+        # Chance may explain them all. Those stay that it would not give once in the whole dataset.
+        return links[links.distance < bound((links.first, links.second), CHANCE / rivals / len(images))]
 
     found = [
         Links.of(_sharing(images.chosen, len(images)), CHOSEN),
