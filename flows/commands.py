@@ -18,7 +18,8 @@ def _json_type(one: Parameter) -> Any:
     if one.option.choices:
         kind = Literal[tuple(one.option.choices)]
     if one.is_list:
-        kind = list[kind] if one.default is None else tuple[kind, ...]
+        several: Any = list[kind] if one.default is None else tuple[kind, ...]
+        kind = kind | several if one.takes_one_path else several
     return kind | None if one.default is None else kind
 
 

@@ -80,7 +80,9 @@ def _located(one: Parameter, value: Any) -> Any:
     """Runs may start in another folder."""
     if not isinstance(one.option, Input | Output) or value in (None, "thesis"):
         return value
-    return [files.absolute(each) for each in value] if one.is_list else files.absolute(value)
+    return (
+        [files.absolute(each) for each in value] if isinstance(value, list | tuple) else files.absolute(value)
+    )
 
 
 @contextmanager

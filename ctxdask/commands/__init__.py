@@ -11,6 +11,7 @@ from dataclasses import replace
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
 
+from ctxdask.errors import InputError
 from ctxdask.options import Input, Location, Option, Output, ReadOptions, RunOptions
 
 if TYPE_CHECKING:
@@ -54,6 +55,18 @@ class Parameter(NamedTuple):
     @property
     def is_list(self) -> bool:
         return any(get_origin(one) is Sequence for one in self._types)
+
+    @property
+    def takes_one_path(self) -> bool:
+        return isinstance(self.option, Input) and str in self._types
+
+    def checked(self, value: Any) -> Any:
+        """Where one path will do, a list of one is that path, and an empty list is None."""
+        if not (self.takes_one_path and isinstance(value, list | tuple)):
+            return value
+        if len(value) > 1 and not self.is_list:
+            raise InputError(f"`{self.name}` takes one location here, and was given {len(value)}")
+        return tuple(value) if len(value) > 1 else next(iter(value), None)
 
 
 class Command(NamedTuple):
@@ -148,6 +161,7 @@ def command(
         def function(*args: Any, **kwargs: Any) -> Returned:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
+            bound.arguments.update({one.name: one.checked(bound.arguments[one.name]) for one in parameters})
             return body(Job(parameters, bound.arguments), *bound.args, **bound.kwargs)
 
         help, heading, returns = inspect.cleandoc(body.__doc__ or "").partition("\n\nReturns:")

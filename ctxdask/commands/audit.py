@@ -41,6 +41,7 @@ def audit(
         raise InputError(f"top must be 1 or more, not {top}")
     with job.open() as reader:
         data = inputs.read(reader, dataset, options, detections, photographs=True)
+        data.check_one_detector()
         auditor = audit.fit_auditor(reader, data, context_from)
         tally = reader.run.stage("audit", audit.rank, reader.run, data, auditor, top)
         return reader.run.stage(

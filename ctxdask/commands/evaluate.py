@@ -37,6 +37,7 @@ def evaluate(
         data = inputs.read(reader, dataset, options, annotated=True)
         if detections is not None:
             data, file = run.stage("ingest", reader.with_detections, data, detections, min_score is None)
+        data.check_one_detector()
         if not data.detected:
             raise InputError(f"{dataset} holds no detections; give --detections")
         return run.stage("evaluate", measure.of_detections, run, data, file, min_score)

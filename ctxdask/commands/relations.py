@@ -52,6 +52,7 @@ def relations(
         data = taught = inputs.read(
             reader, dataset, options, detections, class_file, annotated=learn_from is None
         )
+        data.check_one_detector()
         if learn_from is not None:
             taught = inputs.read(reader, learn_from, {}, None, data.class_file, annotated=True, whole=True)
         if not data.detected:

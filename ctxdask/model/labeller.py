@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from ctxdask.context import published
 from ctxdask.context.counts import Counts
 from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.correction import LearnedModel, count_context, fit_learned
+from ctxdask.correction.fusion.fitting import fit_fusion
+from ctxdask.correction.fusion.model import Fusion
+from ctxdask.correction.fusion.objects import Pool
 from ctxdask.correction.threshold import ThresholdModel
 from ctxdask.errors import InputError
 from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
@@ -38,6 +43,8 @@ class Labeller:
     learned: LearnedModel | None
     margins: tuple[float, float] | None
     """The slope and intercept that turn raw margins into the log-odds that the published settings need."""
+    fusion: Fusion | None = None
+    """For several detectors. `learned` then labels the fused objects, and the others the best detector's."""
 
     @staticmethod
     def fit(
@@ -48,14 +55,25 @@ class Labeller:
         use_scene_type: bool,
         margins: bool,
         learn: bool = True,
+        fused: Sequence[str] = (),
     ) -> Labeller:
-        """`counts` cover all training images, and `scenes` are those of them to fit on."""
-        learned = None
-        if learn:
-            learned = fit_learned(
-                scenes, counts - count_context(scenes), beta=beta, use_scene_type=use_scene_type
+        """`counts` cover all training images, and `scenes` are those of them to fit on.
+
+        `fused` names the detectors, if there are several.
+        """
+        context, fusion = counts - count_context(scenes) if learn else counts, None
+        correct = partial(fit_learned, context=context, beta=beta, use_scene_type=use_scene_type)
+        if fused:
+            fusion, learned = fit_fusion(scenes, fused, correct if learn else None)
+            scenes, margins = (
+                fusion.best_alone(Pool.of(scenes)).as_scenes(scenes),
+                fusion.margins[fusion.best],
             )
-        return Labeller(ThresholdModel.fit(scenes, beta), learned, _fit_margins(scenes) if margins else None)
+        else:
+            learned = correct(scenes) if learn else None
+        return Labeller(
+            ThresholdModel.fit(scenes, beta), learned, _fit_margins(scenes) if margins else None, fusion
+        )
 
     def label(
         self,
@@ -67,6 +85,14 @@ class Labeller:
     ) -> dict[str, Labelling | None]:
         """None for a setting that is not available."""
         labellings: dict[str, Labelling | None] = {}
+        if self.fusion is not None:
+            pool, rest = Pool.of(scenes), replace(self, fusion=None)
+            for _, listed in groupby(settings, "learned".__eq__):
+                objects = self.fusion.for_setting((own := list(listed))[0]).apply(pool)
+                fused = objects.as_scenes(scenes)
+                found = rest.label(fused, own, tables, solver, photographs)
+                labellings |= {name: one and objects.spread(one, fused, pool) for name, one in found.items()}
+            return labellings
         if theirs := [setting for setting in settings if setting not in RANKING_SETTINGS]:
             labellings |= tables.label(self._as_probabilities(scenes), theirs, solver, photographs)
         if "threshold" in settings:

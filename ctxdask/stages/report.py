@@ -9,12 +9,12 @@ import numpy as np
 
 from ctxdask.arrays import Bools
 from ctxdask.context.counts import Counts
-from ctxdask.correction import LearnedModel
 from ctxdask.correction.explain import explain
 from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match_labelling
 from ctxdask.evaluation.results import Result
 from ctxdask.files import Location
 from ctxdask.labelled import boxes_of
+from ctxdask.model.labeller import Labeller
 from ctxdask.report.crossval_page import Change, crossval_page
 from ctxdask.report.drawing import Canvas, Mark, backdrop
 from ctxdask.runtime.parts import Part
@@ -55,7 +55,7 @@ def changed_scenes(
     if not changed:
         return []
     columns = [plan.columns.index((setting, False)) for setting in ("threshold", "learned")]
-    models = {fold: model.labellers[0].learned for fold, model in plan.models.items()}
+    models = {fold: model.labellers[0] for fold, model in plan.models.items()}
     jobs = [(shards[shard], labels[shard], row, helped) for shard, row, helped in changed]
     return run.map("draw scenes", _draw, jobs, columns, models, classes)
 
@@ -63,7 +63,7 @@ def changed_scenes(
 def _draw(
     job: tuple[Shard, Part[Labels], int, bool],
     columns: list[int],
-    models: dict[int, LearnedModel],
+    models: dict[int, Labeller],
     classes: Collection[str] | None,
 ) -> Change:
     shard, part, row, helped = job
@@ -98,7 +98,9 @@ def _draw(
     own = np.flatnonzero(~np.isnan(sides[1].score))
     changes = np.flatnonzero(differs[own])
     told = changes[np.lexsort((-sides[0].score[own][changes], ~(was_right | is_right)[own][changes]))]
-    found = explain(models[labels.fold[row]], shard.load()[images], told)
+    labeller, given = models[labels.fold[row]], shard.load()[images]
+    assert labeller.learned is not None
+    found = explain(labeller.learned, labeller.fusion.fuse(given) if labeller.fusion else given, told)
     reasons = [one.text for one in sorted(found, key=lambda one: one.instead_of is None)[:MOST_REASONS]]
     return Change(
         str(image.images.name[0]), helped, canvas, before, after, before_tally, after_tally, reasons

@@ -14,6 +14,7 @@ import numpy as np
 
 from ctxdask import files, splits
 from ctxdask.arrays import Bools, Ints, Strings
+from ctxdask.errors import InputError
 from ctxdask.formats import named_splits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detections import attach
@@ -91,6 +92,7 @@ class Summary:
     """Images by the value of their `split`."""
     imported: Counter[str] = field(default_factory=Counter)
     """The same, of those that have imported detections."""
+    by_detector: Counter[int] = field(default_factory=Counter)
 
     @staticmethod
     def of(scenes: Scenes) -> Summary:
@@ -108,6 +110,7 @@ class Summary:
             horizontal=int(np.isfinite(scenes.detections.rows.horizontality).sum()),
             annotations=by_class(scenes.annotations.rows.label),
             candidates=by_class(candidates.label),
+            by_detector=Counter(dict(enumerate(np.bincount(scenes.detections.rows.detector).tolist()))),
             scene_types=Counter(images.scene_type[images.scene_type != ""].tolist()),
             splits=named_splits.counted(images.split),
             imported=named_splits.counted(
@@ -161,6 +164,10 @@ class Dataset:
     """All the splits, if these are only some."""
     detector_ids: dict[str, Id] = field(default_factory=dict)
     """How the imported detections number the classes."""
+    fused: tuple[str, ...] = ()
+    """The names of its detectors, if it has the outputs of several."""
+    fused_ids: tuple[dict[str, Id], ...] = ()
+    """The `detector_ids` of each."""
     grouping: Grouping | None = None
 
     def __len__(self) -> int:
@@ -173,6 +180,13 @@ class Dataset:
     @cached_property
     def class_ids(self) -> dict[str, Id]:
         return self.vocabulary.class_ids(self.class_file)
+
+    def check_one_detector(self) -> None:
+        if self.fused:
+            raise InputError(
+                f"{self.location} holds the outputs of {len(self.fused)} detectors, and this command takes "
+                "one; give --detections, such as what relabel makes of them"
+            )
 
     def where(self, keep: Sequence[Bools]) -> Dataset:
         """Only the marked images, given for each shard. Shards left empty are dropped."""
