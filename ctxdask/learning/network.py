@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
-from ctxdask.learning.calibration import sigmoid
+from ctxdask.learning.losses import LOGISTIC, Loss
 from ctxdask.tables import Table
 
 Product = Callable[[Floats, Floats], Floats]
@@ -93,9 +93,16 @@ class Networks(Table):
 
 
 def train(
-    features: Floats, label: Ints, classes: int, start: Floats, target: Floats, weight: Floats, seed: int
+    features: Floats,
+    label: Ints,
+    classes: int,
+    start: Floats,
+    target: Floats,
+    weight: Floats,
+    seed: int,
+    loss: Loss = LOGISTIC,
 ) -> Networks:
-    """Fit corrections to the log-odds `start`, which like `target` and `weight` has a column an output."""
+    """Fit corrections to the predictions `start`, which like `target` and `weight` has a column an output."""
     rng = np.random.default_rng(seed)
     centre, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
     scale = np.where(spread > 1e-4, 1 / np.maximum(spread, 0.05), 0).astype(np.float32)
@@ -119,7 +126,7 @@ def train(
         shift = rng.integers(4096)
         noisy, labels = inputs[rows] + noise[shift : shift + len(rows)], label[rows]
         outputs, tape = forward((first, second, third), noisy, _activate, by_class[labels])
-        error: Floats = (sigmoid(outputs + start[rows]) - target[rows]) * weight[rows] / len(rows)
+        error: Floats = loss.derivatives(outputs + start[rows], target[rows])[0] * weight[rows] / -len(rows)
         error = backward((first, second, third), tape, error, optimiser.gradients)
         _sum_by_class(error, labels, optimiser.gradients[-1])
         progress = step / (_EPOCHS * batches)

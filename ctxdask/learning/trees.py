@@ -2,46 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
-from ctxdask.learning.calibration import sigmoid
+from ctxdask.learning.losses import LOGISTIC, Loss
 from ctxdask.tables import Table
 
 DEPTH = 5
 _BINS = 32
 _BLOCK = 256
 _RATE, _L2_PENALTY = 0.12, 20.0
-
-
-class Loss(NamedTuple):
-    derivatives: Callable[[Floats, Floats], tuple[Floats, Floats]]
-    """From predictions and targets to the negative gradient and the Hessian."""
-    largest_gradient: float
-
-
-def _logistic(log_odds: Floats, target: Floats) -> tuple[Floats, Floats]:
-    predicted = sigmoid(log_odds)
-    return target - predicted, predicted * (1 - predicted)
-
-
-LOGISTIC = Loss(_logistic, 1.0)
-"""Predicts log-odds, for targets from 0 to 1."""
-
-
-def huber(delta: float) -> Loss:
-    """Squared error up to `delta`, in the target's units, and absolute error beyond."""
-
-    def derivatives(predicted: Floats, target: Floats) -> tuple[Floats, Floats]:
-        # Iteratively reweighted least squares: the true Hessian is zero beyond `delta`.
-        weight = delta / np.maximum(np.abs(target - predicted), delta)
-        return weight * (target - predicted), weight
-
-    return Loss(derivatives, delta)
 
 
 @dataclass(frozen=True, eq=False)

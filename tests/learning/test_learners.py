@@ -4,8 +4,9 @@ from sklearn.linear_model import LogisticRegression
 
 from ctxdask.learning.calibration import fit_lines, logit, platt_scaling, sigmoid
 from ctxdask.learning.logistic import fit_logistic, softmax
+from ctxdask.learning.losses import huber
 from ctxdask.learning.network import train
-from ctxdask.learning.trees import DEPTH, Binned, boost, huber
+from ctxdask.learning.trees import DEPTH, Binned, boost
 from ctxdask.tables import concat
 
 
