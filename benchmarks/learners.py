@@ -127,7 +127,7 @@ def fit(scenes, context, peer):
         patch.object(scorer, "boost", timed("trees", peer or scorer.boost)),
         patch.object(scorer.Binned, "of", timed("trees", np.asarray if peer else scorer.Binned.of)),
     ):
-        return fit_learned(scenes, context), seconds
+        return fit_learned(scenes, context, steps=("rule", "score")), seconds
 
 
 def matched(model, scenes, parts):

@@ -56,13 +56,20 @@ def moved_or(boxes: Floats, results: Data) -> Floats:
     return np.where(np.isnan(results[MOVED]), boxes, results[MOVED]) if MOVED in results else boxes
 
 
+def with_boxes(scenes: Scenes, results: Data) -> Scenes:
+    """The scenes with the boxes that a labelling's columns move. Each candidate becomes a detection."""
+    if MOVED not in results:
+        return scenes
+    detections, candidates = scenes.detections.rows, scenes.candidates
+    owner = detections.candidates.owner
+    boxes = moved_or(detections.xyxy[owner], results)
+    moved = Detections.of(boxes, candidates.rows, masks=detections.masks[owner])
+    return replace(scenes, detections=Ragged(moved, candidates.offsets))
+
+
 def as_labelled(scenes: Scenes, labelling: Labelling) -> tuple[Scenes, Floats, Bools]:
     """What is to be measured: the candidates that have a score, in their final boxes, and which are kept."""
     scenes, labelling, _ = flatten(scenes, labelling)
-    if MOVED in labelling.data:
-        detections, candidates = scenes.detections.rows, scenes.candidates
-        owner = detections.candidates.owner
-        moved = Detections.of(boxes_of(scenes, labelling), candidates.rows, masks=detections.masks[owner])
-        scenes = replace(scenes, detections=Ragged(moved, candidates.offsets))
+    scenes = with_boxes(scenes, labelling.data)
     scored = ~np.isnan(labelling.score)
     return scenes.keep_candidates(scored), labelling.score[scored], labelling.kept[scored]

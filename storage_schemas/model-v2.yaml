@@ -55,12 +55,13 @@ records:
   LearnedModel:
     classes: {inherited: true}
     reclassifier: {record: Reclassifier, optional: true}
-    mode: {meaning: "rule, calibration or scorer"}
+    refiner: {record: Refiner, optional: true}
     evidence: {features: feature, meaning: "Blocks of features in order, each with its name, columns and constants"}
     tables: {record: ContextTables}
     calibration: {record: Calibration}
     anchors: {record: AnchorPrior}
     typical_shape: {dtype: float32, dims: [28], meaning: "The mean of the block `priors` over correct detections"}
+    rule: {record: Rule, optional: true}
     scorer: {record: Scorer, optional: true}
     operating_point: {least: 0, most: 2, meaning: "The score above which a candidate is kept"}
     check: {optional: true, meaning: "What the model gained on held-out training images"}
@@ -105,10 +106,24 @@ records:
     place: {dtype: float32, dims: [2, 256]}
     size: {dtype: float32, dims: [3, 84, 84]}
 
+  Refiner:
+    evidence: {features: feature}
+    networks: {record: Networks, binds: output}
+    bias: {dtype: float32, dims: [output], meaning: "Each edge's median offset, in tenths of the box's size"}
+    trees: {record: Trees, many: true, meaning: "For the left, top, right and bottom edge"}
+    shares: {dtype: float64, dims: [4, 3], least: 0, meaning: "By edge, of the bias, the networks' move and the trees'"}
+
+  Rule:
+    slope: {least: 0, meaning: "Of the calibrated log-odds"}
+    strength: {meaning: "Of the rule's shift"}
+    intercept: {}
+
   Scorer:
-    networks: {record: Networks}
+    networks: {record: Networks, binds: output}
     any_trees: {record: Trees}
     tight_trees: {record: Trees}
+    shares: {dtype: float64, dims: [output], least: 0, meaning: "Of the correction to each of three outputs"}
+    tightness: {least: 0, most: 1, meaning: "The share of the ranking that goes by COCO's stricter overlaps"}
     curve: {dtype: float64, dims: [2, knot], filled: true, meaning: "From the ranking's log-odds to those of being correct"}
 
   Networks:
@@ -116,7 +131,7 @@ records:
     first: {dtype: float32, dims: [member, feature, 64]}
     by_class: {dtype: float32, dims: [member, class, 64]}
     second: {dtype: float32, dims: [member, 65, 32]}
-    third: {dtype: float32, dims: [member, 33, 3]}
+    third: {dtype: float32, dims: [member, 33, output]}
 
   Trees:
     feature: {dtype: int64, dims: [tree, 5], least: 0, below: feature}

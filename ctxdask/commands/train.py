@@ -14,9 +14,7 @@ def _show(model: "Model", arguments: Arguments) -> Lines:
         f"Trained on {trained.images:,} images, {trained.annotations:,} objects "
         f"and {trained.candidates:,} detections."
     )
-    yield str(
-        model.learned.check or "With no detections to learn from, relabel will change scores cautiously."
-    )
+    yield model.learned.summary()
     yield f"Wrote {arguments['model']}"
 
 

@@ -1,4 +1,4 @@
-"""The fitted model: scores for candidates, and labels for objects."""
+"""The fitted model: scores and boxes for candidates, and labels for objects."""
 
 from __future__ import annotations
 
@@ -10,50 +10,24 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.correction.anchors import AnchorPrior
+from ctxdask.correction.check import SelfCheck
 from ctxdask.correction.features.evidence import DetectorOutput, Inputs
-from ctxdask.correction.features.registry import columns, columns_of, describe
+from ctxdask.correction.features.registry import columns_of, describe
 from ctxdask.correction.labelling import choose, labelling_problems
 from ctxdask.correction.reclassify import Reclassified, Reclassifier
-from ctxdask.correction.rule import cautious_shift
+from ctxdask.correction.refine import Refiner, boxes_and_frames
+from ctxdask.correction.rule import Rule, cautious_shift
 from ctxdask.correction.scorer import Scorer
 from ctxdask.correction.shapes import Objects
 from ctxdask.correction.tables import ContextTables
-from ctxdask.evaluation.measures import Interval
+from ctxdask.labelled import moved_or
 from ctxdask.learning.calibration import Calibration, logit, sigmoid
 from ctxdask.named_columns import Data, take
-from ctxdask.scenes import OBJECT, Labelling, Proposals, Scenes
+from ctxdask.scenes import MOVED, OBJECT, Labelling, Proposals, Scenes
 from ctxdask.solver.problems import Problems
 
 Mode = Literal["rule", "calibration", "scorer"]
-"""A fixed rule, with no detections to learn from; calibration alone, after a failed check; or the scorer."""
-
-
-@dataclass(frozen=True)
-class SelfCheck:
-    """What context gained over the detector, on training images that were held out in turn."""
-
-    images: int
-    detector_ap: float
-    gain: Interval | None
-    """In AP at IoU 0.5, with an 80% interval. None where there was too little data to try."""
-    coco_gain: Interval | None
-    fell_back: bool
-    """No gain from the scorer was certain, so the model only calibrates the scores."""
-
-    def __str__(self) -> str:
-        if self.gain is None or self.coco_gain is None:
-            found = f"Too few correct detections in {self.images:,} images to learn context from."
-        else:
-            found = (
-                f"On {self.images:,} held-out images, context changed the detector's AP50 of "
-                f"{100 * self.detector_ap:.1f} by {_points(self.gain)}, "
-                f"and its COCO AP by {_points(self.coco_gain)} (80% intervals)."
-            )
-        return f"{found} The model will only calibrate the scores." if self.fell_back else found
-
-
-def _points(gain: Interval) -> str:
-    return f"{100 * gain.value:+.1f} [{100 * gain.low:+.1f}, {100 * gain.high:+.1f}]"
+"""What gives the scores: the rule, calibration alone, or a scorer that corrects either of those."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +37,8 @@ class LearnedModel:
     classes: tuple[str, ...]
     reclassifier: Reclassifier | None
     """None where the detector's classes stand."""
-    mode: Mode
+    refiner: Refiner | None
+    """None where the detector's boxes stand."""
     evidence: tuple[str, ...]
     """The kinds that make its features, in order."""
     tables: ContextTables
@@ -71,18 +46,30 @@ class LearnedModel:
     anchors: AnchorPrior
     typical_shape: Floats
     """The mean prior features of correct detections, against which explanations measure a box's own."""
+    rule: Rule | None
     scorer: Scorer | None
     operating_point: float
     """The score above which a candidate is kept, unless a rival takes its place."""
     check: SelfCheck | None
     """None without detections to learn from."""
 
-    def __post_init__(self) -> None:
-        if (self.mode == "scorer") != (self.scorer is not None):
-            raise ValueError(f"the mode is {self.mode}, and only the mode `scorer` has a scorer")
+    @property
+    def mode(self) -> Mode:
+        return "scorer" if self.scorer else "rule" if self.rule else "calibration"
+
+    def summary(self) -> str:
+        """What training found, in words."""
+        if self.check:
+            return str(self.check)
+        joint = self.reclassifier.joint if self.reclassifier else None
+        decided = f"{joint.trusted.sum()} of the {len(self.classes)} classes" if joint else "no class"
+        return (
+            "With no detections to learn from, relabel will change scores cautiously. "
+            f"The layout decides {decided}."
+        )
 
     def label(self, scenes: Scenes) -> Labelling:
-        return self._label(DetectorOutput.of(scenes))
+        return self._label(DetectorOutput.of(scenes), *boxes_and_frames(scenes))
 
     def label_image(
         self, xyxy: Floats, label: Ints, score: Floats, size: tuple[int, int], scene_type: str = ""
@@ -90,8 +77,16 @@ class LearnedModel:
         """`label` for one image's boxes, each with one class, and no time spent on checking them."""
         objects = Objects.of_boxes(xyxy, label, size)
         family, proposed = np.full(len(label), -1, np.int16), np.zeros(len(label), np.bool_)
-        return self._label(
-            DetectorOutput(objects, np.asarray(score, np.float64), family, proposed, [scene_type])
+        found = DetectorOutput(objects, np.asarray(score, np.float64), family, proposed, [scene_type])
+        return self._label(found, np.asarray(xyxy, np.float64), np.full((len(label), 2), size, np.float64))
+
+    def refine(self, scenes: Scenes) -> Floats:
+        """The step `refine` alone: the box that it suggests for each candidate, in pixels."""
+        xyxy, frame = boxes_and_frames(scenes)
+        if self.refiner is None:
+            return xyxy
+        return moved_or(
+            xyxy, {MOVED: self.refiner.apply(self.inputs(DetectorOutput.of(scenes)), xyxy, frame)}
         )
 
     def problems(self, scenes: Scenes) -> Problems:
@@ -104,16 +99,23 @@ class LearnedModel:
 
     def scores(self, found: DetectorOutput, typical_shapes: bool = False) -> Floats:
         """For the rows of `reclassify`. With `typical_shapes`, a box's own size and place are hidden."""
-        inputs = Inputs(found, self.calibration, self.anchors, self.tables)
+        return self._scores(self.inputs(found), typical_shapes)
+
+    def inputs(self, found: DetectorOutput) -> Inputs:
+        return Inputs(found, self.calibration, self.anchors, self.tables)
+
+    def _scores(self, inputs: Inputs, typical_shapes: bool = False) -> Floats:
         if self.mode == "calibration":
             return inputs.confidence
         features = describe(inputs, self.evidence)
         if typical_shapes:
             features[:, columns_of("priors", self.evidence)] = self.typical_shape
-        if self.mode == "rule":
-            return sigmoid(inputs.log_odds + cautious_shift(features, columns(self.evidence)))
-        assert self.scorer is not None
-        return sigmoid(self.scorer.log_odds(features, found.objects.label, inputs.log_odds))
+        log_odds = inputs.log_odds
+        if self.rule:
+            log_odds = self.rule.log_odds(log_odds, cautious_shift(features, self.evidence))
+        if self.scorer:
+            log_odds = self.scorer.log_odds(features, inputs.objects.label, log_odds)
+        return sigmoid(log_odds)
 
     def _problems(self, rows: Reclassified, score: Floats) -> Problems:
         unary = np.where(rows.allowed, logit(score) - self._least_log_odds, -np.inf)
@@ -123,11 +125,14 @@ class LearnedModel:
     def _least_log_odds(self) -> Floats:
         return logit(np.array(self.operating_point))
 
-    def _label(self, found: DetectorOutput) -> Labelling:
+    def _label(self, found: DetectorOutput, xyxy: Floats, frame: Floats) -> Labelling:
         rows = self.reclassify(found)
-        score = self.scores(rows.found)
+        inputs = self.inputs(rows.found)
+        score = self._scores(inputs)
         solved = choose(self._problems(rows, score))
         data: Data = {}
+        if self.refiner:
+            data[MOVED] = self.refiner.apply(inputs, xyxy[rows.source], frame[rows.source])
         if self.reclassifier and self.reclassifier.joint:
             offsets = found.objects.offsets
             data[OBJECT] = rows.leader - np.repeat(offsets[:-1], np.diff(offsets))[rows.leader]

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.correction.check import LEAST_SIGNIFICANCE
 from ctxdask.evaluation.matching import COCO_IOUS, KEPT_BIT, Outcomes, has_bit
 from ctxdask.learning.calibration import fit_lines, logit, sigmoid
+from ctxdask.learning.losses import LOGISTIC
 from ctxdask.learning.network import Networks, train
+from ctxdask.learning.stacking import significance, stack
 from ctxdask.learning.trees import Binned, Trees, boost
 from ctxdask.tables import concat
 
 FOLDS = 4
-TIGHTNESS = 0.35
-"""The share of the ranking that goes by COCO's stricter overlaps, and not by IoU 0.5 alone."""
+_TIGHTNESS = 0.5
 
 # The three outputs: the log-odds of a match at any of COCO's overlaps; given that, of one at 0.5;
 # and given that, of one at an overlap drawn at random.
@@ -31,23 +33,31 @@ class Scorer:
     networks: Networks
     any_trees: Trees
     tight_trees: Trees
+    shares: Floats
+    """For each output, how much of the learners' correction is made."""
+    tightness: float
+    """The share of the ranking that goes by COCO's stricter overlaps, and not by IoU 0.5 alone."""
     curve: Floats
     """Knots from the ranking's log-odds to those of being correct, less a constant rise."""
 
     def log_odds(self, features: Floats, label: Ints, start: Floats) -> Floats:
-        return self._calibrated(self._predict(features, label, start)[0])
+        return self._calibrated(self._predict(self._corrections(features, label), start)[0])
 
-    def _predict(self, features: Floats, label: Ints, start: Floats) -> tuple[Floats, Floats]:
-        """The log-odds that rank, and those of being correct at IoU 0.5."""
+    def _corrections(self, features: Floats, label: Ints) -> Floats:
         outputs = self.networks.apply(features, label).astype(np.float64)
         columns = np.ascontiguousarray(features.T)
         for output, trees in (_ANY, self.any_trees), (_TIGHT, self.tight_trees):
             outputs[:, output] += _TREE_SHARE * (
                 trees.apply(columns) / len(self.networks.first) - outputs[:, output]
             )
+        return outputs
+
+    def _predict(self, corrections: Floats, start: Floats) -> tuple[Floats, Floats]:
+        """The log-odds that rank, and the probability of being correct at IoU 0.5."""
+        outputs = corrections * self.shares + _USUAL
         outputs[:, _ANY] += start
-        matched, loose, tight = sigmoid(outputs + _USUAL).T
-        return logit(matched * (loose + TIGHTNESS * (tight - loose))), matched * loose
+        matched, loose, tight = sigmoid(outputs).T
+        return logit(matched * (loose + self.tightness * (tight - loose))), matched * loose
 
     def _calibrated(self, ranking: Floats) -> Floats:
         log_odds: Floats = np.interp(ranking, self.curve[0], self.curve[1]) + _LEAST_RISE * ranking
@@ -55,9 +65,12 @@ class Scorer:
 
 
 def fit_scorer(
-    features: Floats, start: Floats, outcomes: Outcomes, fold: Ints, classes: int
-) -> tuple[Scorer, Floats]:
-    """The scorer, and each candidate's log-odds from the member that never saw its fold."""
+    features: Floats, start: Floats, outcomes: Outcomes, fold: Ints, group: Ints, classes: int
+) -> tuple[Scorer, Floats] | None:
+    """The scorer, and each candidate's log-odds from the member that never saw its fold.
+
+    None if those do not surely improve on the log-odds `start`. Candidates of one `group` count as one.
+    """
     label, counted = outcomes.label, ~has_bit(outcomes.ignored, KEPT_BIT) & ~has_bit(outcomes.ignored, 0)
     levels = np.bitwise_count(outcomes.correct & (2 ** len(COCO_IOUS) - 1))
     matched, correct = levels > 0, has_bit(outcomes.correct, 0)
@@ -74,7 +87,7 @@ def fit_scorer(
     sample, target, weight = features[rows], target[rows], weight[rows]
     binned = Binned.of(sample)
 
-    members, ranking, probability = [], np.empty(len(label)), np.empty(len(label))
+    members, corrections = [], np.empty((len(label), 3))
     for held in range(FOLDS):
         seen = np.flatnonzero(fold[rows] != held)
         hits = seen[matched[rows][seen]]
@@ -83,15 +96,32 @@ def fit_scorer(
             train(sample[seen], label[rows][seen], classes, shifted[seen], target[seen], weight[seen], held),
             boost(binned, seen, shifted[:, _ANY], target[:, _ANY], trees, held),
             boost(binned, hits, shifted[:, _TIGHT], target[:, _TIGHT], trees // 3, held),
+            np.ones(3),
+            _TIGHTNESS,
             np.empty((2, 0)),
         )
         unseen = fold == held
-        ranking[unseen], probability[unseen] = member._predict(features[unseen], label[unseen], start[unseen])
+        corrections[unseen] = member._corrections(features[unseen], label[unseen])
         members.append(member)
+
+    shares, evidence = np.ones(3), []
+    band = np.searchsorted(np.quantile(start[rows], np.arange(1, _KNOTS) / _KNOTS), start[rows])
+    for output in _ANY, _TIGHT:
+        # What a correction does to all candidates of one score reorders nothing, so it is no evidence.
+        tried, mass = corrections[rows, output], weight[:, output]
+        level = (np.bincount(band, mass * tried) / (np.bincount(band, mass) + 1e-9))[band]
+        truth = shifted[:, output] + level, target[:, output], mass, LOGISTIC
+        shares[output] = min(stack((tried - level)[:, None], *truth)[0], 1)
+        evidence.append(significance(tried - level, *truth, group[rows]))
+    if max(evidence) < LEAST_SIGNIFICANCE:
+        return None
+    ranking, probability = replace(member, shares=shares)._predict(corrections, start)
     scorer = Scorer(
         concat([member.networks for member in members]),
         concat([member.any_trees for member in members]),
         concat([member.tight_trees for member in members]),
+        shares,
+        _TIGHTNESS,
         _fit_curve(ranking[counted], probability[counted], correct[counted]),
     )
     return scorer, scorer._calibrated(ranking)

@@ -27,7 +27,7 @@ _COCO_BITS = (1 << VOC_BIT) - 1
 
 @dataclass(frozen=True, eq=False)
 class Overlaps:
-    """For each candidate, the annotations of its class that it overlaps by 0.5 or more."""
+    """For each candidate, the annotations of its class that it overlaps by `least_iou` or more."""
 
     offsets: Ints
     annotation: Ints
@@ -35,7 +35,7 @@ class Overlaps:
     """Against a crowd, the share of the detection that lies in it."""
 
     @staticmethod
-    def of(scenes: Scenes) -> Overlaps:
+    def of(scenes: Scenes, least_iou: float = 0.5) -> Overlaps:
         truth, found = scenes.annotations.rows, scenes.detections.rows
         size = len(scenes.classes)
         truth_key = scenes.annotations.owner * size + truth.label
@@ -50,6 +50,7 @@ class Overlaps:
                 (found.xyxy, found.masks.rows, found.masks.offsets, areas(found.masks)),
                 (truth.xyxy, truth.masks.rows, truth.masks.offsets, areas(truth.masks)),
                 truth.crowd,
+                least_iou,
             )
         )
 
@@ -148,7 +149,14 @@ _Shapes = tuple[Floats, Ints, Ints, Ints]
 
 @kernel()
 def _overlaps(
-    by_key: Ints, start: Ints, stop: Ints, detection: Ints, found: _Shapes, truth: _Shapes, crowd: Bools
+    by_key: Ints,
+    start: Ints,
+    stop: Ints,
+    detection: Ints,
+    found: _Shapes,
+    truth: _Shapes,
+    crowd: Bools,
+    least_iou: float,
 ) -> tuple[Ints, Ints, Floats]:
     boxes, runs, first_run, pixels = found
     true_boxes, true_runs, true_first_run, true_pixels = truth
@@ -166,7 +174,7 @@ def _overlaps(
                 shared = mask_intersection(mask, true_runs[true_first_run[other] : true_first_run[other + 1]])
                 area, true_area = pixels[one], true_pixels[other]
             iou = iou_of_areas(shared, area, true_area, crowd[other])
-            if iou >= 0.5:
+            if iou >= least_iou:
                 annotations.append(other)
                 ious.append(iou)
         offsets[candidate + 1] = len(ious)

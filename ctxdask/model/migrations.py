@@ -12,7 +12,10 @@ def _from_1(model: dict[str, Any]) -> None:
     learned = model["labeller"]["learned"]
     features = files("ctxdask.storage_schemas").joinpath("model-v1-features.yaml").read_bytes()
     learned["evidence"] = yaml.safe_load(features)
-    learned["mode"] = "scorer" if learned["scorer"] else "calibration" if learned["check"] else "rule"
+    learned["refiner"] = None
+    learned["rule"] = None if learned["check"] else {"slope": 1.0, "strength": 1.0, "intercept": 0.0}
+    if learned["scorer"]:
+        learned["scorer"] |= {"shares": np.ones(3), "tightness": 0.35}
     learned["anchors"], learned["reclassifier"] = learned.pop("habits"), None
     if (model["training"]["detections"] or "").lower().endswith(".json"):
         model["training"]["detector_ids"] = model["class_ids"]

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from scipy.sparse import csr_array
 
-from ctxdask.correction.features.registry import EVIDENCE, columns
+from ctxdask.correction.features.registry import KINDS, columns
 
 Bound = str | float
 """A number, or sums and products of numbers and named sizes."""
@@ -58,7 +58,7 @@ def to_plain(value: Any, record: str, records: Records) -> dict[str, Any]:
 
 
 def _block(name: str) -> Any:
-    block = {"name": name, "columns": EVIDENCE[name].columns, "constants": EVIDENCE[name].constants}
+    block = {"name": name, "columns": KINDS[name].columns, "constants": KINDS[name].constants}
     return msgspec.json.decode(msgspec.json.encode(block))
 
 
@@ -156,7 +156,7 @@ def _check_chain(layers: list[Any], path: str) -> None:
 
 def _check_blocks(blocks: Any) -> tuple[str, ...]:
     for block in blocks:
-        if block["name"] not in EVIDENCE:
+        if block["name"] not in KINDS:
             raise ValueError(f"it needs the features `{block['name']}`, which this ctxdask lacks")
         if block != _block(block["name"]):
             raise ValueError(f"its features `{block['name']}` are not those that this ctxdask computes")

@@ -22,13 +22,13 @@ from ctxdask.tables import Ragged
 from support.contextual import SIZE, contextual_scenes
 from support.scenes import assert_same, random_scenes
 
-NOTHING = Counts(())
+NOTHING, SCORING = Counts(()), ("rule", "score")
 TRAINING, TEST = contextual_scenes(0, 200), contextual_scenes(1, 200)
 
 
 @pytest.fixture(scope="module")
 def model():
-    return fit_learned(TRAINING, NOTHING, reclassify=False)
+    return fit_learned(TRAINING, NOTHING, steps=SCORING)
 
 
 def scored(model, scenes):
@@ -95,7 +95,7 @@ def test_the_labelling_is_the_best_of_its_problem(model):
 
 def test_order_and_shards_change_nothing(model):
     assert_same(
-        fit_learned(TRAINING[np.random.default_rng(0).permutation(200)], NOTHING, reclassify=False), model
+        fit_learned(TRAINING[np.random.default_rng(0).permutation(200)], NOTHING, steps=SCORING), model
     )
     whole = model.label(TEST)
     for image in range(0, 200, 17):
@@ -171,7 +171,7 @@ def test_annotations_alone_help_a_little_and_are_joined_by_name():
     context = count_context(TRAINING.with_classes(("other", *TRAINING.classes[::-1])))
     model = fit_learned(TRAINING[:0], context)
     assert model.check is None
-    assert_same(model, fit_learned(without_detections(TRAINING), NOTHING, reclassify=False))
+    assert_same(model, fit_learned(without_detections(TRAINING), NOTHING, steps=SCORING))
     assert scored(model, TEST).ap > measure(match(TEST)).overall.ap + 0.03
 
 

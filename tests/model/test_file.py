@@ -84,7 +84,7 @@ LEARNED, SUITE = ("labeller", "learned"), ("detectors", "suite")
         ((*LEARNED, "tables", "pair_row"), lambda rows: rows + 1, "pair_row holds a value that is out of"),
         ((*LEARNED, "tables", "pairs"), lambda pairs: pairs.astype(np.int16), "pairs has the type int16"),
         ((*LEARNED, "scorer", "any_trees", "feature"), lambda feature: feature + 114, "out of range"),
-        ((*LEARNED, "scorer"), lambda _: None, "only the mode"),
+        ((*LEARNED, "scorer", "shares"), lambda shares: shares[:2], "output=3"),
         ((*LEARNED, "evidence"), lambda blocks: blocks[:-1], "feature=97"),
         ((*LEARNED, "evidence", 1, "columns"), lambda names: names[::-1], "`priors` are not those"),
         ((*LEARNED, "evidence", 4, "constants", "step"), lambda _: 0.5, "`spatial` are not those"),

@@ -1,5 +1,7 @@
 """A world in which context tells what the detector cannot, for testing the learned model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
@@ -35,3 +37,11 @@ def contextual_scenes(seed, images):
             Detections.of(found[:, 2:], Candidates.of(found[:, 0], found[:, 1])), [4] * images
         ),
     )
+
+
+def shifted_scenes(seed, images, shift=(0.1, 0, 0.1, -0.08)):
+    """`contextual_scenes` by a detector whose edges are off by these shares of a box's size."""
+    scenes = contextual_scenes(seed, images)
+    xyxy = scenes.detections.rows.xyxy
+    xyxy = xyxy + shift * np.tile(xyxy[:, 2:] - xyxy[:, :2], 2)
+    return replace(scenes, detections=scenes.detections.with_columns(xyxy=xyxy.round(2)))

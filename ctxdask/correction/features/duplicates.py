@@ -38,7 +38,7 @@ def _compute(inputs: Inputs) -> list[Records]:
 
 
 @kernel(forceinline=True)
-def _list_touching(shape: Floats, one: int, first: int, last: int, touching: Ints) -> int:
+def list_touching(shape: Floats, one: int, first: int, last: int, touching: Ints) -> int:
     """Without a branch: which boxes touch is too erratic to predict."""
     count = 0
     for other in range(first, last):
@@ -59,7 +59,7 @@ def _sum_overlaps(
         touching = np.empty(last - first, np.int64)
         for one in range(first, last):
             own, reading = confidence[one], readings[one]
-            for place in range(_list_touching(shape, one, first, last, touching)):
+            for place in range(list_touching(shape, one, first, last, touching)):
                 other = touching[place]
                 inside, covered = box_shares(shape, one, other)
                 iou = box_iou = iou_of(inside, covered)

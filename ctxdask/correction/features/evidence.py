@@ -49,6 +49,8 @@ class Inputs:
         self.objects = found.objects
         self.log_odds = calibration.log_odds(found.score, found.objects.label, found.family)
         self.confidence = sigmoid(self.log_odds)
+        self.computed: dict[str, Sequence[Floats | Records]] = {}
+        """By kind of evidence, since several steps read some kinds."""
 
     @cached_property
     def neighbours(self) -> Ints:

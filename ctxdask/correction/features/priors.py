@@ -74,17 +74,17 @@ def _describe_boxes(shape: Floats, out: Records) -> None:
 def _look_up_anchors(shape: Floats, place: Floats, size: Floats, out: Records) -> None:
     for one in range(len(shape)):
         box, row = shape[one], out[one]
-        across = place[0, _bin((box[LEFT] + box[RIGHT]) / 2 * PLACE_BINS, PLACE_BINS)]
-        down = place[1, _bin((box[TOP] + box[BOTTOM]) / 2 * PLACE_BINS, PLACE_BINS)]
+        across = place[0, bin_of((box[LEFT] + box[RIGHT]) / 2 * PLACE_BINS, PLACE_BINS)]
+        down = place[1, bin_of((box[TOP] + box[BOTTOM]) / 2 * PLACE_BINS, PLACE_BINS)]
         row["grid_x"], row["grid_y"], row["grid"] = across, down, across + down
-        wide = _bin((1 + box[LOG_WIDTH] / 5) * 80, SIZE_BINS)
-        tall = _bin((1 + box[LOG_HEIGHT] / 5) * 80, SIZE_BINS)
+        wide = bin_of((1 + box[LOG_WIDTH] / 5) * 80, SIZE_BINS)
+        tall = bin_of((1 + box[LOG_HEIGHT] / 5) * 80, SIZE_BINS)
         row["anchor_log_density"], row["anchor"] = size[0, wide, tall], size[1, wide, tall]
         row["confident_anchor"] = size[2, wide, tall]
 
 
 @kernel(forceinline=True)
-def _bin(position: float, bins: int) -> int:
+def bin_of(position: float, bins: int) -> int:
     return int(min(max(position, 0.0), bins - 1.0))
 
 

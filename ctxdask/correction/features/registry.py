@@ -1,12 +1,13 @@
 """Every kind of evidence, and the feature matrix that some of them make."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from ctxdask.arrays import Floats
-from ctxdask.correction.features import co_occurrence, detector, duplicates, priors, proposal, spatial
+from ctxdask.correction.features import co_occurrence, detector, duplicates, edges, priors, proposal, spatial
 from ctxdask.correction.features.evidence import Inputs
 
 EVIDENCE = {
@@ -20,13 +21,15 @@ EVIDENCE = {
         spatial.SPATIAL,
     )
 }
-"""A new model is fitted on all of these. A saved one goes on using those that it names."""
+"""A new scorer is fitted on all of these. A saved one goes on using those that it names."""
+KINDS = ChainMap(EVIDENCE, {"edges": edges.EDGES})
+"""With those that only the refiner reads."""
 
 
 @cache
 def columns(kinds: tuple[str, ...]) -> dict[str, int]:
     """The place of each column, by its name: `kind/column`."""
-    names = (f"{kind}/{column}" for kind in kinds for column in EVIDENCE[kind].columns)
+    names = (f"{kind}/{column}" for kind in kinds for column in KINDS[kind].columns)
     return {name: place for place, name in enumerate(names)}
 
 
@@ -41,10 +44,12 @@ def describe(inputs: Inputs, kinds: Sequence[str]) -> Floats:
     features = np.empty((count, len(columns(tuple(kinds)))), np.float32)
     for kind in kinds if count else ():
         start = end
-        for array in EVIDENCE[kind].compute(inputs):
+        if kind not in inputs.computed:
+            inputs.computed[kind] = KINDS[kind].compute(inputs)
+        for array in inputs.computed[kind]:
             values = (array.view(np.float64) if array.dtype.names else array).reshape(count, -1)
             features[:, end : end + values.shape[1]] = values
             end += values.shape[1]
-        if end - start != len(EVIDENCE[kind].columns):
-            raise ValueError(f"`{kind}` gave {end - start} columns, and names {len(EVIDENCE[kind].columns)}")
+        if end - start != len(KINDS[kind].columns):
+            raise ValueError(f"`{kind}` gave {end - start} columns, and names {len(KINDS[kind].columns)}")
     return features
