@@ -39,7 +39,8 @@ def test_relabel_keeps_every_row_and_improves_the_detector(trained, tmp_path):
     given = json.loads((trained / "detections.json").read_text())
     rows = relabel(trained, tmp_path / "out.json")
     fields = ("image_id", "category_id", "bbox")
-    assert [[*map(row.get, fields), row["detector_score"]] for row in rows[: len(given)]] == [
+    unmoved = [row | {"bbox": row.get("detector_bbox", row["bbox"])} for row in rows[: len(given)]]
+    assert [[*map(row.get, fields), row["detector_score"]] for row in unmoved] == [
         [*map(row.get, fields), row["score"]] for row in given
     ]
     for row in rows[len(given) :]:
