@@ -45,7 +45,10 @@ def test_relabel_keeps_every_row_and_improves_the_detector(trained, tmp_path):
     ]
     for row in rows[len(given) :]:
         source = given[row["source_row"]]
-        assert (row["image_id"], row["bbox"]) == (source["image_id"], source["bbox"])
+        assert (row["image_id"], row.get("detector_bbox", row["bbox"])) == (
+            source["image_id"],
+            source["bbox"],
+        )
         assert row["category_id"] != source["category_id"]
     before = ctxdask.evaluate(trained / "new", trained / "detections.json")
     after = json.loads(

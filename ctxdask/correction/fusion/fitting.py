@@ -16,7 +16,8 @@ from ctxdask.correction.model import LearnedModel
 from ctxdask.evaluation.matching import COCO_IOUS, Outcomes, Overlaps, has_bit, match
 from ctxdask.evaluation.measures import measure
 from ctxdask.learning.calibration import fit_lines
-from ctxdask.learning.trees import Binned, Trees, boost, huber
+from ctxdask.learning.losses import huber
+from ctxdask.learning.trees import Binned, Trees, boost
 from ctxdask.scenes import Scenes
 from ctxdask.splits import count_groups, deal_folds, shuffled
 
