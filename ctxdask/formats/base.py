@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import layout
+from ctxdask.formats import layout, named_splits
 from ctxdask.formats.detection_files import DetectionFile, scored_annotations
 from ctxdask.formats.layout import FileTree, Folders, Listing
 from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble, read_each
@@ -32,6 +32,8 @@ class Format:
     """If one file holds a whole dataset, its name in an export."""
     free_text: ClassVar[bool] = False
     """Annotators type the class names, so case and modifiers make no new class."""
+    last_resort: ClassVar[bool] = False
+    """Such files often lie among other annotations, so only `presumes` takes a folder for this format."""
 
     def recognises(self, location: str) -> bool:
         """Whether the content of a file with one of `suffixes` shows this format."""
@@ -58,7 +60,13 @@ class Format:
             raise InputError(f"{tree.root}: found no {self.name} files")
         if not self.one_file:
             return DatasetFiles(self, self.list_images(tree, folders))
-        if len(listed := layout.paths(folders)) > 1:
+        listed = layout.paths(folders)
+        splits = list(map(named_splits.of_file, listed))
+        if len(listed) > 1 and all(splits) and len(set(splits)) == len(listed):
+            return DatasetFiles(
+                self, Listing.of(tree.root, splits, listed, [""] * len(listed), False, splits)
+            )
+        if len(listed) > 1:
             raise InputError(
                 f"{tree.root} holds several {self.name} files ({', '.join(listed[:5])}); name one of them"
             )
@@ -67,7 +75,7 @@ class Format:
     def list_images(self, tree: FileTree, folders: Folders) -> Listing:
         return Listing.of_annotations(
             tree.root, folders, layout.photographs_by_name(tree.root, tree.photographs)
-        )
+        ).with_image_sets(tree)
 
     def open_file(self, location: str) -> DatasetFiles:
         folder, name = posixpath.split(location)
@@ -79,15 +87,23 @@ class Format:
     def read_picture(self, entry: Entry) -> Picture:
         raise NotImplementedError
 
+    def read_file(self, entry: Entry) -> ParsedScenes:
+        """All the images of a format with `one_file`."""
+        raise NotImplementedError
+
     def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
-        """Several images' files at once, or with `one_file` the only entry."""
+        """Several images' files at once, or with `one_file` a file for each split."""
+        if self.one_file:
+            return ParsedScenes.join([self.read_file(entry).as_split(entry.split) for entry in entries])
         pictures = files.map_near(self.read_picture, entries, root)
         for picture, entry in zip(pictures, entries, strict=True):
             picture.split = entry.split
         return assemble(pictures, Vocabulary(free_text=self.free_text))
 
-    def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
-        """A dataset whose objects have scores, as detections."""
+    def read_scored(
+        self, location: str, dataset: DatasetFiles, skip_bad: bool, keypoints: int
+    ) -> DetectionFile:
+        """A dataset whose objects have scores, as detections. `keypoints` are those of the `Vocabulary`."""
         return scored_annotations(location, dataset.read_all(skip_bad))
 
     def result_files(self, location: str, listed: Sequence[str]) -> list[str]:
@@ -111,6 +127,7 @@ class DatasetFiles:
 
     def chunks(self, size: int) -> Iterator[DatasetFiles]:
         """Pieces of at most `size` files, in order of name."""
+        size = 1 if self.format.one_file else size
         for start in range(0, len(self.listing), size):
             yield replace(self, listing=self.listing[start : start + size])
 

@@ -11,12 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ctxdask import files
+from ctxdask.arrays import TEXT
 from ctxdask.classes import ClassSpec
 from ctxdask.errors import InputError
 from ctxdask.formats import limits
 from ctxdask.scenes import Scenes
+from ctxdask.tables import Ragged, concat
+
+ANY_CLASS = " (any class)"
+"""The name of a region that is ignored for every class. No class has it, since none starts with a space."""
 
 # Words for an object's pose, view or visibility. They count only after the name: a `side table` is no table.
 _MODIFIERS = re.compile(
@@ -84,7 +90,17 @@ class ClassFile:
 
     def apply(self, scenes: Scenes) -> Scenes:
         """The scenes with these classes. Objects of any other class are dropped."""
-        return scenes.with_classes(self.names, self.renaming(scenes.classes))
+        renamed = scenes.with_classes(self.names, self.renaming(scenes.classes))
+        if ANY_CLASS not in scenes.classes:
+            return renamed
+        # Such a region becomes a crowd of each class.
+        regions = scenes.annotations.where(scenes.annotations.rows.label == scenes.classes.index(ANY_CLASS))
+        region, label = np.divmod(np.arange(len(regions.rows) * len(self.names)), max(len(self.names), 1))
+        crowds = regions.rows[region]
+        crowds = replace(crowds, label=label.astype(np.int32), id=crowds.id + "/" + label.astype(TEXT))
+        owner = np.concatenate([renamed.annotations.owner, regions.owner[region]])
+        joined = Ragged.from_owners(concat([renamed.annotations.rows, crowds]), owner, len(scenes))
+        return replace(renamed, annotations=joined)
 
 
 def parse_yaml(location: str) -> Any:
@@ -101,7 +117,12 @@ def read_names(location: str) -> dict[int, str]:
     """Names by number, from a list with one name a line or from the `names` of a YOLO `data.yaml`."""
     with files.naming(location):
         if files.suffix(location) in (".yaml", ".yml"):
-            return _numbered_names(parse_yaml(location))
+            document = parse_yaml(location)
+            if files.stem(location).lower() == "classes" and not (
+                isinstance(document, dict) and "names" in document
+            ):
+                return dict(enumerate(load_classes(location).names))
+            return _numbered_names(document)
         lines = files.read_text(location).strip().splitlines()
         if not all(map(str.strip, lines)):
             raise InputError("a blank line among the names leaves their numbers in doubt; remove it")

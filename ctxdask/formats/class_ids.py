@@ -25,11 +25,18 @@ _FEWEST_HITS = 20
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
 
-def by_place(ids: Mapping[str, Id]) -> Numbering:
+def by_place(ids: Mapping[str, Id]) -> dict[str, int]:
     """YOLO's numbers: the ids themselves if they start at 0, and else each one's place among them."""
     if 0 in ids.values() and all(isinstance(id, int) and id >= 0 for id in ids.values()):
-        return dict(ids)
+        return {name: int(id) for name, id in ids.items()}
     return dict(zip(sorted(ids, key=lambda name: id_order(ids[name])), count()))
+
+
+def yolo_numbers(keys: FileKeys, numbering: Numbering, vocabulary: Vocabulary) -> dict[str, int]:
+    """The numbers that the detector's own YOLO text has, or would have. A list of names beside it decides."""
+    if keys.kind == "name" and 0 in keys.ids and all(isinstance(id, int) for id in keys.ids):
+        return by_place(dict(zip(keys.names, keys.ids, strict=True)))
+    return by_place(numbering or vocabulary.own_ids())
 
 
 def find_hits(sample: Scenes, image: Ints, xyxy: Floats, score: Floats, category: Ints) -> Hits:
@@ -56,13 +63,13 @@ def choose_numbering(
     """
     own, recorded = vocabulary.own_ids(), vocabulary.detector_ids
     if keys.kind == "position":
-        return by_place(own) or dict(zip(classes.names, count())), ""
+        return {**(by_place(own) or dict(zip(classes.names, count())))}, ""
     if keys.kind != "id" or any(keys.names) or not all(_is_number(id) for id in keys.ids):
         return own, ""
     ways = {"as the dataset does": own}
     if keys.ultralytics or (not keyed and 0 in own.values()):
         places = by_place(own)
-        ways |= {"from 0": places, "from 1": {name: int(id) + 1 for name, id in places.items()}}
+        ways |= {"from 0": {**places}, "from 1": {name: id + 1 for name, id in places.items()}}
         if list(places.values()) == list(range(len(_COCO_IDS))):
             ways["by COCO's ids"] = dict(zip(places, _COCO_IDS, strict=True))
     if recorded:

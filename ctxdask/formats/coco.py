@@ -5,14 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import layout
+from ctxdask.formats import layout, named_splits
 from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import class_name
 from ctxdask.formats.coco_rows import (
@@ -24,9 +24,11 @@ from ctxdask.formats.coco_rows import (
     object_rows,
     shapes_of,
     typed_ids,
+    with_distinct_ids,
 )
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.labelme_json import has_labelme_keys
+from ctxdask.formats.layout import FileTree, Folders
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble
 from ctxdask.formats.vocabulary import Id, Vocabulary, declare
@@ -40,11 +42,15 @@ class _Image(msgspec.Struct, gc=False):
     width: float | None = None
     height: float | None = None
     scene_type: str | None = None
+    split: Any = None
+    neg_category_ids: list[Id] | None = None
+    not_exhaustive_category_ids: list[Id] | None = None
 
 
 class _Category(msgspec.Struct, gc=False):
     id: Id
     name: str | int
+    supercategory: Any = None
 
 
 class _CocoDocument(msgspec.Struct):
@@ -64,13 +70,21 @@ class Coco(Format):
         other = head.startswith(b"[") or has_labelme_keys(head)
         return not other and bool(re.search(rb'"(%b)"\s*:\s*\[' % sections, head))
 
-    def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
-        return _read_instances(entries[0].location)
+    def select(self, tree: FileTree, candidates: Folders) -> Folders:
+        """COCO's own folder also has captions and keypoints."""
+        found = super().select(tree, candidates)
+        return tree.only(found, lambda path: files.stem(path).startswith("instances_")) or found
 
-    def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
-        return replace(super().read_scored(location, dataset, skip_bad), coco_ids=True)
+    def read_file(self, entry: Entry) -> ParsedScenes:
+        return _read_instances(entry.location)
+
+    def read_scored(
+        self, location: str, dataset: DatasetFiles, skip_bad: bool, keypoints: int
+    ) -> DetectionFile:
+        return replace(super().read_scored(location, dataset, skip_bad, keypoints), coco_ids=True)
 
     def write(self, job: ExportJob) -> None:
+        job = with_distinct_ids(job)
         categories = ({"id": id, "name": name} for name, id in job.class_ids.items())
         sections = {"images": _images(job), "categories": categories, "annotations": _annotations(job)}
         with (job.folder / self.one_file).open("wb") as stream:
@@ -103,15 +117,30 @@ def _read_instances(location: str) -> ParsedScenes:
         picture.shapes.append(shape)
         if isinstance(row.segmentation, RunLengths) and shape.runs is not None:
             _take_size(picture, row.segmentation)
+    for image, picture in zip(document.images, pictures.values(), strict=True):
+        picture.checked = _checked(image, picture, name_of)
     return assemble(list(pictures.values()), Vocabulary(tuple(declared), declared))
+
+
+def _checked(image: _Image, picture: Picture, name_of: dict[str, str]) -> str:
+    """LVIS checks an image only for the classes that it has or is said to lack, and not always in full."""
+    if image.neg_category_ids is None and not image.not_exhaustive_category_ids:
+        return ""
+    absent = name_of if image.neg_category_ids is None else image.neg_category_ids
+    names = {shape.name for shape in picture.shapes} | {name_of.get(str(id), "") for id in absent}
+    names -= {name_of.get(str(id), "") for id in image.not_exhaustive_category_ids or ()}
+    return "\n" + "\n".join(sorted(filter(None, names)))
 
 
 def _declared(categories: Sequence[_Category], rows: Sequence[Instance]) -> dict[str, Id]:
     _check_unique("categories", [str(category.id) for category in categories])
     named = [(category.id, class_name(str(category.name))) for category in categories]
-    # Roboflow lists an unused parent category under the name of a real one.
+    # Roboflow lists an unused parent of all the categories, often under the name of a real one.
     used = set(map(str, {row.category_id for row in rows}))
     used_names = {name for id, name in named if str(id) in used}
+    parents = {str(one.supercategory) for one in categories[1:]} & {str(one.name) for one in categories[:1]}
+    if parents and categories[0].supercategory in ("none", "", None) and str(categories[0].id) not in used:
+        del named[0]
     return declare((id, name) for id, name in named if str(id) in used or name not in used_names)
 
 
@@ -146,43 +175,19 @@ def _pictures(images: Sequence[_Image], location: str) -> list[Picture]:
             image.height or 0,
             image.id,
             image.scene_type or "",
+            ",".join(map(named_splits.name_of, image.split.split(",")))
+            if isinstance(image.split, str)
+            else "",
         )
         for image, name, file_name, photograph in zip(
-            images, names, file_names, _photographs(file_names, location), strict=True
+            images, names, file_names, layout.photographs_near(location, file_names), strict=True
         )
     ]
 
 
-def _photographs(file_names: Sequence[str], location: str) -> list[str]:
-    """Look in the folders where COCO itself, CVAT, FiftyOne and Roboflow put photographs."""
-    split = files.stem(location).rpartition("_")[2]
-    near = [f"images/{split}", split, "images", "Images", "JPEGImages", "data", "."]
-    candidates = [files.beside(location, up + folder) for up in ("", "../") for folder in near]
-
-    @cache
-    def names_in(folder: str) -> frozenset[str]:
-        try:
-            return frozenset(files.children(folder)[1])
-        except OSError:
-            return frozenset()
-
-    roots = [folder for folder in candidates if files.is_folder(folder)]
-
-    @cache
-    def places(written: str) -> list[str]:
-        """A folder on the annotator's machine says nothing here, but its files may lie in a root."""
-        foreign = written.startswith("/") or ":" in written
-        return roots if foreign or not written else [files.beside(f"{root}/", written) for root in roots]
-
-    def found(file_name: str) -> str:
-        written, _, name = file_name.rpartition("/")
-        return next((f"{folder}/{name}" for folder in places(written) if name in names_in(folder)), "")
-
-    return [found(file_name) for file_name in file_names]
-
-
 def _images(job: ExportJob) -> Iterator[Row]:
     names: dict[Id, str] = {}
+    classes = list(job.class_ids)
     for batch in job.batches():
         images = batch.images
         job.notes["images of unknown size were given the extent of their objects"] += int(
@@ -204,7 +209,13 @@ def _images(job: ExportJob) -> Iterator[Row]:
                 "width": int(images.width[image]),
                 "height": int(images.height[image]),
             }
-            yield row | {"scene_type": images.scene_type[image]} if images.scene_type[image] else row
+            row |= {key: text for key in ("scene_type", "split") if (text := getattr(images, key)[image])}
+            if images.checked[image]:
+                checked = set(images.checked[image].split("\n")) & job.class_ids.keys()
+                present = {classes[label] for label in batch.objects.rows.label[batch.rows_of(image)]}
+                row["neg_category_ids"] = [job.class_ids[one] for one in sorted(checked - present)]
+                row["not_exhaustive_category_ids"] = [job.class_ids[one] for one in sorted(present - checked)]
+            yield row
 
 
 def _ids_are_unique(job: ExportJob) -> bool:

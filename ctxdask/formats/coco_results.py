@@ -20,6 +20,7 @@ from ctxdask.formats.coco_rows import (
     json_list,
     object_rows,
     shapes_of,
+    with_distinct_ids,
 )
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
 from ctxdask.formats.writing import ExportJob
@@ -43,6 +44,7 @@ class CocoResults(Format):
         return _read(parts[0])
 
     def write(self, job: ExportJob) -> None:
+        job = with_distinct_ids(job)
         rows = (row for batch in job.batches() for row in object_rows(job, batch, annotations=False))
         with (job.folder / self.one_file).open("wb") as stream:
             stream.writelines(json_list(rows))
@@ -68,14 +70,15 @@ def _read(location: str) -> DetectionFile:
         )
         del written
         runs, outlines = no_masks(len(rows)), no_outlines(len(rows))
-        boxed = np.array([len(row.bbox or ()) == 4 for row in rows], np.bool_)
+        boxes = [row.box() for row in rows]
+        boxed = np.array([len(box or ()) == 4 for box in boxes], np.bool_)
         xywh: Floats = np.zeros((len(rows), 4))
         if not boxed.all() or any(row.segmentation for row in rows):
             shapes = list(shapes_of(rows))
             runs = masks.stack(runs.rows if shape.runs is None else shape.runs for shape in shapes)
             outlines = polygons.outlines_of([shape.rings for shape in shapes])
             xywh = as_xywh(masks.bounding_boxes(runs) + polygons.extents(outlines))
-        xywh[boxed] = np.array([row.bbox for row in rows if row.bbox], np.float64).reshape(-1, 4)
+        xywh[boxed] = np.array(list(filter(None, boxes)), np.float64).reshape(-1, 4)
     images, image = _image_keys(rows)
     category_ids, category = numbered([row.category_id for row in rows])
     score = np.array([row.score for row in rows], np.float64)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -53,14 +54,23 @@ class Instance(msgspec.Struct, gc=False):
     kept: bool | None = None
     category_name: str | None = None
     file_name: Any = None
+    poly: Any = None
+    """The corners of an oriented box."""
+
+    def box(self) -> tuple[float, ...] | None:
+        """Some tools write a `bbox` of zeros beside a mask."""
+        if self.poly and not self.bbox:
+            x, y = np.array(msgspec.convert(self.poly, list[float], strict=False)).reshape(-1, 2).T
+            return x.min(), y.min(), np.ptp(x), np.ptp(y)
+        return None if self.segmentation and not any((self.bbox or ())[2:]) else self.bbox
 
     def shape(self) -> Shape:
         shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))
         shape.score = math.nan if self.score is None else self.score
-        if self.bbox:
-            if len(self.bbox) != 4:
-                raise InputError(f"a `bbox` of image {self.image_id!r} has {len(self.bbox)} numbers, not 4")
-            x, y, width, height = self.bbox
+        if bbox := self.box():
+            if len(bbox) != 4:
+                raise InputError(f"a `bbox` of image {self.image_id!r} has {len(bbox)} numbers, not 4")
+            x, y, width, height = bbox
             shape.xyxy = x, y, x + max(width, 0), y + max(height, 0)
         if isinstance(self.segmentation, RunLengths):
             if self.segmentation.counts is not None:
@@ -69,8 +79,10 @@ class Instance(msgspec.Struct, gc=False):
             # Some tools leave out the list around a single ring.
             flat = [value for value in self.segmentation if not isinstance(value, list)]
             shape.rings = [ring for ring in (*self.segmentation, flat) if isinstance(ring, list) and ring]
-        if not (self.bbox or shape.rings or shape.runs is not None):
-            raise InputError(f"an object of image {self.image_id!r} has no `bbox` and no `segmentation`")
+        if not (bbox or shape.rings or shape.runs is not None):
+            if not self.bbox:
+                raise InputError(f"an object of image {self.image_id!r} has no `bbox` and no `segmentation`")
+            shape.xyxy = self.bbox[:2] * 2
         return shape
 
 
@@ -160,6 +172,24 @@ def json_list(rows: Iterable[object]) -> Iterator[bytes]:
 def exported_image_ids(images: Images) -> list[Id]:
     own, numbers = typed_ids(images.id, images.numeric_id), image_numbers(images.name.tolist())
     return [id if keyed else number for id, number, keyed in zip(own, numbers, images.keyed, strict=True)]
+
+
+def with_distinct_ids(job: ExportJob) -> ExportJob:
+    """Where each split numbers its images anew, one file cannot keep their ids."""
+    splits: dict[Id, str] = {}
+    for images in (batch.images[batch.images.split != ""] for batch in job.batches()):
+        pairs = zip(exported_image_ids(images), images.split.tolist(), strict=True)
+        if any(splits.setdefault(id, split) != split for id, split in pairs):
+            break
+    else:
+        return job
+
+    def batches() -> Iterator[ExportBatch]:
+        for batch in job.batches():
+            yield replace(batch, images=replace(batch.images, keyed=np.zeros_like(batch.images.keyed)))
+
+    job.notes["set of image ids was replaced, since the splits reuse each other's"] = 1
+    return replace(job, batches=batches)
 
 
 def object_rows(job: ExportJob, batch: ExportBatch, annotations: bool) -> Iterator[Row]:

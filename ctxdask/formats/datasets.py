@@ -11,9 +11,9 @@ import numpy as np
 
 from ctxdask import files
 from ctxdask.errors import InputError, some
-from ctxdask.formats import polygons
+from ctxdask.formats import named_splits, polygons
 from ctxdask.formats.base import DatasetFiles, Format
-from ctxdask.formats.class_file import ClassFile, load_classes
+from ctxdask.formats.class_file import ANY_CLASS, ClassFile, load_classes
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.layout import FileTree
 from ctxdask.formats.reading import ParsedScenes
@@ -35,7 +35,8 @@ def open_dataset(location: files.Location, *, format: str | None = None) -> Data
     if given:
         return given.open_folder(tree, given.candidates(tree))
     found = {one: one.candidates(tree) for one in formats("dataset")}
-    seen = [one for one, folders in found.items() if any(map(one.recognises, tree.sample(folders)))]
+    asked = (one for one in found if not one.last_resort)
+    seen = [one for one in asked if any(map(one.recognises, tree.sample(found[one])))]
     if len(seen) > 1:
         raise InputError(
             f"{path} holds {' and '.join(sorted(one.name for one in seen))} files; choose with --format"
@@ -63,8 +64,8 @@ def _format_of_file(path: str) -> Format:
     return found[0]
 
 
-def read_detections(location: files.Location, *, skip_bad: bool = False) -> DetectionFile:
-    """A detector's results, or any dataset whose objects have scores."""
+def read_detections(location: files.Location, *, skip_bad: bool = False, keypoints: int = 0) -> DetectionFile:
+    """A detector's results, or any dataset whose objects have scores. `keypoints` are the `Vocabulary`'s."""
     path = files.absolute(location)
     with files.naming(path):
         inside = files.children(path)[1] if files.is_folder(path) else []
@@ -75,12 +76,13 @@ def read_detections(location: files.Location, *, skip_bad: bool = False) -> Dete
             break
     else:
         dataset = open_dataset(path)
-        found = dataset.format.read_scored(path, dataset, skip_bad)
+        found = dataset.format.read_scored(path, dataset, skip_bad, keypoints)
     with files.naming(found.location):
         polygons.check_coordinates(found.xywh)
         if unscored := int((~np.isfinite(found.score)).sum()):
             raise InputError(
                 f"{unscored:,} of {len(found):,} detections have no score, or one that is no number"
+                + ("; predict with save_conf=True" if found.fractions else "")
             )
     return found
 
@@ -91,6 +93,7 @@ def read_dataset(
     *,
     format: str | None = None,
     skip_bad: bool = False,
+    split: str | None = None,
 ) -> Scenes:
     """Read a whole dataset in this process.
 
@@ -99,8 +102,13 @@ def read_dataset(
         classes: A class file, or `thesis`. By default, the dataset's own names are the classes.
         format: The format's name, for a folder that holds several. By default it is recognised.
         skip_bad: Report files that cannot be read and go on, where the default is to raise `InputError`.
+        split: The split to read, such as `val`. By default, all.
     """
-    return read_whole(location, classes, format, skip_bad)[0]
+    scenes = read_whole(location, classes, format, skip_bad)[0]
+    if split is None:
+        return scenes
+    names = named_splits.asked_for(split, named_splits.counted(scenes.images.split))
+    return scenes[named_splits.within(scenes.images.split, names)]
 
 
 def read_whole(
@@ -128,7 +136,7 @@ class ReadReport:
     def of(reading: ParsedScenes) -> ReadReport:
         scenes = reading.scenes
         counts = np.bincount(scenes.annotations.rows.label, minlength=len(scenes.classes)).tolist()
-        objects = +Counter(dict(zip(scenes.classes, counts, strict=True)))
+        objects = +Counter(dict(zip(scenes.classes, counts, strict=True)) | {ANY_CLASS: 0})
         return ReadReport(len(scenes), objects, reading.skipped, reading.notes)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -54,6 +54,10 @@ class DetectionFile(OpenTable):
     """The file has COCO ids of its own, which re-labelled rows keep."""
     json_rows: bool = False
     """The file is a JSON list of these rows, whose other fields re-labelled rows keep."""
+    either_way: bool = False
+    """Only the dataset can tell which of `images` and `categories` is which."""
+    yolo_numbers: dict[str, int] = field(default_factory=dict)
+    """The detector's own class numbers, from 0, by name."""
 
 
 def numbered(values: Sequence[Key]) -> tuple[tuple[Key, ...], Ints]:
@@ -78,4 +82,5 @@ def scored_annotations(location: str, reading: ParsedScenes) -> DetectionFile:
         objects.masks,
         no_outlines(len(objects)),
         reading.skipped,
+        data=reading.data,
     )

@@ -17,6 +17,7 @@ from ctxdask.formats.datasets import read_detections, read_whole
 from ctxdask.formats.detection_files import DetectionFile, FileKeys
 from ctxdask.formats.image_ids import image_places
 from ctxdask.formats.reading import in_fractions
+from ctxdask.formats.voc_results import the_right_way
 from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.scenes import Candidates, Detections, Images, Scenes
 from ctxdask.tables import Ragged
@@ -53,6 +54,8 @@ def place(
     """
     warnings = [f"Skipped {line}" for line in file.skipped]
     with files.naming(file.location):
+        if file.either_way:
+            file = the_right_way(file, images, (classes, vocabulary.class_file()))
         places, chosen = image_places(file, images, split, warnings)
         image, hits = places[file.image], _hits(file, images, places, sample)
         keys, keyed = file.categories, bool(images.keyed.any())
@@ -74,6 +77,7 @@ def place(
         warnings.append(f"Only {covered:,} of the {chosen.sum():,} images have detections")
     scenes = Scenes.of(classes.names, images, None, by_image)
     with_ids = keys.kind == "id" and not any(keys.names) and any(isinstance(id, int) for id in keys.ids)
+    file = replace(file, yolo_numbers=class_ids.yolo_numbers(keys, numbering, vocabulary))
     if not file.coco_ids:
         file = _in_coco_terms(file, images, places, vocabulary.ids_of(names, classes))
     return Placed(scenes, file, tuple(warnings), chosen, numbering if with_ids else {}, note)
@@ -141,7 +145,12 @@ def read_scenes(
     """
     scenes, vocabulary, class_file = read_whole(dataset, classes)
     placed = place(
-        read_detections(detections), scenes.images, vocabulary, class_file, lambda _: (0, scenes), split
+        read_detections(detections, keypoints=vocabulary.keypoints),
+        scenes.images,
+        vocabulary,
+        class_file,
+        lambda _: (0, scenes),
+        split,
     )
     for warning in placed.warnings:
         log.warning("%s", warning)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import chain, islice, repeat
 from typing import Any, cast
 
@@ -20,11 +20,13 @@ from ctxdask.formats.photographs import SUFFIXES, without_suffix
 from ctxdask.formats.reading import Entry
 from ctxdask.tables import Index
 
-PHOTOGRAPH_FOLDERS = ("Images", "images", "JPEGImages")
-_ANNOTATION_FOLDERS = frozenset({"annotations", "labels"})
+PHOTOGRAPH_FOLDERS = ("Images", "images", "JPEGImages", "image_2", "images-optional")
+_ANNOTATION_FOLDERS = frozenset({"annotations", "labels", "label_2", "ground-truth"})
 _LAYOUT_FOLDERS = _ANNOTATION_FOLDERS | {name.lower() for name in PHOTOGRAPH_FOLDERS}
 # Lists and notes. The name alone proves nothing: `train.txt` may label a train.
 NOTES = re.compile(r"(classes|labels|train|val|valid|test|trainval|notes|licen[cs]e|readme.*)\.txt", re.I)
+LARGEST_FRACTION = 4
+"""Boxes may pass the edge, but a centre or a size beyond this is in pixels."""
 _SAMPLES = 40
 _HEAD_BYTES = 1 << 16
 
@@ -161,6 +163,54 @@ def photographs_of_file(location: str) -> dict[str, str]:
     return {stem: found[-1]} if found else {}
 
 
+def photographs_near(location: str, file_names: Sequence[str]) -> list[str]:
+    """Look in the folders where COCO itself, CVAT, FiftyOne and Roboflow put photographs."""
+    split = files.stem(location).rpartition("_")[2]
+    near = [f"images/{split}", split, "images", "Images", "JPEGImages", "data", "."]
+    candidates = [files.beside(location, up + folder) for up in ("", "../") for folder in near]
+
+    @cache
+    def names_in(folder: str) -> frozenset[str]:
+        try:
+            return frozenset(files.children(folder)[1])
+        except OSError:
+            return frozenset()
+
+    roots = [folder for folder in candidates if files.is_folder(folder)]
+
+    @cache
+    def places(written: str) -> list[str]:
+        """A folder on the annotator's machine says nothing here, but its files may lie in a root."""
+        foreign = written.startswith("/") or ":" in written
+        return roots if foreign or not written else [files.beside(f"{root}/", written) for root in roots]
+
+    def found(file_name: str) -> str:
+        written, _, name = file_name.rpartition("/")
+        return next((f"{folder}/{name}" for folder in places(written) if name in names_in(folder)), "")
+
+    return [found(file_name) for file_name in file_names]
+
+
+def read_split(location: str) -> list[str]:
+    """The images of an `ImageSets` list. A class's own list ends each line with -1, 0 or 1."""
+    with files.naming(location):
+        lines = [line for line in map(files.forward, files.read_text(location).splitlines()) if line]
+    rows = [line.rsplit(maxsplit=1) for line in lines]
+    if all(len(row) == 2 and row[1] in ("-1", "0", "1") for row in rows):
+        lines = [row[0] for row in rows]
+    return sorted(set(lines))
+
+
+def names_in_list(location: str) -> list[str]:
+    return sorted({without_suffix(line).removesuffix(".xml") for line in read_split(location)})
+
+
+def label_texts(tree: FileTree) -> Folders:
+    """The text files that may be labels. Ultralytics saves what it predicts under `runs`."""
+    texts = {at: names for at, names in tree.with_suffix(".txt").items() if "imagesets" not in at.lower()}
+    return {at: names for at, names in texts.items() if "runs" not in at.split("/")} or texts
+
+
 def find_photograph(entry: Entry, written: str) -> tuple[str, str]:
     """The photograph's name and location. A written name is often stale, so the file's own comes first."""
     name = posixpath.basename(files.forward(written))
@@ -200,7 +250,7 @@ class Listing:
         with files.naming(f"a file name in {root}"):
             columns: list[Any] = [_strings(column) for column in (names, annotations, photographs)]
         splits = splits or named_splits.of_folders(columns[0]) or repeat("", len(columns[0]))
-        listing = Listing(root, any_photographs, *columns, _strings(splits))._in_order()
+        listing = Listing(root, any_photographs, *[*columns, _strings(splits)])._in_order()
         repeated = np.flatnonzero(listing.names[1:] == listing.names[:-1])
         # Files that would share a name are known by their whole paths.
         for place in np.union1d(repeated, repeated + 1):
@@ -231,6 +281,28 @@ class Listing:
     def of_photographs(root: str, folders: Folders) -> Listing:
         found = [f"{root}/{path}" for path in _each_path(folders)]
         return Listing.of(root, _image_names(folders), [""] * len(found), found, True)
+
+    def with_image_sets(self, tree: FileTree) -> Listing:
+        """Lists in `ImageSets` name the splits. Without a `train`, `trainval` is the training split."""
+        lists = {
+            name.lower().removesuffix(".txt"): f"{tree.root}/{folder}{name}"
+            for folder, names in tree.with_suffix(".txt").items()
+            if folder.lower() in ("imagesets/", "imagesets/main/")
+            for name in names
+        }
+        named = {named_splits.usual_name(name): location for name, location in lists.items()}
+        if "trainval" in lists:
+            named.setdefault(named_splits.TRAINING, lists["trainval"])
+        members = {name: names_in_list(named[name]) for name in sorted(filter(None, named))}
+        # KITTI numbers the images of `testing`, which has no labels, from 0 again.
+        if "training/label_2/" in tree.with_suffix(".txt"):
+            members = {
+                key: [f"training/{name}" for name in own] for key, own in members.items() if key != "test"
+            }
+        if not (splits := named_splits.joined(members)):
+            return self
+        found = [splits.get(name, "") for name in self.names.tolist()]
+        return replace(self, splits=_strings(found)) if len(set(found)) > 1 else self
 
     def __len__(self) -> int:
         return len(self.names)

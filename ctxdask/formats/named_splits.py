@@ -21,6 +21,18 @@ def usual_name(text: str) -> str:
     return "".join(found.groups("")).lower() if found else ""
 
 
+def name_of(text: str) -> str:
+    """What a split is called here, from what a file calls it."""
+    return usual_name(text) or text.replace(",", " ")
+
+
+def of_file(path: str) -> str:
+    """The split that a file's name or folder tells, as in `instances_val2017.json` or `valid/a.json`."""
+    folder, _, name = path.rpartition("/")
+    words = [*re.split(r"[_.\- ]", name)[::-1], *folder.split("/")]
+    return next(filter(None, map(usual_name, words)), "")
+
+
 def of_folders(paths: Iterable[str]) -> list[str] | None:
     """The split of each path, if every one lies in a folder that is named for a split."""
     by_folder: dict[str, str] = {}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -16,11 +18,13 @@ from ctxdask.errors import InputError
 from ctxdask.formats import limits, polygons
 from ctxdask.formats.photographs import photograph_size
 from ctxdask.formats.vocabulary import Id, Vocabulary
+from ctxdask.named_columns import Data, gather
 from ctxdask.scenes import Annotations, Images, Masks, Scenes
-from ctxdask.tables import Ragged
+from ctxdask.tables import Ragged, offsets_of
 
 Item = TypeVar("Item")
 
+NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _NO_BOX = (math.nan,) * 4
 
 
@@ -34,17 +38,33 @@ class ParsedScenes:
     """Each file that could not be read, as `location: cause`."""
     notes: dict[str, int] = field(default_factory=dict)
     """Warnings for the user, each with its count."""
+    data: Data = field(default_factory=dict)
+    """Further columns, with a row for each annotation."""
+
+    def as_split(self, split: str) -> ParsedScenes:
+        """As one of a dataset's several files, which may reuse each other's names."""
+        if not split:
+            return self
+        images = self.scenes.images
+        named = replace(
+            images, name=np.strings.add(f"{split}/", images.name), split=np.full_like(images.name, split)
+        )
+        return replace(self, scenes=replace(self.scenes, images=named))
 
     @staticmethod
     def join(parts: Sequence[ParsedScenes]) -> ParsedScenes:
         vocabulary = Vocabulary.join(part.vocabulary for part in parts)
         notes = {note for part in parts for note in part.notes}
+        edges = offsets_of([len(part.scores) for part in parts]).tolist()
         return ParsedScenes(
             Scenes.join([part.scenes.with_classes(vocabulary.names) for part in parts]),
             vocabulary,
             np.concatenate([part.scores for part in parts]),
             tuple(line for part in parts for line in part.skipped),
             {note: sum(part.notes.get(note, 0) for part in parts) for note in sorted(notes)},
+            gather(
+                [(slice(*at), part.data) for at, part in zip(pairwise(edges), parts, strict=True)], edges[-1]
+            ),
         )
 
 
@@ -87,8 +107,14 @@ class Picture(msgspec.Struct, gc=False):
     id: Id | None = None
     scene_type: str = ""
     split: str = ""
+    checked: str = ""
     shapeless: int = 0
     """Objects left out for having no place or no name."""
+
+    def size(self) -> tuple[float, float]:
+        if min(self.width, self.height) < 1 and self.photograph:
+            return photograph_size(self.photograph)
+        return self.width, self.height
 
 
 def read_each(
@@ -157,7 +183,7 @@ def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> ParsedScene
 
 
 def _images(pictures: Sequence[Picture], shapes: Sequence[Shape], xyxy: Floats, owner: Ints) -> Images:
-    size = np.array([_size(picture) for picture in pictures], np.float64).reshape(-1, 2)
+    size = np.array([picture.size() for picture in pictures], np.float64).reshape(-1, 2)
     polygons.check_coordinates(size)
     sized = (size >= 1).all(axis=1)
     if not sized.all():
@@ -182,13 +208,8 @@ def _images(pictures: Sequence[Picture], shapes: Sequence[Shape], xyxy: Floats, 
         sized=sized,
         scene_type=[picture.scene_type for picture in pictures],
         split=[picture.split for picture in pictures],
+        checked=[picture.checked for picture in pictures],
     )
-
-
-def _size(picture: Picture) -> tuple[float, float]:
-    if min(picture.width, picture.height) < 1 and picture.photograph:
-        return photograph_size(picture.photograph)
-    return picture.width, picture.height
 
 
 def _with_runs(filled: Masks, shapes: Sequence[Shape], width: Ints, height: Ints) -> Masks:
@@ -208,6 +229,15 @@ def in_fractions(images: Images) -> Bools:
     """Which images have coordinates that are fractions of the picture, as YOLO's are without photographs."""
     fractions: Bools = ~images.sized & (images.width == 1) & (images.height == 1)
     return fractions
+
+
+def plain_numbers(line: str) -> str:
+    """A row of five or more values, with spaces between them and with decimal points."""
+    if "," not in line and ";" not in line:
+        return line
+    words = [word.strip(",") for word in line.replace(";", " ").split()]
+    decimal_commas = len(words) >= 5 and not re.search(r"\.\d+,|,\d*\.", " ".join(words))
+    return " ".join(words).replace(",", "." if decimal_commas else " ")
 
 
 def ordered_box(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, float, float]:

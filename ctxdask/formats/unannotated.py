@@ -26,5 +26,7 @@ class Photographs(Format):
     def read_picture(self, entry: Entry) -> Picture:
         return Picture(entry.name, [], *find_photograph(entry, ""))
 
-    def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
+    def read_scored(
+        self, location: str, dataset: DatasetFiles, skip_bad: bool, keypoints: int
+    ) -> DetectionFile:
         raise InputError(f"{location} holds photographs, and no detections")

@@ -1,18 +1,11 @@
 """Pascal VOC, whose pixels count from 1 and whose boxes include their last pixel."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from ctxdask import files
-from ctxdask.arrays import TEXT
 from ctxdask.errors import InputError
-from ctxdask.formats import layout, named_splits, xml_files
+from ctxdask.formats import layout, xml_files
 from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import class_name
 from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
-from ctxdask.formats.named_splits import TRAINING, usual_name
-from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
 from ctxdask.formats.writing import ExportBatch, ExportJob
 from ctxdask.formats.xml_files import CORNERS, Element, add, nest, score_text
@@ -29,22 +22,6 @@ class Voc(Format):
 
     def candidates(self, tree: FileTree) -> Folders:
         return layout.under(tree.with_suffix(".xml"), "annotations")
-
-    def list_images(self, tree: FileTree, folders: Folders) -> Listing:
-        """`ImageSets/Main` names the splits. `trainval` is the training split where there is no `train`."""
-        listing = super().list_images(tree, folders)
-        lists = {
-            name.lower().removesuffix(".txt"): f"{tree.root}/{folder}{name}"
-            for folder, names in tree.with_suffix(".txt").items()
-            if folder.lower() in ("imagesets/", "imagesets/main/")
-            for name in names
-        }
-        named = {usual_name(name): location for name, location in lists.items() if usual_name(name)}
-        if "trainval" in lists:
-            named.setdefault(TRAINING, lists["trainval"])
-        splits = named_splits.joined({name: _names_in(named[name]) for name in sorted(named)})
-        found = [splits.get(name, "") for name in listing.names.tolist()]
-        return replace(listing, splits=np.array(found, TEXT)) if len(set(found)) > 1 else listing
 
     def open_file(self, location: str) -> DatasetFiles:
         if files.suffix(location) == ".txt":
@@ -101,20 +78,6 @@ def _ring(fields: dict[str, str]) -> list[float]:
     return [xml_files.number(fields, f"{axis}{point}") - 0.5 for point in points for axis in "xy"]
 
 
-def read_split(location: str) -> list[str]:
-    """The images of an `ImageSets` list. A class's own list ends each line with -1, 0 or 1."""
-    with files.naming(location):
-        lines = [line for line in map(files.forward, files.read_text(location).splitlines()) if line]
-    rows = [line.rsplit(maxsplit=1) for line in lines]
-    if all(len(row) == 2 and row[1] in ("-1", "0", "1") for row in rows):
-        lines = [row[0] for row in rows]
-    return sorted(set(lines))
-
-
-def _names_in(location: str) -> list[str]:
-    return sorted({without_suffix(line).removesuffix(".xml") for line in read_split(location)})
-
-
 def _list_split(path: str) -> Listing:
     places = (
         files.beside(path, up + name)
@@ -124,7 +87,7 @@ def _list_split(path: str) -> Listing:
     folder = next(filter(files.is_folder, places), None)
     if folder is None:
         raise InputError(f"{path} lists images, but there is no Annotations folder above it")
-    if not (names := _names_in(path)):
+    if not (names := layout.names_in_list(path)):
         raise InputError(f"{path} lists no images")
     photographs = layout.photographs_by_name(folder, {})
     found = [photographs.get(name, "") for name in names]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from posixpath import basename
 
 import numpy as np
@@ -13,11 +14,15 @@ from ctxdask.arrays import Floats
 from ctxdask.errors import InputError
 from ctxdask.formats import layout
 from ctxdask.formats.base import Format
+from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.coco_rows import (
     as_xywh,
 )
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
-from ctxdask.scenes import no_masks, no_outlines
+from ctxdask.formats.image_ids import find_images
+from ctxdask.formats.reading import NUMBER, plain_numbers
+from ctxdask.formats.vocabulary import Id
+from ctxdask.scenes import Images, no_masks, no_outlines
 
 _RESULT_PREFIX = re.compile(r"(comp\d+([-_][0-9a-f-]+)?_)?det_[a-z0-9]+_(?=.)", re.IGNORECASE)
 
@@ -30,10 +35,10 @@ class VocResults(Format):
 
     def recognises(self, location: str) -> bool:
         """A YOLO row with a confidence has six columns too, but its last four are never pixels."""
-        row = layout.first_line(location).split()
-        in_pixels = len(row) == 6 and any(
-            re.fullmatch(rb"([1-9]\d+|[5-9])(\.\d*)?", value) for value in row[2:]
-        )
+        row = plain_numbers(layout.first_line(location).decode(errors="replace")).split()
+        six = len(row) == 6 or (len(row) > 6 and not NUMBER.fullmatch(row[-6]))
+        values = [float(value) for value in row[-5:] if NUMBER.fullmatch(value)]
+        in_pixels = six and len(values) == 5 and max(values[1:]) > layout.LARGEST_FRACTION
         return in_pixels or bool(_RESULT_PREFIX.match(files.stem(location)))
 
     def read_results(self, location: str, parts: Sequence[str], skip_bad: bool) -> DetectionFile:
@@ -71,11 +76,36 @@ class VocResults(Format):
             no_masks(len(image)),
             no_outlines(len(image)),
             tuple(skipped),
+            either_way=not any(_RESULT_PREFIX.match(files.stem(part)) for part in parts),
         )
 
 
+def the_right_way(file: DetectionFile, images: Images, class_files: Sequence[ClassFile]) -> DetectionFile:
+    """The mAP tool's files look the same, but are named for an image, and their rows start with a class."""
+
+    def fit(as_images: Sequence[Id], as_classes: Sequence[Id]) -> float:
+        found = find_images(FileKeys(tuple(as_images), "id"), images) != -1
+        known = sum(any(one.find(str(name)) for one in class_files) for name in as_classes)
+        return float(found.sum() / max(len(found), 1) + known / max(len(as_classes), 1))
+
+    stems, words = file.categories.names, tuple(map(str, file.images.ids))
+    if fit(words, stems) > fit(stems, words) or not fit(stems, words):
+        return file
+    numbers = all(word.isdecimal() for word in words)
+    return replace(
+        file,
+        images=FileKeys(stems, "name", stems),
+        categories=FileKeys(words, "position", ("",) * len(words))
+        if numbers
+        else FileKeys(words, "name", words),
+        image=file.category,
+        category=file.image,
+        xywh=file.xywh + np.array([1, 1, -1, -1]),
+    )
+
+
 def _voc_rows(text: str) -> tuple[list[str], Floats]:
-    rows = [line.strip().rsplit(maxsplit=5) for line in text.splitlines()]
+    rows = [plain_numbers(line).strip().rsplit(maxsplit=5) for line in text.splitlines()]
     for number, row in enumerate(rows, 1):
         if 0 < len(row) < 6:
             raise InputError(f"line {number} is not `image score xmin ymin xmax ymax`")

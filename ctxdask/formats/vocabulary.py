@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from ctxdask.classes import ClassSpec
-from ctxdask.formats.class_file import ClassFile, normalise, without_modifiers
+from ctxdask.errors import InputError
+from ctxdask.formats.class_file import ANY_CLASS, ClassFile, normalise, without_modifiers
 
 Id = int | str
 
@@ -23,6 +24,8 @@ class Vocabulary:
     """Annotators typed the names, as in LabelMe, so case and modifiers make no new class."""
     detector_ids: dict[str, Id] = field(default_factory=dict)
     """The ids that a model's detector gave the classes in training, if its results had ids."""
+    keypoints: int = 0
+    """Numbers after the box in each row of a YOLO pose dataset, and so of its detections."""
 
     @staticmethod
     def join(parts: Iterable[Vocabulary]) -> Vocabulary:
@@ -30,16 +33,25 @@ class Vocabulary:
         listed = list(parts)
         declared = {name: id for part in listed for name, id in part.declared.items()}
         if any(part.declared != declared for part in listed):
+            pairs = {pair for part in listed for pair in part.declared.items()}
+            if not len(pairs) == len(declared) == len(set(declared.values())):
+                raise InputError(
+                    "the dataset's files number their classes differently; name one of the files"
+                )
             declared = dict(sorted(declared.items(), key=lambda item: id_order(item[1])))
         found = {name for part in listed for name in part.names} - declared.keys()
-        return Vocabulary((*declared, *sorted(found)), declared, any(part.free_text for part in listed))
+        free_text, keypoints = (
+            any(one.free_text for one in listed),
+            max((one.keypoints for one in listed), default=0),
+        )
+        return Vocabulary((*declared, *sorted(found)), declared, free_text, keypoints=keypoints)
 
     def class_file(self) -> ClassFile:
         """The classes when the user gives none: as declared, or else sorted with spellings joined."""
         if self.declared:
             return ClassFile.of(self.names)
         spellings = defaultdict(list)
-        for name in sorted(self.names):
+        for name in sorted(set(self.names) - {ANY_CLASS}):
             spellings[(without_modifiers if self.free_text else normalise)(name)].append(name)
         specs = []
         for key, names in sorted(spellings.items()):

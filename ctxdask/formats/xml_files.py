@@ -19,15 +19,15 @@ _PARSER = etree.XMLParser(
 )
 
 
-def parse(location: str) -> Element:
+def parse(location: str, tag: str = "annotation") -> Element:
     root = etree.fromstring(files.read(location).lstrip(b" \t\r\n"), _PARSER)
     if root.getroottree().docinfo.doctype and next(root.iter(etree.Entity), None) is not None:
         raise InputError("it uses XML entities, which are never expanded; write their text in place")
     if root.tag[0] == "{":
         for element in root.iter(etree.Element):
             element.tag = etree.QName(element).localname
-    if root.tag.lower() != "annotation":
-        raise InputError(f"expected an <annotation> of LabelMe or Pascal VOC, and found <{root.tag}>")
+    if root.tag.lower() != tag:
+        raise InputError(f"expected an <{tag}> at its root, and found <{root.tag}>")
     return root
 
 

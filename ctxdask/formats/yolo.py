@@ -16,7 +16,7 @@ from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.detection_files import DetectionFile, scored_annotations
 from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
 from ctxdask.formats.photographs import SUFFIXES, photograph_size
-from ctxdask.formats.reading import Entry, ParsedScenes, in_fractions
+from ctxdask.formats.reading import Entry, ParsedScenes, in_fractions, plain_numbers
 from ctxdask.formats.vocabulary import Vocabulary, declare, id_order
 from ctxdask.formats.writing import ExportBatch, ExportJob, decimal
 from ctxdask.formats.yolo_legend import Legend, dataset_folder, find_legend, read_legend
@@ -28,13 +28,12 @@ _PLACES = 9
 BOX_AS_RING = [0, 1, 0, 1, 2, 1, 2, 3, 0, 3]
 """How we write an `xyxy` among polygons. The doubled first corner tells it from a rectangular mask."""
 
-# Boxes may pass the edge, but a centre or a size beyond this is in pixels.
-_LARGEST_FRACTION = 4
-
 
 @dataclass(frozen=True)
 class Yolo(Format):
     legend: Legend | None = None
+    scored: bool = False
+    """The rows are a detector's, so a whole number after the confidence is a track's id."""
     suffixes = (".txt",)
 
     def recognises(self, location: str) -> bool:
@@ -46,10 +45,9 @@ class Yolo(Format):
         return files.suffix(layout.first_line(location).decode(errors="replace")) in SUFFIXES
 
     def candidates(self, tree: FileTree) -> Folders:
-        texts = {at: names for at, names in tree.with_suffix(".txt").items() if "imagesets" not in at.lower()}
-        # Ultralytics saves what it predicts under `runs`.
-        texts = {at: names for at, names in texts.items() if "runs" not in at.split("/")} or texts
-        return tree.only(layout.under(texts, "labels"), self.recognises, ask=layout.NOTES.fullmatch)
+        return tree.only(
+            layout.under(layout.label_texts(tree), "labels"), self.recognises, ask=layout.NOTES.fullmatch
+        )
 
     def presumes(self, tree: FileTree, candidates: Folders) -> bool:
         in_labels = any("labels" in f"{files.stem(tree.root)}/{at}".lower().split("/") for at in candidates)
@@ -58,10 +56,15 @@ class Yolo(Format):
 
     def open_folder(self, tree: FileTree, candidates: Folders) -> DatasetFiles:
         listing = None
-        if self.legend is None and files.is_file(project := f"{tree.root}/data.yaml"):
+        projects = [
+            name
+            for name in tree.with_suffix(".yaml", ".yml").get("", ())
+            if files.stem(name).lower() in ("data", "dataset")
+        ]
+        if self.legend is None and projects:
             # Its paths may be stale, and the user has named the folder itself.
             with suppress(InputError):
-                listing = list_project(project, every_label=True)
+                listing = list_project(f"{tree.root}/{projects[0]}", every_label=True)
         if listing is None or listing.root != tree.root:
             listing = super().open_folder(tree, candidates).listing
         return DatasetFiles(
@@ -88,12 +91,20 @@ class Yolo(Format):
         )
 
     def read(self, root: str, entries: Sequence[Entry]) -> ParsedScenes:
-        return _read_labels(root, entries, self.legend or Legend())
+        return _read_labels(root, entries, self.legend or Legend(), self.scored)
 
-    def read_scored(self, location: str, dataset: DatasetFiles, skip_bad: bool) -> DetectionFile:
+    def read_scored(
+        self, location: str, dataset: DatasetFiles, skip_bad: bool, keypoints: int
+    ) -> DetectionFile:
         # The dataset's sizes turn the fractions into pixels: a detector's folder may hold resized pictures.
         listing = replace(dataset.listing, photographs=np.full(len(dataset.listing), "", TEXT))
-        reading = replace(dataset, listing=listing).read_all(skip_bad)
+        legend = self.legend or Legend()
+        reader = replace(self, legend=replace(legend, keypoints=legend.keypoints or keypoints), scored=True)
+        reading = DatasetFiles(reader, listing).read_all(skip_bad)
+        if (reading.scores % 1 == 0).all() and reading.scores.max(initial=0) > 1:
+            raise InputError(
+                f"{location}: its rows end in track ids, not scores; predict with save_conf=True"
+            )
         found = scored_annotations(location, reading)
         classes = replace(found.categories, kind="name" if self.legend and self.legend.names else "position")
         return replace(
@@ -141,29 +152,38 @@ def _parse_rows(texts: Sequence[bytes]) -> tuple[Ragged[Floats], Ints]:
 
 def _label_bytes(location: str) -> bytes:
     data = files.read(location) if location else b""
-    return data if data.isascii() else " ".join(files.text_of(data).split("\xa0")).encode()
+    if data.isascii() and b"," not in data and b";" not in data and b"\0" not in data:
+        return data
+    return "\n".join(map(plain_numbers, files.text_of(data).replace("\xa0", " ").splitlines())).encode()
 
 
 def _looks_like_labels(location: str) -> bool | None:
     """None for an empty file, which could be anything."""
-    first_line = layout.first_line(location)
+    first_line = plain_numbers(layout.first_line(location).decode(errors="replace")).encode()
     try:
         rows, _ = _parse_rows([first_line])
     except InputError:
         return False
     if not len(rows):
         return None
-    return bool(rows.counts[0] >= 5 and (np.abs(rows.rows[1:5]) <= _LARGEST_FRACTION).all())
+    return bool(rows.counts[0] >= 5 and (np.abs(rows.rows[1:5]) <= layout.LARGEST_FRACTION).all())
 
 
-def _read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> ParsedScenes:
+def _read_labels(root: str, entries: Sequence[Entry], legend: Legend, scored: bool) -> ParsedScenes:
     rows, owner = _parse_rows(files.map_near(_label_bytes, [entry.location for entry in entries], root))
     counts = np.bincount(owner, minlength=len(entries))
     limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
-    first, length = rows.offsets[:-1], rows.counts - legend.keypoints
+    first, last = rows.offsets[:-1], rows.offsets[1:] - 1
+    # A pose dataset may get plain boxes too.
+    length = rows.counts - np.where(np.isin(rows.counts - legend.keypoints, (5, 6, 7)), legend.keypoints, 0)
+    if legend.keypoints and (length > 7).any():
+        raise InputError(f"a row has {length.max()} numbers, which does not fit `kpt_shape`")
     if (length < 5).any():
         raise InputError(f"a row has {rows.counts.min()} numbers; expected `class x y width height`")
-    scores = np.where(length % 2 == 0, rows.rows[rows.offsets[1:] - 1], np.nan)
+    tracked = scored & (length > 5) & (length % 2 == 1) & (rows.rows[last] % 1 == 0)
+    data = {"track_id": np.where(tracked, rows.rows[last], -1).astype(np.int64)} if tracked.any() else {}
+    length = length - tracked
+    scores = np.where(length % 2 == 0, rows.rows[last - tracked], np.nan)
     vocabulary, label = _labels(rows.rows[first], legend)
 
     images = _images(root, entries)
@@ -189,13 +209,16 @@ def _read_labels(root: str, entries: Sequence[Entry], legend: Legend) -> ParsedS
     place_names = np.arange(counts.max(initial=0)).astype(TEXT)
     annotations = Annotations.of(label, xyxy, id=place_names[places], masks=filled, outlines=outlines)
     return ParsedScenes(
-        Scenes.of(vocabulary.names, images, Ragged.from_counts(annotations, counts)), vocabulary, scores
+        Scenes.of(vocabulary.names, images, Ragged.from_counts(annotations, counts)),
+        vocabulary,
+        scores,
+        data=data,
     )
 
 
 def _check_fractions(values: Floats) -> None:
     polygons.check_coordinates(values)
-    if (largest := np.abs(values).max(initial=0)) > _LARGEST_FRACTION:
+    if (largest := np.abs(values).max(initial=0)) > layout.LARGEST_FRACTION:
         raise InputError(f"{largest:g} is no fraction of the picture; YOLO labels are not in pixels")
 
 
@@ -208,7 +231,9 @@ def _labels(numbers: Floats, legend: Legend) -> tuple[Vocabulary, Ints]:
             raise InputError(f"class {number:g} has no name; the names end at {max(legend.names)}")
     names = legend.names or {int(number): str(int(number)) for number in used}
     declared = declare(names.items())
-    return Vocabulary(tuple(declared), declared), np.searchsorted(list(names), numbers)
+    return Vocabulary(tuple(declared), declared, keypoints=legend.keypoints), np.searchsorted(
+        list(names), numbers
+    )
 
 
 def _images(root: str, entries: Sequence[Entry]) -> Images:

@@ -26,7 +26,8 @@ def read_legend(location: str) -> Legend:
     if files.suffix(location) not in (".yaml", ".yml") or not names:
         return Legend(names or None)
     with files.naming(location):
-        shape = parse_yaml(location).get("kpt_shape") or [0, 0]
+        document = parse_yaml(location)
+        shape = (isinstance(document, dict) and document.get("kpt_shape")) or [0, 0]
         points, numbers = msgspec.convert(shape, tuple[int, int], strict=False)
         return Legend(names, points * numbers)
 
@@ -57,14 +58,18 @@ def find_legend(root: str, first_labels: str = "") -> Legend:
         if first and "data.yaml" not in named and any(one.names != first.names for one in named.values()):
             raise InputError(f"{folder}: {' and '.join(named)} give different class names; keep one")
         if first:
-            return named.get("data.yaml", first)
+            return named.get("data.yaml") or max(named.values(), key=lambda one: one.keypoints)
     return Legend()
 
 
 def _legend_files(folder: str) -> list[str]:
     if posixpath.basename(folder).lower() == "labels":
         # Listing every label a second time would cost more than asking.
-        return [name for name in ("data.yaml", *NAME_LISTS) if files.is_file(f"{folder}/{name}")]
+        return [
+            name
+            for name in ("data.yaml", "classes.yaml", "classes.YAML", *NAME_LISTS)
+            if files.is_file(f"{folder}/{name}")
+        ]
     with files.naming(folder):
         names = files.children(folder)[1]
     return [

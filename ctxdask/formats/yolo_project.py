@@ -14,7 +14,6 @@ from ctxdask.formats import layout, named_splits
 from ctxdask.formats.class_file import parse_yaml
 from ctxdask.formats.layout import FileTree, Listing
 from ctxdask.formats.photographs import SUFFIXES
-from ctxdask.formats.voc import read_split
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +95,7 @@ class _Finder:
     def listed_in(self, location: str) -> list[Found]:
         bases, found = [posixpath.dirname(location), *self.bases], []
         folders: dict[str, list[str]] = {}
-        for line in read_split(location):
+        for line in layout.read_split(location):
             written, _, name = line.rpartition("/")
             if written not in folders:
                 places = [*_places(written, bases), *bases, *(f"{base}/images" for base in bases)]
