@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from ctxdask.detectors.protocol import Detector
     from ctxdask.model.trained import Model
 
+_FORMATS = ("coco", "yolo", "voc", "csv")
+
 
 def _show(tally: dict[str, Any], arguments: Arguments) -> Lines:
     proposed = f" and {tally['proposed']:,} proposed classes" if tally["proposed"] else ""
@@ -22,9 +24,11 @@ def relabel(
     job: Job,
     dataset: DatasetIn,
     model: Annotated["Location | Model", Input("A model, or a registry.", "MODEL")],
-    out: Annotated[Location, Output("The COCO results to write.", "FILE.json")],
+    out: Annotated[Location, Output("The file to write; for yolo and voc, a folder.", "PATH", folder=None)],
     *,
     detections: DetectionsIn = None,
+    to: Annotated[str, Option("The format to write.", choices=_FORMATS)] = "coco",
+    without_scores: Annotated[bool, Option("With yolo or voc: write labels to train on.")] = False,
     detectors: Annotated["Detector | None", Option("Your own detector, to run.", given_as="python")] = None,
     explain: Annotated[bool, Option("Add each decision's reasons. This is much slower.")] = False,
     setting: Annotated[str | None, Option("Another setting than the model's own.")] = None,
@@ -33,8 +37,9 @@ def relabel(
 ) -> dict[str, Any]:
     """Correct a detector's output with a model.
 
-    Writes every detection with its new score, detector_score and kept. DATASET gives only the images and
-    classes. Without --detections, the model's own detectors run on the photographs.
+    coco and csv hold every detection with its new score, detector_score and kept. yolo and voc hold the kept
+    objects. DATASET gives only the images and classes. Without --detections, the model's own detectors run
+    on the photographs.
 
     Returns:
         The counts of images, detections, proposed classes and kept rows, the share proved optimal and the
@@ -50,7 +55,11 @@ def relabel(
     check_settings([setting])
     if explain and setting != "learned":
         raise InputError("only the setting `learned` has explanations")
-    with job.open() as reader:
+    if to not in _FORMATS:
+        raise InputError(f"cannot write `{to}`; choose from {', '.join(_FORMATS)}")
+    if (to in relabel.FOLDERS and explain) or (to not in relabel.FOLDERS and without_scores):
+        raise InputError("--explain needs --to coco or csv, and --without-scores needs --to yolo or voc")
+    with job.open(folder=to in relabel.FOLDERS) as reader:
         run, file = reader.run, None
         data = inputs.read(
             reader, dataset, options, None, loaded.class_file, work=inputs.work_for(detections)
@@ -63,4 +72,15 @@ def relabel(
             choice = detectors or choose_detectors.detectors_of(loaded, str(model))
             data = choose_detectors.run_detectors(reader, data, choice, must_score=False).dataset
         labelled = run.stage("solve", relabel.label, run, data, loaded, (setting, solver, explain))
-        return run.stage("write", run.map, "write", relabel.write, [run.draft], data, labelled, file)[0]
+        return run.stage(
+            "write",
+            run.map,
+            "write",
+            relabel.write,
+            [run.draft],
+            data,
+            labelled,
+            file,
+            to,
+            not without_scores,
+        )[0]

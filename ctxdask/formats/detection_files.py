@@ -58,6 +58,14 @@ class DetectionFile(OpenTable):
     """Only the dataset can tell which of `images` and `categories` is which."""
     yolo_numbers: dict[str, int] = field(default_factory=dict)
     """The detector's own class numbers, from 0, by name."""
+    image_names: tuple[str, ...] = ()
+    """What the dataset calls each of `images`; empty for one that it lacks."""
+    class_names: tuple[str, ...] = ()
+    """What each of `categories` stands for."""
+
+    @property
+    def xyxy(self) -> Floats:
+        return np.hstack([self.xywh[:, :2], self.xywh[:, :2] + np.maximum(self.xywh[:, 2:], 0)])
 
 
 def numbered(values: Sequence[Key]) -> tuple[tuple[Key, ...], Ints]:

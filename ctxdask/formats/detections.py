@@ -19,7 +19,7 @@ from ctxdask.formats.image_ids import image_places
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.voc_results import the_right_way
 from ctxdask.formats.vocabulary import Id, Vocabulary
-from ctxdask.scenes import Candidates, Detections, Images, Scenes
+from ctxdask.scenes import Candidates, Detections, Images, Outlines, Scenes
 from ctxdask.tables import Ragged
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,12 @@ def place(
         warnings.append(f"Only {covered:,} of the {chosen.sum():,} images have detections")
     scenes = Scenes.of(classes.names, images, None, by_image)
     with_ids = keys.kind == "id" and not any(keys.names) and any(isinstance(id, int) for id in keys.ids)
-    file = replace(file, yolo_numbers=class_ids.yolo_numbers(keys, numbering, vocabulary))
+    file = replace(
+        file,
+        yolo_numbers=class_ids.yolo_numbers(keys, numbering, vocabulary),
+        image_names=tuple(images.name[at] if at >= 0 else "" for at in places.tolist()),
+        class_names=tuple(names),
+    )
     if not file.coco_ids:
         file = _in_coco_terms(file, images, places, vocabulary.ids_of(names, classes))
     return Placed(scenes, file, tuple(warnings), chosen, numbering if with_ids else {}, note)
@@ -91,14 +96,10 @@ def _hits(
     first, scenes = sample(places[places >= 0])
     image = places[file.image] - first
     rows = np.flatnonzero((places[file.image] >= 0) & (image >= 0) & (image < len(scenes)))
-    xyxy = _corners(file.xywh[rows])
+    xyxy = file.xyxy[rows]
     if file.fractions:
         xyxy *= np.tile(np.stack([images.width, images.height], axis=1)[image[rows] + first], 2)
     return class_ids.find_hits(scenes, image[rows], xyxy, file.score[rows], file.category[rows])
-
-
-def _corners(xywh: Floats) -> Floats:
-    return np.hstack([xywh[:, :2], xywh[:, :2] + np.maximum(xywh[:, 2:], 0)])
 
 
 def _in_coco_terms(
@@ -106,17 +107,24 @@ def _in_coco_terms(
 ) -> DetectionFile:
     ours = coco_rows.typed_ids(images.id, images.numeric_id)
     image_ids = [id if at < 0 else ours[at] for id, at in zip(file.images.ids, places.tolist(), strict=True)]
-    xywh = file.xywh
+    xywh, outlines = file.xywh, file.outlines
     if file.fractions:
         size = np.ones((len(places), 2))
         size[places >= 0] = np.stack([images.width, images.height], axis=1)[places[places >= 0]]
-        xywh = xywh * np.tile(size, 2)[file.image]
+        xywh, outlines = xywh * np.tile(size, 2)[file.image], _scaled(outlines, size[file.image])
     return replace(
         file,
         images=FileKeys(tuple(image_ids), "id"),
         categories=FileKeys(tuple(category_ids), "id"),
         xywh=xywh,
+        outlines=outlines,
         fractions=False,
+    )
+
+
+def _scaled(outlines: Outlines, size: Floats) -> Outlines:
+    return Ragged(
+        outlines.rows * np.column_stack([size, np.ones(len(size))])[outlines.owner], outlines.offsets
     )
 
 
@@ -162,13 +170,12 @@ def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
     size = np.stack([images.width, images.height], axis=1)[image]
     sized = images.sized[image]
     fractions = in_fractions(images)[image]
-    xyxy = _corners(file.xywh)
+    xyxy = file.xyxy
     outlines = file.outlines
     if file.fractions:
         unscalable = ~sized & ~fractions
         xyxy *= np.tile(size, 2)
-        scale = np.column_stack([size, np.ones(len(size))])[outlines.owner]
-        outlines = Ragged(outlines.rows * scale, outlines.offsets)
+        outlines = _scaled(outlines, size)
     else:
         unscalable = fractions & (xyxy.max(initial=0) > 2)
     if unscalable.any():

@@ -235,9 +235,19 @@ def plain_numbers(line: str) -> str:
     """A row of five or more values, with spaces between them and with decimal points."""
     if "," not in line and ";" not in line:
         return line
-    words = [word.strip(",") for word in line.replace(";", " ").split()]
-    decimal_commas = len(words) >= 5 and not re.search(r"\.\d+,|,\d*\.", " ".join(words))
-    return " ".join(words).replace(",", "." if decimal_commas else " ")
+    if len(line.split()) < 5 and ";" not in line:
+        return line.replace(",", " ")
+    words = [
+        word.strip(",;") for word in (line if len(line.split()) >= 5 else line.replace(";", " ")).split()
+    ]
+    return " ".join(map(_plain_word, words))
+
+
+def _plain_word(word: str) -> str:
+    """A comma in a name stays. One in a number is its decimal mark, unless it has a point too."""
+    if not re.fullmatch(r"[-+\d.,;eE]*", word):
+        return word
+    return word.replace(";", " ").replace(",", " " if "." in word else ".")
 
 
 def ordered_box(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, float, float]:

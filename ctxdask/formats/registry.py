@@ -25,7 +25,7 @@ FORMATS: dict[str, tuple[str, set[Role]]] = {
     "map-text": ("ctxdask.formats.pixel_text:MapText", {"dataset"}),
     "table": ("ctxdask.formats.box_table:BoxTable", {"dataset", "results"}),
     "photographs": ("ctxdask.formats.unannotated:Photographs", {"dataset"}),
-    "voc-results": ("ctxdask.formats.voc_results:VocResults", {"results"}),
+    "voc-results": ("ctxdask.formats.voc_results:VocResults", {"results", "export"}),
     "coco-results": ("ctxdask.formats.coco_results:CocoResults", {"results", "export"}),
 }
 """Where the content of files does not tell, the earlier format is tried first."""

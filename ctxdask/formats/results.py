@@ -1,10 +1,11 @@
-"""Re-labelled detections, written as COCO results."""
+"""Re-labelled detections, written as COCO results or as a table."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ctxdask import files
@@ -13,6 +14,9 @@ from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.vocabulary import Id
 from ctxdask.named_columns import merged
 from ctxdask.scenes import MOVED, Labelling, Scenes
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_TABLE_COLUMNS = ("image", "name", *CORNERS, "score", "detector_score", "kept")
 
 Row = coco_rows.Row
 Judged = tuple[Scenes, list[Row]]
@@ -83,9 +87,10 @@ def _as_given(file: DetectionFile) -> list[Row]:
         with files.naming(file.location):
             return files.parse_json(files.read(file.location), list[Row])
     columns = file.image.tolist(), file.category.tolist(), np.round(file.xywh, 6).tolist()
+    further = coco_rows.further_fields(file.data, len(file))
     return [
-        {"image_id": file.images.ids[image], "category_id": file.categories.ids[category], "bbox": bbox}
-        for image, category, bbox in zip(*columns, strict=True)
+        {"image_id": file.images.ids[image], "category_id": file.categories.ids[category], "bbox": bbox} | own
+        for image, category, bbox, own in zip(*columns, further, strict=True)
     ]
 
 
@@ -120,6 +125,45 @@ def _rows_of(scenes: Scenes, judged: Sequence[Row], class_ids: Mapping[str, Id])
         | _with_verdict(places[index], verdict)
         for image, label, index, verdict in zip(*(column.tolist() for column in columns), judged, strict=True)
     ]
+
+
+def write_table(
+    rows: Iterable[Row], location: files.Location, file: DetectionFile | None, class_ids: Mapping[str, Id]
+) -> None:
+    """The same rows as CSV, with names for images and classes, and corners for boxes."""
+    import pandas as pd
+
+    from ctxdask.formats.spreadsheets import write_csv
+
+    names = {id: name for name, id in class_ids.items()}
+    if file is not None:
+        names |= dict(zip(file.categories.ids, file.class_names, strict=True))
+    records = []
+    for place, row in enumerate(rows):
+        image = row.get("file_name") or row["image_id"]
+        if file is not None:
+            source = place if place < len(file) else row["source_row"]
+            image, row = (
+                file.image_names[file.image[source]] or image,
+                {"bbox": file.xywh[source].tolist()} | row,
+            )
+        record = {"image": str(image), "name": row.get("category_name") or names[row["category_id"]]}
+        record |= _corners("", row["bbox"]) | {key: row[key] for key in ("score", "detector_score", "kept")}
+        record |= _corners("detector_", row["detector_bbox"]) if "detector_bbox" in row else {}
+        for key, value in row.items():
+            if key not in coco_rows.RESULT_FIELDS and not isinstance(value, list | dict):
+                record.setdefault(key, bytes(value).decode() if isinstance(value, msgspec.Raw) else value)
+        records.append(record)
+    table = pd.DataFrame(records, dtype=object, columns=None if records else _TABLE_COLUMNS)
+    with files.publishing(location) as stream:
+        write_csv([table.fillna("")], stream)
+
+
+def _corners(prefix: str, bbox: Sequence[float]) -> Row:
+    x, y, width, height = map(float, bbox)
+    return {
+        prefix + key: round(at, 6) for key, at in zip(CORNERS, (x, y, x + width, y + height), strict=True)
+    }
 
 
 def write_results(rows: Iterable[Row], location: files.Location) -> None:

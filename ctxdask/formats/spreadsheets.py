@@ -31,9 +31,13 @@ def _rounded(piece: pd.DataFrame) -> pd.DataFrame:
 def write_csv(pieces: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
     for number, piece in enumerate(map(_rounded, pieces)):
         for name in piece.select_dtypes(exclude=["number", "bool"]).columns:
-            piece[name] = (
-                piece[name].astype(object).map({cell: as_text(cell) for cell in piece[name].unique()})
-            )
+            cells = piece[name].astype(object)
+            unsafe = {
+                cell: as_text(cell)
+                for cell in cells.unique()
+                if isinstance(cell, str) and _FORMULA.match(cell)
+            }
+            piece[name] = cells.mask(cells.isin(unsafe), cells.map(unsafe)) if unsafe else cells
         text = piece.rename(columns=as_text).to_csv(
             header=number == 0, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
         )

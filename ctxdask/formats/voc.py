@@ -1,13 +1,19 @@
 """Pascal VOC, whose pixels count from 1 and whose boxes include their last pixel."""
 
+from collections import defaultdict
+
+import numpy as np
+
 from ctxdask import files
+from ctxdask.arrays import Floats
 from ctxdask.errors import InputError
 from ctxdask.formats import layout, xml_files
 from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.class_file import class_name
 from ctxdask.formats.layout import FileTree, Folders, Listing, find_photograph
+from ctxdask.formats.named_splits import TRAINING
 from ctxdask.formats.reading import Entry, Picture, Shape, ordered_box
-from ctxdask.formats.writing import ExportBatch, ExportJob
+from ctxdask.formats.writing import ExportBatch, ExportJob, file_name_for
 from ctxdask.formats.xml_files import CORNERS, Element, add, nest, score_text
 
 
@@ -43,7 +49,14 @@ class Voc(Format):
         )
 
     def write(self, job: ExportJob) -> None:
-        xml_files.write_images(job, "JPEGImages", _add_voc)
+        """VOC's tools find images through `ImageSets`. Without splits, all are for training."""
+        lists = defaultdict(list)
+        for path, split in xml_files.write_images(job, "JPEGImages", _add_voc):
+            names = set((split or TRAINING).split(","))
+            for name in names | ({"trainval"} if names & {TRAINING, "val"} else set()):
+                lists[name].append(f"{path}\n")
+        for name, lines in sorted(lists.items()):
+            job.write(f"ImageSets/Main/{file_name_for(name)}.txt", "".join(lines).encode())
 
 
 def _shape(element: xml_files.Element) -> Shape:
@@ -94,6 +107,13 @@ def _list_split(path: str) -> Listing:
     return Listing.of(folder, names, [f"{name}.xml" for name in names], found, bool(photographs))
 
 
+def _whole(xyxy: Floats, width: int, height: int) -> list[int]:
+    """VOC's tools parse whole numbers, from 1 to the picture's size if that is known."""
+    most = np.array([width or np.inf, height or np.inf])
+    first = np.clip(np.rint(xyxy[:2]) + 1, 1, most)
+    return list(map(int, [*first, *np.clip(np.rint(xyxy[2:]), first, most)]))
+
+
 def _add_voc(root: Element, job: ExportJob, batch: ExportBatch, image: int, path: str) -> None:
     images, objects, names = batch.images, batch.objects.rows, list(job.class_ids)
     width, height = (side[image] * images.sized[image] for side in (images.width, images.height))
@@ -111,7 +131,7 @@ def _add_voc(root: Element, job: ExportJob, batch: ExportBatch, image: int, path
             id=None if objects.id[row] == str(place) else objects.id[row],
             score=score_text(batch, row),
         )
-        nest(element, "bndbox", **dict(zip(CORNERS, objects.xyxy[row] + [1, 1, 0, 0], strict=True)))
+        nest(element, "bndbox", **dict(zip(CORNERS, _whole(objects.xyxy[row], width, height), strict=True)))
         job.notes["masks were left out: Pascal VOC's annotations hold only boxes"] += int(
             objects.masks.counts[row] > 0
         )

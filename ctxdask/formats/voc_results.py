@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from posixpath import basename
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
 from ctxdask.formats.image_ids import find_images
 from ctxdask.formats.reading import NUMBER, plain_numbers
 from ctxdask.formats.vocabulary import Id
+from ctxdask.formats.writing import ExportJob, decimal, file_name_for, require_pixels
 from ctxdask.scenes import Images, no_masks, no_outlines
 
 _RESULT_PREFIX = re.compile(r"(comp\d+([-_][0-9a-f-]+)?_)?det_[a-z0-9]+_(?=.)", re.IGNORECASE)
@@ -53,7 +55,7 @@ class VocResults(Format):
                 skipped.append(str(error))
                 continue
             prefix = _RESULT_PREFIX.match(files.stem(part))
-            names.append(files.stem(part)[prefix.end() if prefix else 0 :])
+            names.append(unquote(files.stem(part)[prefix.end() :]) if prefix else files.stem(part))
             images += of_images
             tables.append(table)
         if len(set(names)) < len(names):
@@ -78,6 +80,18 @@ class VocResults(Format):
             tuple(skipped),
             either_way=not any(_RESULT_PREFIX.match(files.stem(part)) for part in parts),
         )
+
+    def write(self, job: ExportJob) -> None:
+        lines: list[list[str]] = [[] for _ in job.class_ids]
+        for batch in job.batches():
+            require_pixels(batch)
+            assert batch.scores is not None
+            names, objects = batch.images.name[batch.objects.owner], batch.objects.rows
+            columns = names, objects.label, batch.scores, objects.xyxy + np.array([1, 1, 0, 0])
+            for name, label, score, box in zip(*(column.tolist() for column in columns), strict=True):
+                lines[label].append(f"{name} {score} {' '.join(map(decimal, box))}\n")
+        for name, own in zip(job.class_ids, lines, strict=True):
+            job.write(f"comp4_det_test_{file_name_for(name)}.txt", "".join(own).encode())
 
 
 def the_right_way(file: DetectionFile, images: Images, class_files: Sequence[ClassFile]) -> DetectionFile:

@@ -60,6 +60,9 @@ class ExportBatch:
         plain = Annotations.of(0, self.objects.rows.xyxy)
         return replace(self, objects=self.objects.with_columns(masks=plain.masks, outlines=plain.outlines))
 
+    def without_scores(self) -> ExportBatch:
+        return ExportBatch(self.images, self.objects)
+
     def rows_of(self, image: int) -> range:
         return range(*self.objects.offsets[image : image + 2].tolist())
 
@@ -95,10 +98,19 @@ class ExportJob:
         written, location = posixpath.basename(images.file_name[image]), images.photograph[image]
         if not (self.photographs and location):
             return str(written)
-        name = path + "." + _safe(files.suffix(written)[1:9] or "jpg")
+        name = path + photograph_suffix(images, image)
         with files.naming(location):
             self.write(f"{folder}/{name}", photograph_bytes(location))
         return posixpath.basename(name)
+
+
+def photograph_suffix(images: Images, image: int) -> str:
+    return "." + _safe(files.suffix(images.file_name[image])[1:9] or "jpg")
+
+
+def file_name_for(name: str) -> str:
+    """A name for a file, from which `urllib.parse.unquote` gets the text back."""
+    return re.sub(r'^\.|[%/<>:"\\|?*\x00-\x1f]', lambda found: f"%{ord(found[0]):02X}", name)
 
 
 def _safe(part: str) -> str:

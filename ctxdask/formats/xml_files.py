@@ -74,7 +74,9 @@ def telling_tag(location: str) -> str | None:
 
 def write_images(
     job: ExportJob, photographs: str, fill: Callable[[Element, ExportJob, ExportBatch, int, str], None]
-) -> None:
+) -> list[tuple[str, str]]:
+    """Returns each image's path and split."""
+    written = []
     (job.folder / "Annotations").mkdir()
     for batch in job.batches():
         require_pixels(batch)
@@ -86,6 +88,8 @@ def write_images(
                 add(root, folder=posixpath.dirname(path), filename=file_name)
                 fill(root, job, batch, image, path)
             job.write(f"Annotations/{path}.xml", etree.tostring(root, encoding="utf-8", pretty_print=True))
+            written.append((path, batch.images.split[image]))
+    return written
 
 
 def add(parent: Element, **texts: object) -> None:

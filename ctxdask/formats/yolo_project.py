@@ -17,6 +17,8 @@ from ctxdask.formats.photographs import SUFFIXES
 
 log = logging.getLogger(__name__)
 
+MADE_UP = "split_by_ctxdask"
+"""The key of an export whose dataset had no splits, which Ultralytics cannot do without."""
 _KEYS = ("train", "val", "valid", "validation", "test")
 _NOTHING = ("", "null", "~", "None")
 
@@ -49,6 +51,8 @@ def list_project(location: str, every_label: bool = False) -> Listing | None:
         raise InputError(f"{location}: found no images or labels at {' or '.join(missing)}")
     if missing:
         log.warning("%s: found no images or labels at %s", location, " or ".join(missing))
+    if members and MADE_UP in document:
+        members = {"": [image for own in members.values() for image in own]}
     return _listing(finder.bases, members) if members else None
 
 

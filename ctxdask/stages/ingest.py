@@ -177,7 +177,7 @@ def _read_span(span: tuple[int, int], location: str, parts: Parts) -> _Read:
 def _place(
     location: str, dataset: Dataset, parts: Parts, skip_bad: bool, keep_file: bool
 ) -> tuple[list[Part[Scenes]], Summary, tuple[Sequence[str], str], Numbering, Part[DetectionFile] | None]:
-    file = read_detections(location, skip_bad=skip_bad)
+    file = read_detections(location, skip_bad=skip_bad, keypoints=dataset.vocabulary.keypoints)
     images = concat([shard.part.load().images for shard in dataset.shards])
     edges = offsets_of([len(shard) for shard in dataset.shards]).tolist()
 

@@ -12,16 +12,23 @@ from ctxdask.arrays import TEXT, Strings
 from ctxdask.context.published import Solver
 from ctxdask.files import Location
 from ctxdask.formats import results
+from ctxdask.formats.class_ids import by_place
 from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.formats.export import write_dataset
+from ctxdask.formats.kept import kept_objects
+from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.labelled import flatten
 from ctxdask.model.trained import Model
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
-from ctxdask.scenes import Labelling
+from ctxdask.scenes import Labelling, Scenes
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.store import bundles
 
 log = logging.getLogger(__name__)
+
+FOLDERS = ("yolo", "voc")
+"""The formats that are a folder of the kept objects. The others are a file of every row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +73,12 @@ def _label_shard(
 
 
 def write(
-    out: str, data: Dataset, verdicts: Sequence[Part[_Labelled]], file: Part[DetectionFile] | None
+    out: str,
+    data: Dataset,
+    verdicts: Sequence[Part[_Labelled]],
+    given: Part[DetectionFile] | None,
+    to: str = "coco",
+    scores: bool = True,
 ) -> dict[str, Any]:
     tally = {
         "images": len(data),
@@ -76,44 +88,48 @@ def write(
         "proved_optimal": 0.0,
         "worst_gap": 0.0,
     }
+    file = None if given is None else given.load()
 
-    def labelled() -> Iterator[results.Judged]:
-        proved = 0
+    def labelled() -> Iterator[tuple[Scenes, Labelling, dict[str, Any]]]:
+        proved, unjudged = 0, 0 if file is None else len(file)
         for shard, part in zip(data.shards, verdicts, strict=True):
             found = part.load()
-            proved += int(found.labelling.optimal.sum())
-            tally["worst_gap"] = max(tally["worst_gap"], float(found.labelling.gap.max(initial=0)))
-            tally["proposed"] += len(found.labelling.proposals)
             scenes, labelling, order = flatten(shard.load(), found.labelling)
-            texts = None if found.explanations is None else found.explanations[order].tolist()
-            extra = {} if texts is None else {"explanation": list(map(msgspec.Raw, texts))}
-            yield scenes, results.verdicts(scenes, labelling, file is not None, **extra)
-        tally["proved_optimal"] = proved / len(data)
-
-    def judged() -> Iterator[results.Judged]:
-        proved = 0
-        for shard, part in zip(data.shards, verdicts, strict=True):
-            found = part.load()
-            proved += int(found.labelling.optimal.sum())
-            tally["worst_gap"] = max(tally["worst_gap"], float(found.labelling.gap.max(initial=0)))
+            proved += int(labelling.optimal.sum())
+            unjudged -= len(found.labelling.score)
+            tally["worst_gap"] = max(tally["worst_gap"], float(labelling.gap.max(initial=0)))
+            tally["detections"] += len(found.labelling.score)
             tally["proposed"] += len(found.labelling.proposals)
-            scenes, labelling, order = flatten(shard.load(), found.labelling)
+            tally["kept"] += int(labelling.kept.sum())
             texts = None if found.explanations is None else found.explanations[order].tolist()
-            extra = {} if texts is None else {"explanation": list(map(msgspec.Raw, texts))}
-            yield scenes, results.verdicts(scenes, labelling, file is not None, **extra)
+            yield scenes, labelling, {} if texts is None else {"explanation": list(map(msgspec.Raw, texts))}
         tally["proved_optimal"] = proved / len(data)
+        tally["detections"] += max(unjudged, 0)
+        tally["kept"] += max(unjudged, 0)
 
-    def rows() -> Iterator[results.Row]:
-        if file is None:
-            yield from results.detected_rows(judged(), data.class_ids)
-        else:
-            yield from results.imported_rows(file.load(), judged(), data.class_ids)
-
-    def counted() -> Iterator[results.Row]:
-        for row in rows():
-            tally["detections"] += 1
-            tally["kept"] += row["kept"]
-            yield row
-
-    results.write_results(counted(), out)
-    return tally | {"detections": tally["detections"] - tally["proposed"]}
+    if to in FOLDERS:
+        numbers = by_place(data.vocabulary.own_ids()) if file is None else file.yolo_numbers
+        batches, ids = kept_objects(lambda: (one[:2] for one in labelled()), data.class_file, numbers, file)
+        format = "voc-results" if scores and to == "voc" else to
+        write_dataset(
+            lambda: (one if scores else one.without_scores() for one in batches()), ids, format, out
+        )
+        return tally
+    # A proposed class gets the id that the detector would give it.
+    class_ids = data.class_ids
+    if data.detector_ids:
+        class_ids = Vocabulary(tuple(data.detector_ids), data.detector_ids).class_ids(data.class_file)
+    judged = (
+        (scenes, results.verdicts(scenes, labelling, file is not None, **extra))
+        for scenes, labelling, extra in labelled()
+    )
+    rows = (
+        results.detected_rows(judged, class_ids)
+        if file is None
+        else results.imported_rows(file, judged, class_ids)
+    )
+    if to == "csv":
+        results.write_table(rows, out, file, class_ids)
+    else:
+        results.write_results(rows, out)
+    return tally
