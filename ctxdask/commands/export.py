@@ -17,6 +17,7 @@ def export(
     detections: Annotated[bool, Option("Export the re-labelled detections, with their scores.")] = False,
     setting: Annotated[str | None, _SETTING] = None,
     rejected: Annotated[bool, Option("Include the detections that the setting did not keep.")] = False,
+    without_scores: Annotated[bool, Option("Write detections as labels to train on.")] = False,
     boxes: Annotated[bool, Option("Leave masks out.")] = False,
     photographs: Annotated[bool, Option("Copy the photographs too.")] = False,
     overwrite: Annotated[bool, Option("Replace the files that it writes, where they exist.")] = False,

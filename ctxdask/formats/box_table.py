@@ -218,7 +218,7 @@ class _Columns:
             required
             and (empty := (np.array(texts, object) == "") & (True if needed is None else needed)).any()
         ):
-            raise InputError(f"row {self.rows[empty.argmax()]} has nothing under `{column[0]}`")
+            raise InputError(f"row {self.rows[int(empty.argmax())]} has nothing under `{column[0]}`")
         return _key(column[0]), texts
 
     def numbers(self, keys: Sequence[str]) -> Floats | None:

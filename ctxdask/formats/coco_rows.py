@@ -177,7 +177,9 @@ def exported_image_ids(images: Images) -> list[Id]:
 def with_distinct_ids(job: ExportJob) -> ExportJob:
     """Where each split numbers its images anew, one file cannot keep their ids."""
     splits: dict[Id, str] = {}
-    for images in (batch.images[batch.images.split != ""] for batch in job.batches()):
+    for images in (batch.images for batch in job.batches()):
+        if not (images.keyed & (images.split != "")).any():
+            return job
         pairs = zip(exported_image_ids(images), images.split.tolist(), strict=True)
         if any(splits.setdefault(id, split) != split for id, split in pairs):
             break

@@ -122,7 +122,7 @@ def _in_coco_terms(
     )
 
 
-def _scaled(outlines: Outlines, size: Floats) -> Outlines:
+def _scaled(outlines: Outlines, size: Floats | Ints) -> Outlines:
     return Ragged(
         outlines.rows * np.column_stack([size, np.ones(len(size))])[outlines.owner], outlines.offsets
     )

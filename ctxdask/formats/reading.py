@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -45,7 +45,7 @@ class ParsedScenes:
         """As one of a dataset's several files, which may reuse each other's names."""
         if not split:
             return self
-        images = self.scenes.images
+        images: Any = self.scenes.images
         named = replace(
             images, name=np.strings.add(f"{split}/", images.name), split=np.full_like(images.name, split)
         )

@@ -131,7 +131,13 @@ def _add_voc(root: Element, job: ExportJob, batch: ExportBatch, image: int, path
             id=None if objects.id[row] == str(place) else objects.id[row],
             score=score_text(batch, row),
         )
-        nest(element, "bndbox", **dict(zip(CORNERS, _whole(objects.xyxy[row], width, height), strict=True)))
+        # A detection is for scoring, so it keeps its decimals.
+        box = (
+            _whole(objects.xyxy[row], width, height)
+            if batch.scores is None
+            else objects.xyxy[row] + [1, 1, 0, 0]
+        )
+        nest(element, "bndbox", **dict(zip(CORNERS, box, strict=True)))
         job.notes["masks were left out: Pascal VOC's annotations hold only boxes"] += int(
             objects.masks.counts[row] > 0
         )

@@ -36,12 +36,13 @@ class VocResults(Format):
         return texts if any(map(self.recognises, texts[:40])) else []
 
     def recognises(self, location: str) -> bool:
-        """A YOLO row with a confidence has six columns too, but its last four are never pixels."""
+        """A YOLO row with a confidence has six columns too, but no pixels; it may end in a track's id."""
         row = plain_numbers(layout.first_line(location).decode(errors="replace")).split()
         six = len(row) == 6 or (len(row) > 6 and not NUMBER.fullmatch(row[-6]))
         values = [float(value) for value in row[-5:] if NUMBER.fullmatch(value)]
         in_pixels = six and len(values) == 5 and max(values[1:]) > layout.LARGEST_FRACTION
-        return in_pixels or bool(_RESULT_PREFIX.match(files.stem(location)))
+        tracked = in_pixels and row[0].isdecimal() and max(values[:4]) <= 1 and len(row[0]) < 4
+        return (in_pixels and not tracked) or bool(_RESULT_PREFIX.match(files.stem(location)))
 
     def read_results(self, location: str, parts: Sequence[str], skip_bad: bool) -> DetectionFile:
         names, images, tables, skipped = [], [], [], []

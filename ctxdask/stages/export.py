@@ -26,11 +26,14 @@ def export(
     detections: bool,
     setting: str | None,
     rejected: bool,
+    without_scores: bool,
     boxes: bool,
     photographs: bool,
     overwrite: bool,
 ) -> None:
     """A store with detections and no annotations gives its detections, as does a format of results."""
+    if without_scores and format in format_names("results"):
+        raise InputError(f"{format} cannot be written without scores")
     source = Store(store)
     if within(out, store):
         raise Refused(f"{out} is within {store}, which is also an input; write to another place")
@@ -50,6 +53,7 @@ def export(
                 batch = ExportBatch.of_annotations(source.scenes(start, images.stop))
             else:
                 batch = _detections(source, images, chosen, rejected)
+            batch = batch.without_scores() if without_scores else batch
             yield batch.without_masks() if boxes else batch
 
     class_ids = {name: manifest.class_ids[name] for name in source.classes}

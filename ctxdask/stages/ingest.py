@@ -82,7 +82,10 @@ class Reader:
             manifest, _ = parse_root(location, root_bytes(location))
             read, detected = _read_store(self.run, location, manifest, sizing), manifest.detected
             own = ClassFile(manifest.classes)
-            classes, vocabulary = classes or own, Vocabulary(own.names, manifest.class_ids)
+            classes, vocabulary = (
+                classes or own,
+                Vocabulary(own.names, manifest.class_ids, keypoints=manifest.keypoints),
+            )
         else:
             read = self._read_files(location, format, sizing)
             vocabulary = Vocabulary.join(one.vocabulary for one in read)

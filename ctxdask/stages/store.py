@@ -114,6 +114,7 @@ def write_store(
         classes=dataset.class_file.specs,
         detected=dataset.detected,
         class_ids=dataset.class_ids,
+        keypoints=dataset.vocabulary.keypoints,
         made_by=dict(made_by),
     )
     sizes, samples = zip(*run.map("measure shards", _Block.measure, blocks), strict=True)

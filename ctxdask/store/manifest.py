@@ -59,6 +59,8 @@ class Manifest:
     """While new arrays take the place of the old: the folder, within `.ctxdask`, that holds them all."""
     columns: dict[ColumnVariable, StoredColumn] = field(default_factory=dict)
     """By the name of the variable that holds each."""
+    keypoints: Annotated[int, msgspec.Meta(ge=0, le=1 << 20)] = 0
+    """Numbers after the box in a row of YOLO detections, if the source was a pose dataset."""
     format: str = FORMAT
     version: int = STORE_VERSION
 

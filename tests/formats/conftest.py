@@ -34,7 +34,7 @@ def store_of(tmp_path_factory):
                 np.column_stack, zip(*settings.values(), strict=True)
             )
         manifest = Manifest(
-            False, "test", {}, tuple(map(ClassSpec, scenes.classes)), bool(len(scenes.detections.rows))
+            True, "test", {}, tuple(map(ClassSpec, scenes.classes)), bool(len(scenes.detections.rows))
         )
         manifest = replace(
             manifest, class_ids={name: 10 + label for label, name in enumerate(scenes.classes)}

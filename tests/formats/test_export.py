@@ -92,7 +92,14 @@ def test_round_trips_keep_what_both_formats_hold(first, second, seed):
     route = {first, second}
     if "yolo" in route:
         before = before.keep_annotations(~before.annotations.rows.crowd)
-    assert (names(after), boxes(after)) == (names(before), boxes(before))
+    expected = before.annotations.rows.xyxy
+    for format in (first, second):
+        expected = np.clip(expected, 0, [40, 30, 40, 30]) if format in ("yolo", "voc") else expected
+        if format == "voc":
+            expected = np.rint(expected)
+            expected[:, :2] = np.minimum(expected[:, :2], [39, 29])
+            expected[:, 2:] = np.maximum(expected[:, 2:], expected[:, :2] + 1)
+    assert (names(after), boxes(after)) == (names(before), np.round(expected, 5).tolist())
     for column in ("name", "file_name", "width", "height"):
         assert_same(getattr(after.images, column), getattr(before.images, column))
     assert_same(after.annotations.offsets, before.annotations.offsets)

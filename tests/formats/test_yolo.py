@@ -21,7 +21,10 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", [ROW, f"\n {ROW} \r\n\r\n", ROW.replace(" ", "\t"), "1.0 5e-1 5.0E-01 .25 2e-1\r", f"{ROW} 0.9"]
+    "text",
+    [ROW, f"\n {ROW} \r\n\r\n", ROW.replace(" ", "\t"), "1.0 5e-1 5.0E-01 .25 2e-1\r", f"{ROW} 0.9"]
+    + [ROW.replace(" ", mark) for mark in (",", ", ", ";", " ; ")]
+    + [ROW.replace(".", ","), ROW.replace(".", ",").replace(" ", ";")],
 )
 def test_rows_however_they_are_spelled(read, text):
     scenes = read(text)
@@ -113,7 +116,7 @@ def test_keypoints_are_not_polygons(tmp_path):
         ("0.5 0.5 0.5 0.1 0.1", "not a class number"),
         (f"{ROW}\n1 0.5 0.5", "3 numbers"),
         ("car 0.5 0.5 0.1 0.1", "'car' is not a number"),
-        ("0 0,5 0,5 0,1 0,1", "'0,5' is not a number"),
+        ("0 0,5,1 0,5 0,1 0,1", "is not a number"),
         ("0 20 15 10 6", "not in pixels"),
         ("0 nan 0.5 0.1 0.1", "nan"),
     ],
