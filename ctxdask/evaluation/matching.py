@@ -119,6 +119,8 @@ def match(
         truth.rows.crowd,
         len(score) if most is None else most,
     )
+    # Where a class is not annotated in full, a detection that matches nothing may still be right.
+    ignored[scenes.unchecked] |= ~correct[scenes.unchecked] & ((2 << KEPT_BIT) - 1)
     outcomes = Ragged(Outcomes(candidates.rows.label, score, correct, ignored), candidates.offsets)
     images = scenes.images
     padded: Any = np.strings.zfill(images.id, np.where(images.numeric_id, 40, 0))

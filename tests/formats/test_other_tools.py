@@ -173,3 +173,27 @@ def test_rows_without_a_confidence_are_refused(tmp_path, truth, row):
 def test_names_in_classes_yaml(tmp_path, text):
     write(tmp_path / "classes.YAML", text)
     assert names(read_dataset(write(tmp_path / "labels/a.txt", ROW).parent)) == ["car"]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize(
+    ("lists", "precision"),
+    [
+        ({"neg_category_ids": []}, 1),
+        ({"neg_category_ids": [1]}, 2 / 3),
+        ({"neg_category_ids": [], "not_exhaustive_category_ids": [2]}, 1),
+        ({}, 2 / 3),
+    ],
+)
+def test_a_class_that_lvis_did_not_check_counts_neither_way(tmp_path, lists, precision, stored):
+    document = coco({}, {"image_id": 2, "category_id": 2}, images=(1, 2), categories=[(1, "Car"), (2, "bus")])
+    document["images"][1] |= lists
+    stray = 2 if "not_exhaustive_category_ids" in lists else 1
+    rows = [*document["annotations"], {"image_id": 2, "category_id": stray, "bbox": [20, 20, 5, 5]}]
+    found = write(tmp_path / "found.json", [row | {"score": 0.5} for row in rows])
+    dataset = write(tmp_path / "truth.json", document)
+    if stored:
+        ctxdask.ingest(dataset, tmp_path / "store.zarr")
+        ctxdask.export(tmp_path / "store.zarr", "coco", dataset := tmp_path / "again.json")
+    classes = write(tmp_path / "classes.txt", "car\nbus")
+    assert ctxdask.evaluate(dataset, found, classes=classes)["precision"] == pytest.approx(precision)
