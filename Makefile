@@ -23,7 +23,7 @@ benchmarks: .venv/benchmarks
 	$(BIN)/python -m benchmarks
 
 constraints:
-	uv pip compile --universal --python-version 3.11 --extra test --extra benchmarks --extra s3 \
+	uv pip compile --universal --python-version 3.11 --extra test --extra benchmarks --extra s3 --extra sftp \
 		--no-header --no-annotate pyproject.toml --output-file constraints.txt
 
 .venv/core: pyproject.toml constraints.txt

@@ -12,7 +12,6 @@ deployments:
     entrypoint: ctxdask.flows.commands.retrain_flow
     work_pool: *pool
     schedules: [{cron: "0 2 * * *"}]
-    concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
     parameters:
       dataset: "{{ $CTXDASK_DATASET }}"
       registry: "{{ $CTXDASK_REGISTRY }}"

@@ -4,12 +4,15 @@ import inspect
 from typing import Any, Literal
 
 from prefect import Flow, flow
+from prefect.context import FlowRunContext
+from prefect.states import Cancelled
 
 from ctxdask.commands import COMMANDS, Command, Parameter
 from ctxdask.options import Input, Location, Output
 
 from . import artifacts
-from .watcher import on_dashboard
+from .heartbeat import beating
+from .watcher import Busy, on_dashboard
 
 
 def _json_type(one: Parameter) -> Any:
@@ -25,8 +28,14 @@ def _json_type(one: Parameter) -> Any:
 
 def flow_of(command: Command) -> Flow[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
-        with on_dashboard():
-            result = command.function(*args, **kwargs)
+        context: Any = FlowRunContext.get()
+        # The next scheduled run catches up on the work of one that is dropped.
+        may_wait = not (command.name == "retrain" and context.flow_run.auto_scheduled)
+        try:
+            with beating(context.client, context.flow_run.id), on_dashboard(may_wait):
+                result = command.function(*args, **kwargs)
+        except Busy:
+            return Cancelled(message="Another run was still writing to the registry.")
         if show := artifacts.BY_COMMAND.get(command.name):
             show(result)
         return result

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 from uuid import UUID
@@ -11,6 +12,7 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_link_artifact, create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
+from ctxdask.errors import CtxdaskError
 from ctxdask.runtime.watching import Watcher, watched_by
 
 Result = TypeVar("Result")
@@ -18,10 +20,15 @@ Result = TypeVar("Result")
 UPDATE_SECONDS = 1.0
 
 
+class Busy(Exception):
+    """Another run holds the output, and this one may not wait."""
+
+
 class _Dashboard(Watcher):
     wants_dashboard = True
 
-    def __init__(self) -> None:
+    def __init__(self, may_wait: bool) -> None:
+        self._may_wait = may_wait
         self._bar: UUID | None = None
         self._updated = 0.0
 
@@ -49,6 +56,10 @@ class _Dashboard(Watcher):
             return
         self._updated = time.monotonic()
 
+    def waiting(self) -> None:
+        if not self._may_wait:
+            raise Busy
+
     def cluster_started(self, dashboard: str) -> None:
         create_link_artifact(
             dashboard, "Dask dashboard", key="dask-dashboard", description="Live while the run lasts."
@@ -64,5 +75,16 @@ class _ToRunLog(logging.Handler):
         self._run_log.log(record.levelno, "%s", record.getMessage())
 
 
-def on_dashboard() -> AbstractContextManager[None]:
-    return watched_by(_Dashboard(), _ToRunLog())
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """The message of such an error says all that a user needs."""
+    if record.exc_info and isinstance(record.exc_info[1], CtxdaskError | CancelledError):
+        record.exc_info = None
+    return True
+
+
+for _name in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_name).addFilter(_without_traceback)
+
+
+def on_dashboard(may_wait: bool) -> AbstractContextManager[None]:
+    return watched_by(_Dashboard(may_wait), _ToRunLog())

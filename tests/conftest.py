@@ -6,6 +6,8 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+from support.runs import made_once
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -42,16 +44,6 @@ def no_outside_services(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
-
-
-def made_once(tmp_path_factory, name, make):
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
-    with FileLock(f"{folder}.lock"):
-        if not Path(f"{folder}.done").exists():
-            make(folder)
-            Path(f"{folder}.done").touch()
-    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,13 @@
 """The `ctxdask` command line, generated from the commands' declarations."""
 
+import sys
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
 import click
 
-from ctxdask.commands import COMMANDS, Command, Parameter, TextTable
+from ctxdask.commands import COMMANDS, Command, Job, Parameter, TextTable
 from ctxdask.errors import CtxdaskError
 
 
@@ -47,6 +49,7 @@ def _run(command: Command, /, as_json: bool = False, **arguments: Any) -> None:
 
     from ctxdask.cli.server import call
     from ctxdask.cli.terminal import print_table
+    from ctxdask.files import is_stream
 
     for one in command.parameters:
         if one.is_list and not arguments.get(one.name):
@@ -57,8 +60,12 @@ def _run(command: Command, /, as_json: bool = False, **arguments: Any) -> None:
     if as_json:
         click.echo(json.dumps(result, indent=2))
     elif command.show is not None:
-        for line in command.show(result, arguments):
-            print_table(*line) if isinstance(line, TextTable) else click.echo(line)
+        output = Job(command.parameters, arguments).output
+        piped = output is not None and is_stream(output[0])
+        # The stream may be standard output, which must then hold the result alone.
+        with redirect_stdout(sys.stderr if piped else sys.stdout):
+            for line in command.show(result, arguments):
+                print_table(*line) if isinstance(line, TextTable) else click.echo(line)
 
 
 class _Group(click.Group):
@@ -92,6 +99,9 @@ def _guarded(command: Command, /, **arguments: Any) -> None:
             _run(command, **arguments)
     except BrokenPipeError:
         raise
+    except KeyboardInterrupt:
+        click.echo("Interrupted.", err=True)
+        raise click.exceptions.Exit(130) from None
     except Exception as error:
         # S3's client reports missing credentials and dead endpoints with errors of its own.
         if isinstance(error, CtxdaskError | OSError) or type(error).__module__ == "botocore.exceptions":

@@ -3,14 +3,29 @@ from typing import Annotated, Any, Unpack
 from ctxdask.commands import COMMANDS, Arguments, Job, Lines, command
 from ctxdask.options import Location, Option, RunOptions, out_folder
 
+OUTPUT = out_folder(
+    "data", "detections.json", "relations.csv", "lockers/data", "lockers/detections.json", kind="demo"
+)
+
 
 def _draw(arguments: Arguments) -> tuple[str, Arguments]:
+    from ctxdask import files
+    from ctxdask.commands import crossval
+    from ctxdask.ownership.target import Target
+    from ctxdask.runtime.claims import claim
     from ctxdask.stages.demo import draw_dataset, draw_lockers
 
+    out = files.absolute(arguments["out"])
+    lockers = f"{out}/lockers"
+    with claim(Target(out, OUTPUT)) as held:
+        for folder in (out, lockers):
+            Target(folder, crossval.OUTPUT).check()
+        draw_dataset(held.draft, arguments["images"])
+        draw_lockers(held.draft, arguments["images"])
     shared = {name: arguments[name] for name in RunOptions.__annotations__}
-    scenes = draw_dataset(arguments["out"], arguments["images"])
-    COMMANDS["crossval"].function(**draw_lockers(arguments["out"], arguments["images"]), **shared)
-    return "crossval", scenes | shared
+    given = {"detections": f"{lockers}/detections.json", "settings": ["learned"]}
+    COMMANDS["crossval"].function(f"{lockers}/data/annotations.json", lockers, **given, **shared)
+    return "crossval", {"dataset": f"{out}/data", "out": out, "classes": "thesis"} | shared
 
 
 def _show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
@@ -27,13 +42,10 @@ def _show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
     yield "The scenes are synthetic: these figures show that it runs, not how well it does on yours."
 
 
-ENTRIES = ("data", "detections.json", "relations.csv", "lockers", "store.zarr", "metrics.json", "report.html")
-
-
 @command(_show, prepare=_draw)
 def demo(
     job: Job,
-    out: Annotated[Location, out_folder(*ENTRIES)] = "demo",
+    out: Annotated[Location, OUTPUT] = "demo",
     *,
     images: Annotated[int, Option("Scenes to draw.", least=20)] = 160,
     **options: Unpack[RunOptions],

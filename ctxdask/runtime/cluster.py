@@ -2,20 +2,25 @@
 
 import logging
 import pickle
+import signal
 import sys
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, reduce
 from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
 from typing import Any
 
 import cloudpickle
 import dask
+from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, LocalCluster, Security, as_completed
 
 from ctxdask.errors import CtxdaskError, InputError
+from ctxdask.runtime.limits import wait_seconds
+from ctxdask.runtime.watchdog import watched
 
 FAN_IN = 4
 """How many results one task of a tree reduction merges."""
@@ -42,6 +47,17 @@ def _main_not_reimported() -> Iterator[None]:
         main.__spec__ = before
 
 
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Threads started within this, and their processes, never see Ctrl-C. The driver closes them in order."""
+    with ExitStack() as stack:
+        if hasattr(signal, "pthread_sigmask"):
+            resource_tracker.ensure_running()  # Its start lets the signal through again.
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+
+
 def _check_keys(scheduler: str) -> None:
     """A client that fails on its TLS settings takes a minute to give up, and does not say why."""
     settings = Security().get_connection_args("client")
@@ -57,30 +73,39 @@ def _check_keys(scheduler: str) -> None:
 def connect(workers: int | None, scheduler: str | None, dashboard: bool) -> Iterator[Client]:
     with ExitStack() as stack:
         address: Any = scheduler
-        if scheduler is None:
-            stack.enter_context(_main_not_reimported())
-            # `silence_logs` quiets only Dask's own handler, and Prefect or the user may have another.
-            dask_log = logging.getLogger("distributed")
+        timeout = min(wait_seconds(), parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+        # Dask logs a traceback for each trouble, and `silence_logs` quiets only its own handler.
+        for dask_log in map(logging.getLogger, ("distributed", "distributed.client")):
             stack.callback(dask_log.setLevel, dask_log.level)
             dask_log.setLevel(logging.CRITICAL)
+        if scheduler is None:
+            stack.enter_context(_main_not_reimported())
             stack.enter_context(dask.config.set(LOCAL_SETTINGS))
-            local = LocalCluster(
-                n_workers=workers or dask.system.CPU_COUNT,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": dashboard},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            address = stack.enter_context(local)
+            with _interrupts_held():
+                local = LocalCluster(
+                    n_workers=workers or dask.system.CPU_COUNT,
+                    threads_per_worker=1,
+                    host="127.0.0.1",
+                    dashboard_address="127.0.0.1:0",
+                    scheduler_kwargs={"dashboard": dashboard},
+                    memory_limit=0,
+                    silence_logs=logging.CRITICAL,
+                )
+                address = stack.enter_context(local)
         else:
             _check_keys(scheduler)
         try:
-            client = Client(address, set_as_default=False)
+            client = Client(address, set_as_default=False, timeout=timeout)
         except OSError as error:
             raise CtxdaskError(f"no Dask scheduler answers at {scheduler}: {error}") from error
-        yield stack.enter_context(client)
+        stack.callback(_close, client)
+        with watched(client):
+            yield client
+
+
+def _close(client: Client) -> None:
+    with suppress(OSError):  # A scheduler that is frozen never says goodbye.
+        client.close(timeout=5)
 
 
 def _call(item: Any, shared: "_Shared") -> Any:

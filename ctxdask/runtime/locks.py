@@ -14,10 +14,11 @@ from ctxdask import files
 from ctxdask.errors import StoreError
 from ctxdask.files import Location
 from ctxdask.ownership.records import PRIVATE
+from ctxdask.runtime.limits import lease_seconds
+from ctxdask.runtime.watching import current_watcher
 
 log = logging.getLogger(__name__)
 
-LEASE_SECONDS = 30.0
 RELEASED = b"released"
 
 Check = Callable[[], None]
@@ -51,6 +52,7 @@ def _disk_lock(folder: str, output: str) -> Iterator[Check]:
                     raise
                 continue
             except Timeout:
+                current_watcher().waiting()
                 if not waited:
                     log.warning("Waiting for another run that is writing to %s", output)
                 waited = True
@@ -67,37 +69,46 @@ def _disk_lock(folder: str, output: str) -> Iterator[Check]:
 
 
 @contextmanager
+def repeating(beat: Callable[[int], object], seconds: float) -> Iterator[None]:
+    """Within this, a thread calls `beat` at that interval with a rising number, whatever calls fail."""
+    finished = threading.Event()
+
+    def repeat() -> None:
+        for beats in takewhile(lambda _: not finished.wait(seconds), count(1)):
+            with suppress(Exception):  # Each client has errors of its own, and few are an OSError.
+                beat(beats)
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+@contextmanager
 def _lease(folder: str, output: str) -> Iterator[Check]:
     """Object stores have no locks, so runs take numbered turns, which expire without a heartbeat."""
     turns, name = files.join(folder, PRIVATE, "turns"), uuid.uuid4().hex.encode()
     turn = _take_turn(turns, name, output)
-    finished = threading.Event()
 
     def held() -> bool:
         latest, state = _latest_turn(turns)
         return latest == turn and state.startswith(name)
 
-    def beat() -> None:
-        for beats in count(1):
-            if finished.wait(LEASE_SECONDS / 10):
-                return
-            # Each storage client has errors of its own. The next beat tries again.
-            with suppress(Exception):
-                if not held():
-                    return
-                files.publish(f"{turns}/{turn}", b"%s %d" % (name, beats))
+    def beat(beats: int) -> None:
+        if held():
+            files.publish(f"{turns}/{turn}", b"%s %d" % (name, beats))
 
     def check() -> None:
         if not held():
             raise StoreError(f"another run took over {output} while this one was stalled")
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
     try:
-        yield check
+        with repeating(beat, lease_seconds() / 10):
+            yield check
     finally:
-        finished.set()
-        heart.join()
         with suppress(Exception):  # A turn that cannot be given back expires.
             if held():
                 for number in sorted(_numbers(turns)):
@@ -123,8 +134,10 @@ def _take_turn(turns: str, name: bytes, output: str) -> int:
         if now != seen:
             if seen is None and state != RELEASED:
                 log.warning("Waiting for another run that is, or was, writing to %s", output)
+            elif seen is not None and state != RELEASED:
+                current_watcher().waiting()
             seen, unchanged_since = now, time.monotonic()
-        if state == RELEASED or time.monotonic() - unchanged_since > LEASE_SECONDS:
+        if state == RELEASED or time.monotonic() - unchanged_since > lease_seconds():
             try:
                 files.create(f"{turns}/{latest + 1}", name)
             except OSError:
@@ -134,13 +147,4 @@ def _take_turn(turns: str, name: bytes, output: str) -> int:
             else:
                 if _latest_turn(turns) == (latest + 1, name):
                     return latest + 1
-        time.sleep(LEASE_SECONDS / 60)
-
-
-def claim(folder: Location, writes: list[str]) -> AbstractContextManager[Check]:
-    """The demo's lock, until it writes through `claims.claim`."""
-    names = files.names_in(folder)
-    if (in_the_way := set(names) & set(writes)) and PRIVATE not in names:
-        raise StoreError(f"{folder} holds {min(in_the_way)}, and is not ctxdask's; choose a new folder")
-    files.publish(files.join(folder, PRIVATE, "README"), b"ctxdask keeps its records here.\n")
-    return lock(folder)
+        time.sleep(lease_seconds() / 60)

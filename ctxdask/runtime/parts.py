@@ -99,4 +99,3 @@ class Parts:
     def keep_only(self, names: Collection[str]) -> None:
         unused = [f"{self.folder}/{name}" for name in files.names_in(self.folder) if name not in names]
         files.map_near(files.remove_file, unused, self.folder)
-        files.remove_empty(self.folder)

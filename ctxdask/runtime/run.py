@@ -85,8 +85,10 @@ class Run:
 
     def _check_workers(self) -> None:
         probe = self.parts.put("probe", os.urandom(8).hex())
-        visible, their_code = self.map("connect", _look_at, [probe])[0]
-        files.remove(probe.url)
+        try:
+            visible, their_code = self.map("connect", _look_at, [probe])[0]
+        finally:
+            files.remove_file(probe.url)
         if not visible:
             raise StoreError(
                 f"the workers cannot see {self.parts.folder}; write to storage that they share, "
@@ -187,6 +189,7 @@ def open_run(
         # Commands may share a folder, and must not clear away one another's parts.
         name = "parts" if keep or target is None else f"parts-{target.output.kind}"
         run = Run(stack, held, Parts(f"{held.private}/{name}"), workers, scheduler)
+        stack.callback(files.remove_empty, run.parts.folder)
         earlier = set(files.names_in(run.parts.folder))
         if workers is not None or scheduler is not None:
             run.use_cluster()

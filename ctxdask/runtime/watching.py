@@ -21,6 +21,9 @@ class Watcher:
     def progress(self, task: str, done: int, total: int) -> None:
         """Called with `done` 0 when a set of tasks starts, then as they finish."""
 
+    def waiting(self) -> None:
+        """Called while a live run holds the output. It may raise, to give up."""
+
     def cluster_started(self, dashboard: str) -> None:
         pass
 

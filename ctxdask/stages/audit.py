@@ -180,12 +180,9 @@ def write(run: Run, out: Location, data: Dataset, tally: _Tally, detected: bool)
     page = audit_page(
         data.location, scenes, issues, missed, result.annotations, result.suspects, result.missed
     )
-    run.check_claim()
     with files.publishing(files.join(out, ISSUES)) as stream:
         write_csv([_issue_rows(tally.issues, data.classes)], stream)
-    if result.missed is None:
-        files.remove(files.join(out, MISSED))
-    else:
+    if result.missed is not None:
         with files.publishing(files.join(out, MISSED)) as stream:
             write_csv([_missed_rows(tally.missed, data.classes)], stream)
     files.publish(files.join(out, PAGE), page)

@@ -9,9 +9,7 @@ from PIL import Image
 
 from ctxdask import files
 from ctxdask.arrays import Floats
-from ctxdask.errors import StoreError
 from ctxdask.files import Location
-from ctxdask.runtime import locks
 from ctxdask.synthetic import lockers
 from ctxdask.synthetic.offices_and_streets import HEIGHT, WIDTH, Drawing, box_of, draw_scene, imitate_detector
 
@@ -20,56 +18,46 @@ LOCKERS = "lockers"
 NOTE = "SYNTHETIC.md"
 
 
-def draw_dataset(out: Location, images: int) -> dict[str, Any]:
-    """Write the scenes, an imitated detector's output and named relations. Returns `crossval`'s arguments."""
+def draw_dataset(out: Location, images: int) -> None:
+    """Write the scenes, an imitated detector's output and named relations."""
     data = files.join(out, DATA)
-    if files.names_in(data) and not files.exists(f"{data}/{NOTE}"):
-        raise StoreError(f"{data} is not the demo's; choose another folder")
-    with locks.claim(out, [DATA, DETECTIONS, RELATIONS, "store.zarr", "metrics.json", "report.html"]):
-        files.publish(
-            f"{data}/{NOTE}", b"These scenes are synthetic. `ctxdask demo` drew them, and replaces them.\n"
-        )
-        for folder in ("Images", "Annotations"):
-            files.remove(f"{data}/{folder}")
-        drawings = {f"scene{number:04}": draw_scene(number) for number in range(images)}
-        classes = sorted({name for drawing in drawings.values() for name, _ in drawing.objects})
-        detections, relations = [], ["image,subject,object,relation"]
-        for name, drawing in drawings.items():
-            files.publish(f"{data}/Images/{name}.jpg", _jpeg(drawing))
-            files.publish(f"{data}/Annotations/{name}.xml", _labelme(name, drawing))
-            relations += [
-                f"{name},{subject},{other},{relation}" for subject, other, relation in drawing.relations
-            ]
-            detections += _results(name, imitate_detector(drawing, classes), classes)
-        files.publish(files.join(out, DETECTIONS), msgspec.json.encode(detections))
-        files.publish(files.join(out, RELATIONS), "\n".join([*relations, ""]).encode())
-    return {"dataset": data, "out": files.absolute(out), "classes": "thesis"}
+    files.publish(
+        f"{data}/{NOTE}", b"These scenes are synthetic. `ctxdask demo` drew them, and replaces them.\n"
+    )
+    drawings = {f"scene{number:04}": draw_scene(number) for number in range(images)}
+    classes = sorted({name for drawing in drawings.values() for name, _ in drawing.objects})
+    detections, relations = [], ["image,subject,object,relation"]
+    for name, drawing in drawings.items():
+        files.publish(f"{data}/Images/{name}.jpg", _jpeg(drawing))
+        files.publish(f"{data}/Annotations/{name}.xml", _labelme(name, drawing))
+        relations += [
+            f"{name},{subject},{other},{relation}" for subject, other, relation in drawing.relations
+        ]
+        detections += _results(name, imitate_detector(drawing, classes), classes)
+    files.publish(files.join(out, DETECTIONS), msgspec.json.encode(detections))
+    files.publish(files.join(out, RELATIONS), "\n".join([*relations, ""]).encode())
 
 
-def draw_lockers(out: Location, images: int) -> dict[str, Any]:
-    """Write the lockers as COCO, with an imitated detector's output. Returns `crossval`'s arguments."""
+def draw_lockers(out: Location, images: int) -> None:
+    """Write the lockers as COCO, with an imitated detector's output."""
     folder, listed, objects, detections = files.join(out, LOCKERS), [], [], []
-    with locks.claim(folder, [DATA, DETECTIONS]):
-        files.remove(f"{folder}/{DATA}")
-        for number in range(images):
-            name, drawing = f"lockers{number:04}", lockers.draw_lockers(number)
-            files.publish(f"{folder}/{DATA}/{name}.jpg", _jpeg(drawing))
-            listed.append({"id": name, "file_name": f"{name}.jpg", "width": WIDTH, "height": HEIGHT})
-            objects += _results(
-                name, [(label, box_of(outline), 1.0) for label, outline in drawing.objects], lockers.CLASSES
-            )
-            detections += _results(name, lockers.misread(drawing), lockers.CLASSES)
-        coco = {
-            "images": listed,
-            "categories": [{"id": int(name), "name": name} for name in lockers.CLASSES],
-            "annotations": [
-                {"id": id} | {key: row[key] for key in row if key != "score"}
-                for id, row in enumerate(objects, 1)
-            ],
-        }
-        files.publish(annotations := f"{folder}/{DATA}/annotations.json", msgspec.json.encode(coco))
-        files.publish(found := f"{folder}/{DETECTIONS}", msgspec.json.encode(detections))
-    return {"dataset": annotations, "out": folder, "detections": found, "settings": ["learned"]}
+    for number in range(images):
+        name, drawing = f"lockers{number:04}", lockers.draw_lockers(number)
+        files.publish(f"{folder}/{DATA}/{name}.jpg", _jpeg(drawing))
+        listed.append({"id": name, "file_name": f"{name}.jpg", "width": WIDTH, "height": HEIGHT})
+        objects += _results(
+            name, [(label, box_of(outline), 1.0) for label, outline in drawing.objects], lockers.CLASSES
+        )
+        detections += _results(name, lockers.misread(drawing), lockers.CLASSES)
+    coco = {
+        "images": listed,
+        "categories": [{"id": int(name), "name": name} for name in lockers.CLASSES],
+        "annotations": [
+            {"id": id} | {key: row[key] for key in row if key != "score"} for id, row in enumerate(objects, 1)
+        ],
+    }
+    files.publish(f"{folder}/{DATA}/annotations.json", msgspec.json.encode(coco))
+    files.publish(f"{folder}/{DETECTIONS}", msgspec.json.encode(detections))
 
 
 def _jpeg(drawing: Drawing) -> bytes:

@@ -15,8 +15,10 @@ from ctxdask.store.reader import Store
 
 @pytest.fixture(scope="module")
 def lockers(tmp_path_factory):
-    arguments = draw_lockers(tmp_path_factory.mktemp("lockers"), 50)
-    folder = Path(arguments["out"])
+    draw_lockers(drawn := tmp_path_factory.mktemp("lockers"), 50)
+    folder = drawn / "lockers"
+    arguments = {"dataset": folder / "data/annotations.json", "detections": folder / "detections.json"}
+    arguments |= {"out": folder, "settings": ["learned"]}
     model = ctxdask.train(arguments["dataset"], folder / "model.ctx")
     ctxdask.relabel(
         arguments["dataset"], model, folder / "out.json", detections=arguments["detections"], explain=True

@@ -29,7 +29,8 @@ def drawn(tmp_path_factory):
     from ctxdask.formats.photographs import load_photograph
     from ctxdask.stages.demo import draw_dataset
 
-    folder = Path(draw_dataset(tmp_path_factory.mktemp("drawn"), 60)["dataset"])
+    draw_dataset(drawn := tmp_path_factory.mktemp("drawn"), 60)
+    folder = drawn / "data"
     scenes = read_dataset(folder, "thesis")
     return Drawn(
         folder,

@@ -3,16 +3,28 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
-import psutil
 
 from ctxdask.stages.demo import draw_dataset
 
-from support.runs import COMMAND, answers, cli, family, free_port, listening_addresses, running, wait_until
+from support.runs import (
+    COMMAND,
+    answers,
+    cli,
+    family,
+    free_port,
+    gone,
+    listening_addresses,
+    running,
+    wait_until,
+)
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -85,9 +97,97 @@ def test_serve_fires_its_schedule_and_shows_commands_as_flows(drawn, tmp_path):
         members = family(served.pid)
         served.terminate()
         served.wait(90)
-        wait_until(
-            lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in members), 60
+        wait_until(lambda: gone(members), 60)
+
+
+def test_serve_recovers_however_it_was_stopped(drawn, tmp_path):
+    """A run stays in the middle for as long as its class file is a pipe that nobody writes to."""
+    os.mkfifo(classes := tmp_path / "classes.yaml")
+    port, registry = free_port(), tmp_path / "registry"
+    serve = [*COMMAND, "serve", drawn / "data", "--detections", drawn / "detections.json"]
+    serve += ["--classes", classes, "--registry", registry, "--port", port]
+    settings = {"PREFECT_HOME": str(tmp_path / "prefect"), "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    settings |= {"CTXDASK_LEASE_SECONDS": "5"}
+
+    @contextmanager
+    def serving(name):
+        with (
+            (tmp_path / name).open("w") as log,
+            running(serve, env=os.environ | settings, stderr=log, start_new_session=True) as served,
+        ):
+            wait_until(lambda: "Dashboard" in (tmp_path / name).read_text() or served.poll() is not None, 240)
+            yield served, Api(port)
+
+    def state(run):
+        return api.client.get(f"/flow_runs/{run}").json()["state_type"]
+
+    def start(**parameters):
+        created = api.client.post(
+            f"/deployments/{deployment}/create_flow_run", json={"parameters": parameters}
         )
+        return created.raise_for_status().json()["id"]
+
+    def tasks(run):
+        return {one["state_type"] for one in api.list("task_runs", flow_runs={"id": {"any_": [run]}})}
+
+    with serving("killed.log") as (served, api):
+        [deployment] = (
+            one["id"] for one in api.list("deployments", flows={"name": {"any_": ["ctxdask-retrain"]}})
+        )
+        # Version 0.1.0 gave the deployment one slot, which the killed run keeps.
+        slot = {"concurrency_limit": 1, "concurrency_options": {"collision_strategy": "CANCEL_NEW"}}
+        api.client.patch(f"/deployments/{deployment}", json=slot).raise_for_status()
+        killed = start()
+        wait_until(lambda: tasks(killed) == {"RUNNING"})
+        members = family(served.pid)
+        for member in [one for one in members if "server" not in one.cmdline()]:
+            member.kill()
+        wait_until(lambda: gone(members) and not answers(port), 30)
+
+    with serving("interrupted.log") as (served, api):
+        stuck = start()
+        wait_until(lambda: state(killed) == "CRASHED" and tasks(stuck) == {"RUNNING"})
+        assert tasks(killed) == {"CRASHED"}
+        manual = start(classes="thesis")
+        once = {
+            "rrule": f"DTSTART:{datetime.now(UTC) + timedelta(seconds=15):%Y%m%dT%H%M%S}\nRRULE:FREQ=DAILY"
+        }
+        api.client.post(f"/deployments/{deployment}/schedules", json=[{"schedule": once}]).raise_for_status()
+        api.client.post(f"/deployments/{deployment}/schedule").raise_for_status()
+        [dropped] = wait_until(
+            lambda: api.list("flow_runs", flow_runs={"state": {"type": {"any_": ["CANCELLED"]}}})
+        )
+        assert dropped["auto_scheduled"]
+        wait_until(
+            lambda: (
+                "Waiting for another run" in str(api.list("logs", logs={"flow_run_id": {"any_": [manual]}}))
+            )
+        )
+        assert (state(stuck), state(manual)) == ("RUNNING", "RUNNING"), "a live run is left alone"
+        classes.write_text("no class file")
+        wait_until(lambda: state(manual) == "COMPLETED")
+        assert (registry / "current.ctx").exists()
+
+        interrupted = start()
+        wait_until(lambda: tasks(interrupted) == {"RUNNING"})
+        members = family(served.pid)
+        os.killpg(served.pid, signal.SIGINT)
+        assert served.wait(60) == 0
+        wait_until(lambda: gone(members), 30)
+        assert b"Traceback" not in (tmp_path / "interrupted.log").read_bytes()
+
+    with serving("orphaned.log") as (served, api):
+        assert state(interrupted) in ("CANCELLED", "CRASHED")
+        orphan = start()
+        wait_until(lambda: tasks(orphan) == {"RUNNING"})
+        members = family(served.pid)
+        [server] = (one for one in members if "server" in one.cmdline())
+        server.kill()
+        assert served.wait(60) == 1
+        wait_until(lambda: gone(members), 30)
+    said = (tmp_path / "orphaned.log").read_text()
+    assert "the Prefect server has died" in said
+    assert "Traceback" not in said
 
 
 def test_another_address_needs_a_password():

@@ -2,14 +2,17 @@
 
 import json
 import logging
+import os
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 from click.testing import CliRunner
+from filelock import FileLock
 
 from ctxdask import files
 from ctxdask.cli.main import main
@@ -46,6 +49,16 @@ def assert_same_run(first, second, ignore=()):
     assert_same_store(files.join(first, "store.zarr"), files.join(second, "store.zarr"), ignore)
 
 
+def made_once(tmp_path_factory, name, make):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(f"{folder}.lock"):
+        if not Path(f"{folder}.done").exists():
+            make(folder)
+            Path(f"{folder}.done").touch()
+    return folder
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -68,6 +81,11 @@ def answers(port):
 def family(pid):
     process = psutil.Process(pid)
     return [process, *process.children(recursive=True)]
+
+
+def gone(processes):
+    with suppress(psutil.NoSuchProcess):
+        return not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in processes)
 
 
 def listening_addresses(pid):
