@@ -78,6 +78,10 @@ REGISTRY = Output(
 
 DatasetIn = Annotated[Location, DATASET]
 DetectionsIn = Annotated[Location | None, Input("A detector's output, in any supported format.", "DETS")]
+Several = Location | Sequence[Location] | None
+FusedIn = Annotated[
+    Several, Input("A detector's output, in any supported format. Repeat it to fuse several.", "DETS")
+]
 ContextFrom = Annotated[
     Location | None, Input("More annotations, or a model, to learn context from.", "DATASET|MODEL")
 ]
@@ -160,7 +164,7 @@ class DetectOptions(ReadOptions, total=False):
 class FitOptions(DetectOptions, GroupOptions, total=False):
     """What a fit learns from."""
 
-    detections: DetectionsIn
+    detections: FusedIn
     context_from: ContextFrom
     beta: Annotated[
         float,

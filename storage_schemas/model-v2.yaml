@@ -47,6 +47,35 @@ records:
     threshold: {record: ThresholdModel}
     learned: {record: LearnedModel}
     margins: {dims: [2], optional: true, meaning: "Slope and intercept from raw margins to log-odds"}
+    fusion: {record: Fusion, optional: true}
+
+  Fusion:
+    outputs: {record: Outputs, binds: detector}
+    margins: {dtype: bool, dims: [detector], meaning: "Scores are raw margins, not probabilities"}
+    lines: {dtype: float64, dims: [detector, class, 2], meaning: "Slope and intercept from a score to log-odds"}
+    clips: {meaning: "Boxes are cut to the frame"}
+    vote: {record: Vote, optional: true}
+    edge_trees: {record: FusionTrees, many: true, meaning: "One for each edge, or none"}
+    score_trees: {record: FusionTrees, optional: true}
+    best: {least: 0, below: detector, meaning: "The best single detector"}
+    alone: {meaning: "Fusing did worse on held-out images, so only the best detector is used"}
+    check: {optional: true, meaning: "COCO AP on held-out training images"}
+
+  Outputs:
+    names: {dims: [detector], filled: true}
+    images: {least: 0}
+    by_score: {dtype: int64, dims: [detector, 18], least: 0, meaning: "Counts of boxes in training"}
+    by_class: {dtype: int64, dims: [detector, class], least: 0}
+
+  Vote:
+    weights: {dtype: float64, dims: [detector, 6, 4], meaning: "Of each term in the log weight of each edge"}
+    biases: {dtype: float64, dims: [detector, 6, 4]}
+    by_class: {dtype: float64, dims: [class, detector]}
+
+  FusionTrees:
+    feature: {dtype: int64, dims: [tree, 5], least: 0, below: 22+16*detector}
+    threshold: {dtype: float32, dims: [tree, 5]}
+    leaves: {dtype: float32, dims: [tree, 32]}
 
   ThresholdModel:
     classes: {inherited: true}

@@ -11,6 +11,7 @@ from ctxdask.options import (
     Input,
     Location,
     Option,
+    Several,
     SolverName,
     out_folder,
 )
@@ -51,7 +52,7 @@ def crossval(
     *,
     test: Annotated[Location | None, _TEST] = None,
     test_detections: Annotated[
-        Location | None, Input("The detector's output on the test dataset.", "DETS")
+        Several, Input("The detector's output on the test dataset; repeated as --detections is.", "DETS")
     ] = None,
     folds: Annotated[int, Option(f"From 2 to {MOST_FOLDS}.")] = 5,
     settings: Annotated[Sequence[str] | None, _SETTINGS] = None,
@@ -69,7 +70,7 @@ def crossval(
     """
     from ctxdask import files
     from ctxdask.runtime import locks
-    from ctxdask.stages import choose_detectors, evaluate, fit, groups, inputs, report, solve, store
+    from ctxdask.stages import choose_detectors, evaluate, fit, fuse, groups, inputs, report, solve, store
 
     chosen = solve.checked_settings(settings, solver)
     detections, context_from = options["detections"], options["context_from"]
@@ -93,6 +94,8 @@ def crossval(
             )
         scored, folds = (training, folds) if tested is None else (tested, 1)
         fitted = fit.fit_for_scoring(reader, training, tested, options, folds, "learned" in chosen)
+        if tested is not None and tested.fused:
+            fitted = fuse.for_test(run, fitted, tested)
         plan = solve.Plan.of(fitted, scored, folds, chosen, solver)
         labels = run.stage("solve", solve.solve_folds, run, scored, plan)
         classes = None if tested is None else set(tested.summary.annotations)
@@ -103,7 +106,8 @@ def crossval(
             "command": "crossval",
             "dataset": training.location,
             "test": tested and tested.location,
-            "detections": detections and files.absolute(detections),
+            "detections": inputs.located(detections),
+            "fused": list(scored.fused),
             "detectors": choice if choice is None or isinstance(choice, str) else type(choice).__name__,
             "context_from": context_from and files.absolute(context_from),
             "folds": folds,

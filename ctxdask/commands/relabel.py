@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, command, optimality
 from ctxdask.errors import InputError
-from ctxdask.options import DatasetIn, DetectionsIn, Input, Location, Option, Output, ReadOptions, SolverName
+from ctxdask.options import DatasetIn, FusedIn, Input, Location, Option, Output, ReadOptions, SolverName
 
 if TYPE_CHECKING:
     from ctxdask.detectors.protocol import Detector
@@ -26,7 +26,7 @@ def relabel(
     model: Annotated["Location | Model", Input("A model, or a registry.", "MODEL")],
     out: Annotated[Location, Output("The file to write; for yolo and voc, a folder.", "PATH", folder=None)],
     *,
-    detections: DetectionsIn = None,
+    detections: FusedIn = None,
     to: Annotated[str, Option("The format to write.", choices=_FORMATS)] = "coco",
     without_scores: Annotated[bool, Option("With yolo or voc: write labels to train on.")] = False,
     detectors: Annotated["Detector | None", Option("Your own detector, to run.", given_as="python")] = None,
@@ -47,7 +47,7 @@ def relabel(
     """
     from ctxdask.model.labeller import check_settings
     from ctxdask.model.trained import Model, load_model
-    from ctxdask.stages import choose_detectors, inputs, relabel
+    from ctxdask.stages import choose_detectors, fuse, inputs, relabel
 
     choose_detectors.check_choice(detections, detectors, ())
     loaded = model if isinstance(model, Model) else load_model(model)
@@ -65,12 +65,17 @@ def relabel(
             reader, dataset, options, None, loaded.class_file, work=inputs.work_for(detections)
         )
         data = data.or_ids(loaded.training.dataset_ids or loaded.class_ids, loaded.training.detector_ids)
-        if detections is not None:
+        if detections is not None and not isinstance(detections, Location):
+            data = run.stage("ingest", fuse.read_several, reader, data, detections, loaded)
+        elif detections is not None:
             relabel.warn_of_own_detectors(loaded, detections)
             data, file = run.stage("ingest", reader.with_detections, data, detections, keep_file=True)
         elif detectors is not None or not data.detected:
             choice = detectors or choose_detectors.detectors_of(loaded, str(model))
             data = choose_detectors.run_detectors(reader, data, choice, must_score=False).dataset
+        loaded = fuse.check_detectors(run, data, loaded)
+        if data.fused:
+            data, loaded = run.stage("fuse", fuse.fuse, run, data, loaded, setting), loaded.after_fusion
         labelled = run.stage("solve", relabel.label, run, data, loaded, (setting, solver, explain))
         return run.stage(
             "write",

@@ -30,8 +30,9 @@ def retrain(
     Returns:
         This run's entry in the registry's history.json.
     """
+    from ctxdask import files
     from ctxdask.model.trained import load_model
-    from ctxdask.stages import choose_detectors, fit, groups, inputs
+    from ctxdask.stages import choose_detectors, fit, fuse, groups, inputs
     from ctxdask.stages import registry as models
 
     fit.check_options(options)
@@ -45,6 +46,9 @@ def retrain(
         )
         training, held_out, _ = run.stage("group", groups.hold_out, run, data, models.seen_by(current))
         detectors, scored = None, None
+        if current is not None and data.detected and options["detectors"] is None:
+            with files.naming(registry):
+                fuse.check_detectors(run, data, current)
         if options["detectors"] is not None or detectors_from is not None or not data.detected:
             pinned = load_model(detectors_from) if detectors_from else None if refit_detectors else current
             choice = choose_detectors.for_retrain(pinned, options)

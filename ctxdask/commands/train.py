@@ -14,6 +14,8 @@ def _show(model: "Model", arguments: Arguments) -> Lines:
         f"Trained on {trained.images:,} images, {trained.annotations:,} objects "
         f"and {trained.candidates:,} detections."
     )
+    if model.labeller.fusion is not None:
+        yield model.labeller.fusion.summary()
     yield model.learned.summary()
     yield f"Wrote {arguments['model']}"
 
@@ -29,9 +31,9 @@ def train(
 ) -> "Model":
     """Learn context from annotations, and write a model.
 
-    With --detections, it also learns how to correct that detector. The detections should be of images that
-    the detector was not trained on. With --detectors, the model holds them, and relabel needs only
-    photographs.
+    With --detections, it also learns how to correct that detector, or to fuse several. The detections should
+    be of images that the detector was not trained on. With --detectors, the model holds them, and relabel
+    needs only photographs.
 
     Returns:
         The model.

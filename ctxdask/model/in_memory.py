@@ -41,6 +41,8 @@ class Relabelled:
     proposed: Proposed
     explanations: dict[int, Explanation] = field(default_factory=dict)
     """If asked for: by detection, and then by proposed class, numbered on from the last detection."""
+    source_rows: Ints | None = None
+    """With several detectors, the rows are fused objects. This gives each one's row in each output, or -1."""
 
     @staticmethod
     def of(
@@ -81,14 +83,14 @@ def named(classes: Any, class_names: ClassNames | None) -> list[str]:
         return listed
     if class_names is None:
         raise InputError("classes given as numbers need class_names, since detectors number them differently")
-    meaning = _by_number(class_names)
+    meaning = by_number(class_names)
     try:
         return [meaning[number] for number in listed]
     except KeyError as error:
         raise InputError(f"class_names has no class {error}") from None
 
 
-def _by_number(class_names: ClassNames) -> Mapping[int, str]:
+def by_number(class_names: ClassNames) -> Mapping[int, str]:
     return class_names if isinstance(class_names, Mapping) else dict(enumerate(class_names))
 
 
@@ -139,7 +141,7 @@ def to_supervision(given: Any, found: Relabelled, class_names: ClassNames | None
         data["class_name"] = np.array([*given.data["class_name"], *classes[count:]])
     if len(added.source) and given.class_id is not None:
         known = dict(zip(found.classes, given.class_id.tolist(), strict=True))
-        known |= {name: number for number, name in _by_number(class_names or {}).items()}
+        known |= {name: number for number, name in by_number(class_names or {}).items()}
         result.class_id[count:] = [known.get(name, -1) for name in added.classes]
     if explain:
         texts = {place: one.text for place, one in found.explanations.items()}

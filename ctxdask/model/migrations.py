@@ -9,7 +9,7 @@ import yaml
 
 
 def _from_1(model: dict[str, Any]) -> None:
-    learned = model["labeller"]["learned"]
+    learned, model["labeller"]["fusion"] = model["labeller"]["learned"], None
     features = files("ctxdask.storage_schemas").joinpath("model-v1-features.yaml").read_bytes()
     learned["evidence"] = yaml.safe_load(features)
     learned["refiner"] = None

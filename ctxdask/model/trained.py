@@ -16,14 +16,18 @@ from ctxdask.context.counts import Counts
 from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.correction import LearnedModel
 from ctxdask.correction.explain import Explanation, explain
+from ctxdask.correction.fusion.model import Fusion
+from ctxdask.correction.fusion.objects import Fused, Pool
+from ctxdask.correction.fusion.order import check_count
 from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.labelled import flatten
 from ctxdask.maps.map_set import MapSet
-from ctxdask.model import in_memory
+from ctxdask.model import fused_in_memory, in_memory
 from ctxdask.model.file import read_model, write_model
+from ctxdask.model.fused_in_memory import FusedOutput
 from ctxdask.model.in_memory import Relabelled
 from ctxdask.model.labeller import Labeller, check_settings, widen
 from ctxdask.scenes import Candidates, Detections, Images, Labelling, Scenes
@@ -47,7 +51,7 @@ class Training:
     images: int
     annotations: int
     candidates: int
-    detections: str | None
+    detections: str | list[str] | None
     """The imported detections, if any."""
     context_from: str | None
     beta: float
@@ -56,6 +60,8 @@ class Training:
     """The ids of all the dataset's classes, also of those that a class file left out."""
     detector_ids: dict[str, int | str] = field(default_factory=dict, repr=False)
     """The ids that the detections gave them, if they had any."""
+    fused_ids: tuple[dict[str, int | str], ...] = field(default=(), repr=False)
+    """The same for each of several detectors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +90,57 @@ class Model:
         assert self.labeller.learned is not None
         return self.labeller.learned
 
+    @property
+    def detector_count(self) -> int | None:
+        """How many detectors' outputs it was trained for; None for annotations alone, which suit any."""
+        fusion = self.labeller.fusion
+        return fusion.detectors if fusion else 1 if self.learned.check else None
+
+    def with_fusion(self, fusion: Fusion | None) -> Model:
+        return replace(self, labeller=replace(self.labeller, fusion=fusion))
+
+    @cached_property
+    def after_fusion(self) -> Model:
+        """The rest of the model, which takes the fused objects as one detector's output."""
+        return self.with_fusion(None)
+
+    def _fusion_for(self, pool: Pool, given: int) -> Fusion:
+        check_count(self.detector_count or given, given)
+        return self.labeller.fusion or Fusion.rule(pool, [""] * given, len(self.classes))
+
+    def _fuse(self, pool: Pool, given: int, setting: str) -> Fused:
+        """Labels index the model's classes; -1 is for any other, whose boxes stay as they are."""
+        own = pool.where(known := pool.label >= 0)
+        return self._fusion_for(own, given).for_setting(setting).apply(own).among(pool, known)
+
+    def _count_in(self, scenes: Scenes) -> int:
+        """The last detectors may have found nothing in these images."""
+        return max(int(scenes.detections.rows.detector.max(initial=0)) + 1, self.detector_count or 1)
+
+    def fuse_scenes(self, scenes: Scenes, setting: str = "learned") -> Scenes:
+        """The step `fuse` alone, for a batch with several detectors' outputs, as from `Scenes.pool`."""
+        pool = Pool.of(scenes)
+        pool = pool._replace(label=self._labels(scenes.classes)[pool.label])
+        return self._fuse(pool, self._count_in(scenes), setting).as_scenes(scenes)
+
+    def fuse(self, outputs: Sequence[Any], *, size: tuple[int, int], class_names: Any = None) -> FusedOutput:
+        """The step `fuse` alone, for one image. The arguments are those of `relabel` with several outputs."""
+        read = fused_in_memory.read_outputs(outputs, class_names, size)
+        names = [name for one in read for name in one.classes]
+        pool = fused_in_memory.pool_of(read, self._labels(names), size)
+        if self.labeller.fusion is not None:
+            self.labeller.fusion.check_scales(pool, len(read))
+        return fused_in_memory.as_output(self._fuse(pool, len(read), self.setting), pool, read, names)
+
+    def _relabel_fused(self, outputs: Sequence[Any], class_names: Any, **options: Any) -> Any:
+        fused = self.fuse(outputs, size=options["size"], class_names=class_names)
+        relabel = self.after_fusion.relabel
+        if kinds := [type(one) for one in outputs if hasattr(one, "confidence")]:
+            found, numbering = fused_in_memory.as_supervision(kinds[0], fused, class_names, self.classes)
+            return relabel(found, class_names=numbering, **options)
+        result = relabel(fused.xyxy, fused.classes, fused.score, masks=fused.masks, **options)
+        return replace(result, source_rows=fused.source_rows)
+
     def save(self, location: Location) -> None:
         """Write the model to the file `location`, which may only replace another model."""
         write_model(self, location)
@@ -93,7 +150,10 @@ class Model:
         setting = setting or self.setting
         check_settings([setting])
         own, known = self._own(scenes)
-        labelling = self.labeller.label(own, [setting], PublishedModel.fit(self.counts), solver)[setting]
+        labeller = self.labeller
+        if (count := self._count_in(scenes)) > 1:
+            labeller = replace(labeller, fusion=self._fusion_for(Pool.of(own), count))
+        labelling = labeller.label(own, [setting], PublishedModel.fit(self.counts), solver)[setting]
         if labelling is None:
             raise InputError(f"the setting {setting} needs horizontality, in the model and in the detections")
         added = replace(labelling.proposals, label=self._theirs(scenes)[labelling.proposals.label])
@@ -103,6 +163,10 @@ class Model:
 
     def explain(self, image: Scenes) -> dict[int, Explanation]:
         """Why `learned` decides as it does for one image: by candidate, then by proposed class."""
+        if self._count_in(image) > 1:
+            raise InputError(
+                "explanations are of fused objects: use `after_fusion.explain(fuse_scenes(image))`"
+            )
         own, known = self._own(image)
         labelling = self.learned.label(own)
         _, _, order = flatten(own, labelling)
@@ -151,19 +215,29 @@ class Model:
         """Correct one image's detections, in memory.
 
         Args:
-            detections: (n, 4) `xyxy` boxes in pixels, or `supervision.Detections`.
+            detections: (n, 4) `xyxy` boxes in pixels, or `supervision.Detections`. For several detectors, a
+                list with one output of each: those, `(boxes, classes, scores)`, or None if it has nothing.
             classes: With boxes, each one's class: a name, or a number that indexes `class_names`.
             scores: With boxes, each one's score, on the scale that the model was trained on.
             size: The image's (width, height) in pixels.
-            class_names: A list or dict that names classes given as numbers.
+            class_names: A list or dict that names classes given as numbers; or one for each detector.
             masks: Booleans of shape (n, height, width).
             scene_type: Such as "indoor", if the training images had one.
             explain: Also give the reasons for each decision, which is much slower.
 
         Returns:
             `Relabelled` for boxes. For `supervision.Detections`, a copy with the new confidence, then the
-            proposed classes, and with `kept`, `detector_score` and `source_row` in its data.
+            proposed classes, and with `kept`, `detector_score` and `source_row` in its data. With several
+            detectors, the rows are the fused objects, and `source_rows` says what each was made of.
         """
+        outputs = fused_in_memory.listed_outputs(detections, classes, scores, masks)
+        if outputs is not None and len(outputs) > 1:
+            return self._relabel_fused(
+                outputs, class_names, size=size, scene_type=scene_type, explain=explain
+            )
+        check_count(self.detector_count or 1, 1)
+        if outputs is not None:
+            detections, classes, scores, masks = fused_in_memory.as_arguments(outputs[0])
         boxes, supervision = detections, hasattr(detections, "confidence")
         if supervision:
             boxes, classes, scores = in_memory.from_supervision(detections, class_names)

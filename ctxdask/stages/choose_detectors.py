@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.arrays import Ints
+from ctxdask.correction.fusion.order import check_count
 from ctxdask.detectors.protocol import Detector
 from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.model.trained import FittedDetectors, Model
-from ctxdask.options import TrainOptions
+from ctxdask.options import Several, TrainOptions
 from ctxdask.runtime.run import Run
 from ctxdask.splits import among, for_detectors, sorted_union
 from ctxdask.stages.detect import Surveyed, find, survey
@@ -40,9 +41,7 @@ class Detected(NamedTuple):
     """None for a user's own, which a model cannot hold."""
 
 
-def check_choice(
-    detections: Location | None, detectors: str | Detector | None, fit_on: Sequence[Location]
-) -> None:
+def check_choice(detections: Several, detectors: str | Detector | None, fit_on: Sequence[Location]) -> None:
     if detections is not None and detectors is not None:
         raise InputError("give either detections or detectors, not both")
     if isinstance(detectors, str) and detectors not in KINDS and not detectors.startswith("pretrained:"):
@@ -67,6 +66,8 @@ def for_crossval(
 ) -> DetectorChoice | None:
     """What to run on the photographs, if anything. Imported detections may still need horizontality."""
     scored = tested or training
+    if given is None and training.detected and scored.detected:
+        check_count(max(len(training.fused), 1), max(len(scored.fused), 1))
     if given is not None:
         return given
     if not scored.detected:
@@ -97,7 +98,7 @@ def run_detectors(
     """Fit the detectors if need be, and run them. `must_score` keeps most of the dataset out of the fit."""
     run, given = reader.run, [dataset] if test is None else [dataset, test]
     if choice != "layout":
-        given = [replace(one, detected=False) for one in given]
+        given = [replace(one, detected=False, fused=()) for one in given]
         for one in given:
             if not one.summary.photographs:
                 raise InputError(f"{one.location} has no photographs to run detectors on; give --detections")

@@ -59,6 +59,7 @@ def _of_model(location: Location) -> dict[str, Any]:
         "classes": list(model.classes),
         "detectors": list(model.detectors.suite.classes) if model.detectors else [],
         "trained_on": asdict(model.training),
+        **({"fusion": model.labeller.fusion.summary()} if model.labeller.fusion else {}),
         "self_check": check and str(check),
         **({} if files.is_file(location) else {"history": history(location)}),
         "verified": True,

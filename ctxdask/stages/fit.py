@@ -132,12 +132,13 @@ def fit_model(
         images=len(data),
         annotations=summary.annotations.total(),
         candidates=summary.candidates.total(),
-        detections=files.absolute(detections) if detections else None,
+        detections=inputs.located(detections),
         context_from=files.absolute(context_from) if context_from else None,
         beta=float(options["beta"]),
         ctxdask=version("ctxdask"),
         dataset_ids=data.vocabulary.own_ids(),
         detector_ids=data.detector_ids,
+        fused_ids=data.fused_ids,
     )
     maps = reader.run.stage("fit", MapSet.fit, counts)
     return Model(
@@ -210,13 +211,20 @@ class Fit:
 
 def _fit_labellers(run: Run, dataset: Dataset, fits: Sequence[Fit]) -> list[Labeller]:
     shards = sample(run, dataset)
-    parts = run.map("fit", _fit, fits, shards, dataset.classes, dataset.summary.margins > 0, run.parts)
+    parts = run.map(
+        "fit", _fit, fits, shards, dataset.classes, dataset.summary.margins > 0, dataset.fused, run.parts
+    )
     run.keep(*parts)
     return [part.load() for part in parts]
 
 
 def _fit(
-    fit: Fit, shards: Sequence[Shard], classes: tuple[str, ...], margins: bool, parts: Parts
+    fit: Fit,
+    shards: Sequence[Shard],
+    classes: tuple[str, ...],
+    margins: bool,
+    fused: tuple[str, ...],
+    parts: Parts,
 ) -> Part[Labeller]:
     def compute() -> Labeller:
         scenes = Scenes.join([Scenes.of(classes, Images.of()), *(shard.load() for shard in shards)])
@@ -233,6 +241,7 @@ def _fit(
             use_scene_type=fit.use_scene_type,
             margins=margins,
             learn=fit.learn,
+            fused=fused,
         )
 
-    return parts.cached("labeller", (fit, shards, classes, margins), Labeller, compute)
+    return parts.cached("labeller", (fit, shards, classes, margins, fused), Labeller, compute)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ctxdask import files
 from ctxdask.arrays import Ints
+from ctxdask.correction.fusion.order import MOST_DETECTORS, short_names
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.base import DatasetFiles
@@ -23,6 +24,7 @@ from ctxdask.formats.datasets import ReadReport, choose_classes, open_dataset, r
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.detections import place
 from ctxdask.formats.vocabulary import Vocabulary
+from ctxdask.options import Several
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
@@ -61,7 +63,7 @@ class Reader:
         self,
         location: Location,
         classes: ClassFile | Location | None = None,
-        detections: Location | None = None,
+        detections: Several = None,
         *,
         format: str | None = None,
         work: Work = "annotations",
@@ -95,7 +97,12 @@ class Reader:
         summary = reduce(add, (one.summary for one in read)).renamed(class_file)
         dataset = Dataset(files.absolute(location), shards, class_file, vocabulary, summary, detected, split)
         if detections is None:
-            return dataset.chosen(self.run, covered)
+            count = max(summary.by_detector, default=0) + 1
+            return replace(dataset, fused=short_names([""] * count) if count > 1 else ()).chosen(
+                self.run, covered
+            )
+        if not isinstance(detections, Location):
+            return self.with_several(dataset, detections, covered=covered)
         return self.with_detections(dataset, detections, covered=covered)[0]
 
     def _read_files(
@@ -111,23 +118,60 @@ class Reader:
         self, dataset: Dataset, detections: Location, keep_file: bool = False, covered: bool = True
     ) -> tuple[Dataset, Part[DetectionFile] | None]:
         """Join a detector's output to a dataset just read. `keep_file` also stores the rows as they came."""
+        dataset, file = self._joined(dataset.whole or dataset, detections, keep_file)
+        return dataset.chosen(self.run, covered), file
+
+    def with_several(
+        self,
+        dataset: Dataset,
+        detections: Sequence[Location],
+        recorded: Sequence[Numbering] = (),
+        covered: bool = True,
+    ) -> Dataset:
+        """The same for several detectors. `recorded` is how a model saw each of them number the classes."""
+        locations, dataset = list(map(files.absolute, detections)), dataset.whole or dataset
+        if len(locations) > MOST_DETECTORS:
+            raise InputError(f"at most {MOST_DETECTORS} detectors can be fused, not {len(locations)}")
+        if twice := [one for one in locations if locations.count(one) > 1]:
+            raise InputError(f"{twice[0]} is given twice")
+        each = []
+        for location, ids in zip(locations, recorded or [{}] * len(locations), strict=True):
+            own = replace(dataset, vocabulary=replace(dataset.vocabulary, detector_ids=ids))
+            each.append(self._joined(own, location, False, f"{location}: ")[0])
+        by_shard = list(zip(*(one.shards for one in each), strict=True))
+        shards, summaries = zip(
+            *self.run.map("read detections", _pool, by_shard, self.run.parts), strict=True
+        )
+        self.run.keep(*(shard.detections for shard in shards))
+        return replace(
+            dataset,
+            shards=shards,
+            summary=sum(summaries, Summary()),
+            detected=True,
+            fused=short_names(locations),
+            fused_ids=tuple(one.detector_ids for one in each),
+        ).chosen(self.run, covered)
+
+    def _joined(
+        self, dataset: Dataset, detections: Location, keep_file: bool, prefix: str = ""
+    ) -> tuple[Dataset, Part[DetectionFile] | None]:
         _leave_to_workers(self.run, detections)
-        dataset = dataset.whole or dataset
         arguments = dataset, self.run.parts, self.skip_bad, keep_file
         [(parts, found, (warnings, note), numbering, file)] = self.run.map(
             "read detections", _place, [files.absolute(detections)], *arguments
         )
         self.run.keep(*parts)
         for warning in warnings:
-            log.warning("%s", warning)
+            log.warning("%s%s", prefix, warning)
         if note:
-            log.info("%s", note)
+            log.info("%s%s", prefix, note)
         summary = replace(found, annotations=dataset.summary.annotations)
         shards = tuple(
             replace(shard, detections=part) for shard, part in zip(dataset.shards, parts, strict=True)
         )
-        dataset = replace(dataset, shards=shards, summary=summary, detected=True, detector_ids=numbering)
-        return dataset.chosen(self.run, covered), file
+        return replace(
+            dataset, shards=shards, summary=summary, detected=True, detector_ids=numbering, fused=()
+        ), file
 
 
 def _shard_size(given: int | None, work: Work, images: int) -> int:
@@ -197,6 +241,12 @@ def _place(
         placed.numbering,
         parts.put("input", placed.file) if keep_file else None,
     )
+
+
+def _pool(shards: Sequence[Shard], parts: Parts) -> tuple[Shard, Summary]:
+    pooled = Scenes.pool([shard.load() for shard in shards])
+    found = Scenes.of(pooled.classes, pooled.images, None, pooled.detections)
+    return replace(shards[0], detections=parts.put("detections", found)), Summary.of(pooled)
 
 
 def check_annotated(data: Dataset) -> None:

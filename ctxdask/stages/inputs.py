@@ -3,11 +3,12 @@
 import logging
 from typing import cast
 
+from ctxdask import files
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.named_splits import TRAINING
-from ctxdask.options import GroupOptions, ReadOptions
+from ctxdask.options import GroupOptions, ReadOptions, Several
 from ctxdask.stages import groups
 from ctxdask.stages.ingest import Reader, check_annotated
 from ctxdask.stages.ingest import Work as Work
@@ -16,16 +17,23 @@ from ctxdask.stages.shards import Dataset
 log = logging.getLogger(__name__)
 
 
-def work_for(detections: Location | None) -> Work:
+def work_for(detections: Several) -> Work:
     """With no detections to import, detectors will run on the photographs."""
     return "photographs" if detections is None else "detections"
+
+
+def located(detections: Several) -> str | list[str] | None:
+    """As a run's record names them."""
+    if isinstance(detections, Location):
+        return files.absolute(detections)
+    return None if detections is None else list(map(files.absolute, detections))
 
 
 def read(
     reader: Reader,
     location: Location,
     options: ReadOptions,
-    detections: Location | None = None,
+    detections: Several = None,
     classes: ClassFile | None = None,
     *,
     work: Work = "annotations",

@@ -60,7 +60,7 @@ def test_every_parameter_is_shown_and_described(name):
 
 
 @pytest.mark.parametrize(
-    "twice", [["--detections", "a", "--detections=b"], ["--beta", "1", "--skip-bad", "--beta", "2"]]
+    "twice", [["--classes", "a", "--classes=b"], ["--beta", "1", "--skip-bad", "--beta", "2"]]
 )
 def test_an_option_given_twice_is_wrong_usage(twice):
     assert f"'{twice[0]}' may be given only once" in cli("train", "data", "--model", "m", *twice, code=2)
