@@ -3,7 +3,7 @@ name: ctxdask
 
 x-ctxdask: &ctxdask
   image: ctxdask
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never  # The service `prefect` builds it for all.
   user: "${CTXDASK_USER:?set it to the owner of the certificates, as uid:gid}"
   restart: unless-stopped
   init: true
@@ -33,6 +33,8 @@ services:
 
   prefect:
     <<: *ctxdask
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    pull_policy: build
     command: [prefect, server, start, --host, 0.0.0.0]
     environment:
       PREFECT_SERVER_DATABASE_DRIVER: postgresql+asyncpg
@@ -62,7 +64,9 @@ services:
 
   worker:
     <<: *dask
-    command: [dask, worker, "tls://scheduler:8786", --nthreads, "1", --no-dashboard]
+    # Left to itself, Dask divides the memory by the host's cores, however few the workers are.
+    command: [dask, worker, "tls://scheduler:8786", --nthreads, "1", --no-dashboard,
+              --memory-limit, "${CTXDASK_WORKER_MEMORY:-4GiB}"]
     depends_on: [scheduler]
     deploy:
       replicas: ${CTXDASK_WORKERS:-2}

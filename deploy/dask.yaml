@@ -10,3 +10,7 @@ distributed:
         key: /certificates/dask.key
       worker: *identity
       client: *identity
+  worker:
+    memory:
+      # Results go to storage, so a pause frees nothing and would last for ever. At its limit a worker restarts.
+      pause: false

@@ -11,11 +11,14 @@ spec:
         - name: scheduler
           image: &image ctxdask
           imagePullPolicy: IfNotPresent
-          args: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, "127.0.0.1:8787"]
-          env: &environment
-            - {name: DASK_CONFIG, value: /etc/dask/dask.yaml}
+          # The operator scales down only if this HTTP port answers. It has no password, so it serves only /health.
+          args: [dask, scheduler, --protocol, tls, --port, "8786", --no-dashboard, --dashboard-address, ":8787"]
+          env:
+            - &settings {name: DASK_CONFIG, value: /etc/dask/dask.yaml}
+            - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: '["distributed.http.health"]'}
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+            - {name: http-dashboard, containerPort: 8787, protocol: TCP}
           volumeMounts: &mounts
             - {name: settings, mountPath: /etc/dask, readOnly: true}
             - {name: certificates, mountPath: /certificates, readOnly: true}
@@ -30,6 +33,7 @@ spec:
         dask.org/component: scheduler
       ports:
         - {name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}
+        - {name: http-dashboard, port: 8787, targetPort: http-dashboard, protocol: TCP}
   worker:
     replicas: 8
     spec:
@@ -37,8 +41,10 @@ spec:
         - name: worker
           image: *image
           imagePullPolicy: IfNotPresent
-          args: [dask, worker, "tls://ctxdask-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1", --no-dashboard]
-          env: *environment
+          # Left to itself, Dask divides the container's memory by the node's cores. Keep it equal to the limit below.
+          args: [dask, worker, "tls://ctxdask-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1",
+                 --memory-limit, 4GiB, --no-dashboard]
+          env: [*settings]
           envFrom:
             - secretRef: {name: ctxdask-storage}
           resources:
