@@ -120,10 +120,18 @@ class BoxTable(Format):
         xyxy, boxed = table.boxes()
         _, labels = table.texts(_CLASS, boxed)
         sides = [table.numbers((f"image{side}", f"img{side}", side)) for side in ("width", "height")]
-        size = np.nan_to_num(np.column_stack([np.zeros(len(xyxy)) if one is None else one for one in sides]))
         splits = table.texts(("split", "subset"), required=False)[1]
         listed, image = numbered(file_names)
+        size = np.zeros((len(listed), 2))
+        np.fmax.at(
+            size, image, np.column_stack([np.zeros(len(image)) if one is None else one for one in sides])
+        )
         names = [without_suffix(name) for name in listed]
+        suffixed = np.array([name != whole for name, whole in zip(names, listed, strict=True)], np.bool_)[
+            image
+        ]
+        if suffixed[boxed].all() and suffixed.any() and not suffixed.all():
+            raise InputError(f"row {table.rows[int(suffixed.argmin())]} has no box, and names no photograph")
         names = names if len(set(names)) == len(names) else list(listed)
         pictures = [
             Picture(name, [], file_name, photograph)
@@ -133,7 +141,7 @@ class BoxTable(Format):
         ]
         for row in np.unique(image, return_index=True)[1].tolist():
             picture = pictures[image[row]]
-            picture.width, picture.height = size[row]
+            picture.width, picture.height = size[image[row]]
             picture.split = named_splits.name_of(splits[row])
         if _are_fractions(xyxy[boxed]):
             size = np.array([picture.size() for picture in pictures])
@@ -193,15 +201,16 @@ class _Columns:
 
     left: dict[str, tuple[str, Cells]]
     rows: Sequence[int]
+    decimal_marks: str
 
     @staticmethod
     def read(location: str) -> _Columns:
-        header, columns, rows = table_files.read_columns(location, _is_header)
+        header, columns, rows, marks = table_files.read_columns(location, _is_header)
         left: dict[str, tuple[str, Cells]] = {}
         for name, cells in zip(header, columns, strict=True):
             if (key := _key(name)) and left.setdefault(key, (name.strip(), cells))[1] != cells:
                 raise InputError(f"two of its columns are called `{name}`")
-        return _Columns(left, rows)
+        return _Columns(left, rows, marks)
 
     def _take(self, keys: Sequence[str]) -> tuple[str, Cells] | None:
         return next((self.left.pop(key) for key in keys if key in self.left), None)
@@ -223,7 +232,11 @@ class _Columns:
 
     def numbers(self, keys: Sequence[str]) -> Floats | None:
         column = self._take(keys)
-        return None if column is None else table_files.numbers(column[1], column[0], self.rows)
+        return (
+            None
+            if column is None
+            else table_files.numbers(column[1], column[0], self.rows, self.decimal_marks)
+        )
 
     def flags(self, keys: Sequence[str], default: bool) -> Bools:
         meaning = (

@@ -76,7 +76,7 @@ def place(
     if (covered := np.count_nonzero(by_image.counts)) < 0.6 * chosen.sum():
         warnings.append(f"Only {covered:,} of the {chosen.sum():,} images have detections")
     scenes = Scenes.of(classes.names, images, None, by_image)
-    with_ids = keys.kind == "id" and not any(keys.names) and any(isinstance(id, int) for id in keys.ids)
+    with_ids = keys.kind == "id" and not any(keys.names) and any(str(id).isdecimal() for id in keys.ids)
     file = replace(
         file,
         yolo_numbers=class_ids.yolo_numbers(keys, numbering, vocabulary),

@@ -70,7 +70,7 @@ class MapText(_PixelText):
     """Its detections look like VOC's results, so `voc_results` reads them."""
 
     folder = "ground-truth"
-    row = "name left top right bottom"
+    row = "name left top right bottom [difficult]"
 
     def _shape(self, line: str) -> Shape | None:
         plain = line.rstrip().removesuffix("difficult")

@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
-from itertools import islice, zip_longest
+from contextlib import suppress
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -22,14 +24,19 @@ Cells = Sequence[Any]
 IsHeader = Callable[[Sequence[str]], bool]
 
 
-def read_columns(location: str, is_header: IsHeader) -> tuple[list[str], list[Cells], Sequence[int]]:
-    """The header, each column's cells, and the number by which the user knows each row."""
+def read_columns(location: str, is_header: IsHeader) -> tuple[list[str], list[Cells], Sequence[int], str]:
+    """The header, each column's cells, the number by which the user knows each row, and the decimal marks."""
     if files.suffix(location) == ".parquet":
         import pyarrow.parquet
 
         with files.open_file(location) as stream:
             table = pyarrow.parquet.read_table(stream)
-        return table.column_names, [column.to_pylist() for column in table.columns], range(1, len(table) + 1)
+        return (
+            table.column_names,
+            [column.to_pylist() for column in table.columns],
+            range(1, len(table) + 1),
+            ".",
+        )
     text = files.read_text(location)
     try:
         delimiter, above = find_header(text, is_header) or (",", 0)
@@ -48,7 +55,8 @@ def read_columns(location: str, is_header: IsHeader) -> tuple[list[str], list[Ce
         if len(row) > len(header) and "".join(row[len(header) :]).strip():
             raise InputError(f"row {number} has {len(row)} cells, and the header {len(header)}")
     columns = zip_longest(header, *(row[: len(header)] for row in body), fillvalue="")
-    return header, [[cell.strip() for cell in column[1:]] for column in columns], numbers
+    cells: list[Cells] = [[cell.strip() for cell in column[1:]] for column in columns]
+    return header, cells, numbers, _decimal_marks(cells, delimiter)
 
 
 def find_header(text: str, is_header: IsHeader) -> tuple[str, int] | None:
@@ -78,31 +86,37 @@ def _text(cell: Any) -> str:
     return text[:-2] if re.fullmatch(r"\d+\.0", text) else text
 
 
-def numbers(cells: Cells, name: str, rows: Sequence[int]) -> Floats:
-    """NaN for an empty cell. Commas are decimal marks, unless they could as well be marks of thousands."""
-    try:
-        return np.array(cells, np.float64)
-    except (ValueError, TypeError):
-        plain = [re.sub(r"[\s']", "", str(cell)).replace("\u2212", "-") for cell in cells]
-    with_comma = [cell for cell in plain if "," in cell]
-    grouped = all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", cell) for cell in with_comma)
-    if with_comma and grouped and not any("." in cell for cell in plain):
-        raise InputError(
-            f"`{with_comma[0]}` under `{name}` could have a decimal comma or a mark of thousands; "
-            "save the table with decimal points"
-        )
-    values = np.full(len(plain), np.nan)
-    for place, cell in enumerate(plain):
-        number = (
-            cell.replace(",", "")
-            if grouped
-            else cell.replace(".", "").replace(",", ".")
-            if "," in cell
-            else cell
-        )
+def _decimal_marks(columns: Sequence[Cells], delimiter: str) -> str:
+    """The marks that the table shows to be decimal ones. `1,234` and `1.234` show nothing."""
+    cells = "\n".join(chain.from_iterable(columns))
+    shown = (
+        mark for mark in ".," if re.search(rf"(?m)^-?(?!{_grouped(mark)}$)[\d.,' ]*[{mark}]\d+%?$", cells)
+    )
+    return "".join(shown) or ("" if delimiter == ";" else ".")
+
+
+def _grouped(mark: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+"
+
+
+def numbers(cells: Cells, name: str, rows: Sequence[int], marks: str) -> Floats:
+    """NaN for an empty cell. A point or comma that is not among the decimal `marks` parts thousands."""
+    if "." in marks:
+        with suppress(ValueError, TypeError):
+            return np.array(cells, np.float64)
+    values = np.full(len(cells), np.nan)
+    for place, cell in enumerate(cells):
+        text = re.sub(r"[\s']", "", unicodedata.normalize("NFKC", str(cell))).replace("\u2212", "-")
+        fault = f"row {rows[place]} has `{cell!s:.60}` under `{name}`"
+        if not marks and re.search("[.,]", text):
+            raise InputError(
+                f"{fault}, with a decimal mark or one of thousands; save it with commas between cells"
+            )
+        for mark in set(".,").difference(marks):
+            text = text.replace(mark, "") if re.match(rf"-?{_grouped(mark)}(?!\d)", text) else text
         try:
-            if not is_empty(cell):
-                values[place] = float(number.removesuffix("%")) / (100 if cell.endswith("%") else 1)
+            if not is_empty(text):
+                values[place] = float(text.replace(",", ".").removesuffix("%")) / (100 if "%" in text else 1)
         except ValueError:
-            raise InputError(f"row {rows[place]} has `{cells[place]}` under `{name}`, not a number") from None
+            raise InputError(f"{fault}, not a number") from None
     return values

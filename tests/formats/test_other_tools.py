@@ -103,12 +103,18 @@ def test_tables_of_detections(tmp_path, truth, text):
         ("image,name,x1,y1,x2,y2,score\np1,bus,1,2,,4,1", "row 2 has only a part"),
         ("image,name,x1,y1,x2,y2,score\np1,bus,1,2,3,4,0,5", "row 2 has 8 cells"),
         ("image,name,x1,y1,x2,y2,score\np1,bus,1,2,three,4,1", "row 2 has `three` under `x2`"),
-        ("image;name;x1;y1;x2;y2;score\np1;bus;1;2;1,234;4;1", "decimal comma or a mark of thousands"),
+        ("image;name;x1;y1;x2;y2;score\np1;bus;1;2;1.234;4;1", "decimal mark or one of thousands"),
     ],
 )
 def test_a_tables_faults_are_named(tmp_path, truth, text, cause):
     with pytest.raises(InputError, match=f"found.csv: .*{cause}"):
         read_scenes(truth, write(tmp_path / "found.csv", text))
+
+
+@pytest.mark.parametrize("row", ["1.002,5;3;1.012;9;0,5", "1,002.5;3;1,012;9;0.5", "1 002,5;3;1012;9;0,5"])
+def test_the_rest_of_a_table_shows_what_a_mark_means(tmp_path, truth, row):
+    found = write(tmp_path / "found.csv", f"image;name;x1;y1;x2;y2;score\np1;bus;{row}")
+    assert detected(truth, found)[1] == [[1002.5, 3, 1012, 9]]
 
 
 def test_a_table_of_annotations(tmp_path):
