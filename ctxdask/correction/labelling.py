@@ -7,15 +7,15 @@ from ctxdask.correction.features.duplicates import SAME_BOX
 from ctxdask.correction.shapes import PIXELS, Objects, mask_shares
 from ctxdask.correction.tables import COINCIDING, ContextTables
 from ctxdask.geometry import box_shares, iou_of
-from ctxdask.solver.exact import solve, solve_batch
+from ctxdask.solver.exact import solve_batch
 from ctxdask.solver.problems import Links, Problems, Solutions
+from ctxdask.solver.small import solve_small_first
 from ctxdask.tables import Ragged
 
 _CLASH_FROM, _CLASH = 0.8, 3.0
 """Two readings pay a price that grows from this IoU, to this many log-odds where they coincide."""
 _OFTEN = 0.05
 """Classes that share a box this often in the annotations are no rivals."""
-_MOST_DENSE = 200
 
 
 def labelling_problems(objects: Objects, unary: Floats, tables: ContextTables) -> Problems:
@@ -24,17 +24,9 @@ def labelling_problems(objects: Objects, unary: Floats, tables: ContextTables) -
 
 
 def choose(problems: Problems) -> Solutions:
-    """Solve `labelling_problems`. For one image, a dense matrix is quicker than a split into parts."""
-    unary, links = problems.unary.rows, problems.pairwise
-    hopeful = np.flatnonzero(unary > 0)
-    if len(problems.unary) != 1 or len(hopeful) > _MOST_DENSE or not isinstance(links, Links):
-        return solve_batch(problems)
-    pairwise = np.zeros((len(hopeful), len(hopeful)))
-    pairwise[hopeful.searchsorted(links.first), hopeful.searchsorted(links.second)] = links.term
-    best = solve(unary[hopeful], pairwise + pairwise.T, problems.owner[hopeful])
-    chosen = np.zeros(len(unary), np.bool_)
-    chosen[hopeful] = best.chosen
-    return Solutions(chosen, np.array([best.score]), np.array([best.bound]), np.array([best.optimal]))
+    """Solve `labelling_problems`."""
+    assert isinstance(problems.pairwise, Links)
+    return solve_small_first(problems, problems.pairwise, solve_batch)
 
 
 @kernel()
