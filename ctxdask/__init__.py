@@ -30,6 +30,7 @@ from ctxdask.commands.info import info as info
 from ctxdask.commands.retrain import retrain as retrain
 from ctxdask.commands.restore import restore as restore
 from ctxdask.commands.serve import serve as serve
+from ctxdask.commands.compile import compile as compile
 # isort: on
 
 if TYPE_CHECKING:

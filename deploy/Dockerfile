@@ -17,8 +17,8 @@ ENV HOME=/home/ctxdask \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false
 
-# The demo compiles the kernels, so that workers of the same processor type start warm.
-RUN ctxdask demo --out /tmp/demo --images 40 --workers 1 && rm -r /tmp/demo && chmod -R a+rwX /home/ctxdask
+# So that workers of the same processor type start warm.
+RUN ctxdask compile && chmod -R a+rwX /home/ctxdask
 USER ctxdask
 WORKDIR /home/ctxdask
 CMD ["ctxdask", "--help"]

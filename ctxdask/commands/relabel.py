@@ -64,7 +64,12 @@ def relabel(
         data = inputs.read(
             reader, dataset, options, None, loaded.class_file, work=inputs.work_for(detections)
         )
-        data = data.or_ids(loaded.training.dataset_ids or loaded.class_ids, loaded.training.detector_ids)
+        trained = loaded.training
+        data = data.or_ids(
+            trained.dataset_ids or loaded.class_ids,
+            detector_ids=trained.detector_ids,
+            keypoints=trained.keypoints,
+        )
         if detections is not None and not isinstance(detections, Location):
             data = run.stage("ingest", fuse.read_several, reader, data, detections, loaded)
         elif detections is not None:

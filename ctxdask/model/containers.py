@@ -34,19 +34,13 @@ def _is_pipeline_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(one, Mapping) and "box" in one for one in value)
 
 
-def is_batch(value: Any, detectors: int) -> bool:
-    """A list of outputs is a list of images to a model of one detector, and one image to a model of several."""
-    if not isinstance(value, list | tuple) or is_container(value):
-        return False
-    if detectors > 1:
-        return all(is_batch(one, 1) for one in value)
-    return all(is_container(one) or hasattr(one, "confidence") for one in value) and any(
-        map(_is_something, value)
+def holds_containers(value: Any) -> bool:
+    """Whether it is a list of outputs, as opposed to one output's boxes, classes and scores."""
+    listed = value if isinstance(value, list | tuple) and not is_container(value) else ()
+    return any(
+        hasattr(one, "confidence") or (is_container(one) and (not isinstance(one, list) or one))
+        for one in listed
     )
-
-
-def _is_something(value: Any) -> bool:
-    return not isinstance(value, list) or bool(value)
 
 
 def sizes_of_batch(size: Any, images: int) -> Sequence[Size | None]:

@@ -10,7 +10,7 @@ import numpy as np
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.correction.fusion.objects import Fused, Pool
 from ctxdask.errors import InputError
-from ctxdask.model import in_memory
+from ctxdask.model import containers, in_memory
 from ctxdask.scenes import SOURCE_ROWS
 
 
@@ -34,10 +34,12 @@ class Output(NamedTuple):
 
 def listed_outputs(detections: Any, classes: Any, scores: Any, masks: Any) -> Sequence[Any] | None:
     """The outputs, if the arguments of `Model.relabel` hold a list of them."""
-    if not isinstance(detections, list | tuple) or not detections:
+    if not isinstance(detections, list | tuple) or not detections or containers.is_container(detections):
         return None
     if classes is None or scores is None:
-        whole = all(hasattr(one, "confidence") or isinstance(one, tuple | list | None) for one in detections)
+        whole = containers.holds_containers(detections) or all(
+            isinstance(one, tuple | list | None) for one in detections
+        )
         return detections if whole and classes is None and scores is None else None
     if np.shape(detections[0]) == (4,):
         return None
@@ -49,7 +51,7 @@ def listed_outputs(detections: Any, classes: Any, scores: Any, masks: Any) -> Se
 
 def as_arguments(output: Any) -> tuple[Any, Any, Any, Any]:
     """One output as the detections, classes, scores and masks that `Model.relabel` takes."""
-    if hasattr(output, "confidence"):
+    if hasattr(output, "confidence") or containers.is_container(output):
         return output, None, None, None
     if output is None or not len(output):
         return (), (), (), None
@@ -78,6 +80,8 @@ def read_outputs(outputs: Sequence[Any], class_names: Any, size: tuple[int, int]
         boxes, classes, scores, masks = as_arguments(output)
         if hasattr(output, "confidence"):
             (boxes, classes, scores), masks = in_memory.from_supervision(output, own_names), output.mask
+        elif containers.is_container(output):
+            boxes, classes, scores, masks = containers.unpack(output, own_names, size)
         if classes is None or scores is None:
             raise InputError("boxes need their classes and scores")
         names = in_memory.named(classes, own_names)

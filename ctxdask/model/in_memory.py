@@ -13,6 +13,7 @@ from ctxdask import masks as run_masks
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.correction.explain import Explanation
 from ctxdask.errors import InputError
+from ctxdask.formats.class_file import ClassFile
 from ctxdask.labelled import moved_or
 from ctxdask.scenes import Labelling, Masks
 
@@ -65,6 +66,19 @@ class Relabelled:
         """The boxes, classes and scores of the best labelling: all that is kept, proposed or not."""
         xyxy, classes, score, kept = self.all()
         return xyxy[kept], [classes[one] for one in np.flatnonzero(kept)], score[kept]
+
+    def as_array(self, class_names: ClassNames) -> Floats:
+        """`best()` as rows of corners, score and class number, which Ultralytics' `Results.update` takes.
+
+        Args:
+            class_names: The detector's list or dict of names. A class that it lacks is left out.
+        """
+        xyxy, classes, score = self.best()
+        numbers = {name: number for number, name in by_number(class_names).items()}
+        own = ClassFile.of(numbers)
+        rows = np.column_stack([xyxy, score, [numbers.get(own.find(name) or "", -1) for name in classes]])
+        known: Floats = rows[rows[:, 5] >= 0]
+        return known
 
     def all(self) -> tuple[Floats, list[str], Floats, Bools]:
         """The boxes, classes, scores and `kept` of the detections, followed by the proposed classes."""

@@ -25,7 +25,7 @@ from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.labelled import flatten
 from ctxdask.maps.map_set import MapSet
-from ctxdask.model import fused_in_memory, in_memory
+from ctxdask.model import containers, fused_in_memory, in_memory
 from ctxdask.model.file import read_model, write_model
 from ctxdask.model.fused_in_memory import FusedOutput
 from ctxdask.model.in_memory import Relabelled
@@ -60,6 +60,8 @@ class Training:
     """The ids of all the dataset's classes, also of those that a class file left out."""
     detector_ids: dict[str, int | str] = field(default_factory=dict, repr=False)
     """The ids that the detections gave them, if they had any."""
+    keypoints: int = field(default=0, repr=False)
+    """Numbers after the box in a row of YOLO detections, if it was a pose dataset."""
     fused_ids: tuple[dict[str, int | str], ...] = field(default=(), repr=False)
     """The same for each of several detectors."""
 
@@ -206,38 +208,50 @@ class Model:
         classes: Sequence[str] | ArrayLike | None = None,
         scores: ArrayLike | None = None,
         *,
-        size: tuple[int, int],
+        size: Any = None,
         class_names: Sequence[str] | Mapping[int, str] | None = None,
         masks: ArrayLike | None = None,
         scene_type: str = "",
         explain: bool = False,
     ) -> Any:
-        """Correct one image's detections, in memory.
+        """Correct the detections of one image or of a batch, in memory. Threads may share a model.
 
         Args:
-            detections: (n, 4) `xyxy` boxes in pixels, or `supervision.Detections`. For several detectors, a
-                list with one output of each: those, `(boxes, classes, scores)`, or None if it has nothing.
+            detections: One output: (n, 4) `xyxy` boxes in pixels, `supervision.Detections`, Ultralytics'
+                `Results`, or what torchvision or transformers gives for an image. In a list, an output may
+                also be `(boxes, classes, scores)`, or None if it has nothing. To a model of one detector,
+                such a list is a batch of images. To a model of several, it is one image, with one output of
+                each detector, and a list of such lists is a batch.
             classes: With boxes, each one's class: a name, or a number that indexes `class_names`.
             scores: With boxes, each one's score, on the scale that the model was trained on.
-            size: The image's (width, height) in pixels.
+            size: The image's (width, height) in pixels, or one for each image. `Results` need none.
             class_names: A list or dict that names classes given as numbers; or one for each detector.
             masks: Booleans of shape (n, height, width).
             scene_type: Such as "indoor", if the training images had one.
             explain: Also give the reasons for each decision, which is much slower.
 
         Returns:
-            `Relabelled` for boxes. For `supervision.Detections`, a copy with the new confidence, then the
-            proposed classes, and with `kept`, `detector_score` and `source_row` in its data. With several
-            detectors, the rows are the fused objects, and `source_rows` says what each was made of.
+            `Relabelled`, or a list for a batch. For `supervision.Detections`, a copy with the new confidence,
+            then the proposed classes, and with `kept`, `detector_score` and `source_row` in its data. With
+            several detectors, the rows are the fused objects, and `source_rows` says what each was made of.
         """
         outputs = fused_in_memory.listed_outputs(detections, classes, scores, masks)
-        if outputs is not None and len(outputs) > 1:
+        several = (self.detector_count or 1) > 1
+        if outputs is not None and (not several or all(map(containers.holds_containers, outputs))):
+            options: Any = {"class_names": class_names, "scene_type": scene_type, "explain": explain}
+            results = []
+            for one, own in zip(outputs, containers.sizes_of_batch(size, len(outputs)), strict=True):
+                *given, masks = (one, None) if several else fused_in_memory.as_arguments(one)
+                results.append(self.relabel(*given, size=own, masks=masks, **options))
+            return results
+        size = containers.size_of(detections, size)
+        check_count(self.detector_count or 1, 1 if outputs is None else len(outputs))
+        if outputs is not None:
             return self._relabel_fused(
                 outputs, class_names, size=size, scene_type=scene_type, explain=explain
             )
-        check_count(self.detector_count or 1, 1)
-        if outputs is not None:
-            detections, classes, scores, masks = fused_in_memory.as_arguments(outputs[0])
+        if classes is None and containers.is_container(detections):
+            detections, classes, scores, masks = containers.unpack(detections, class_names, size)
         boxes, supervision = detections, hasattr(detections, "confidence")
         if supervision:
             boxes, classes, scores = in_memory.from_supervision(detections, class_names)

@@ -25,7 +25,19 @@ def solve_small_first(problems: Problems, links: Links, rest: Callable[[Problems
         np.full((6, max(len(unary.rows), len(links.term), MOST_CANDIDATES)), -1),
     )
     scratch = np.empty((MOST_CANDIDATES, MOST_CANDIDATES)), np.empty(1 << MOST_CANDIDATES)
-    _enumerate(unary.rows, unary.offsets, problems.owner, links.first, links.second, links.term, lists, *scratch, chosen, left, score)
+    _enumerate(
+        unary.rows,
+        unary.offsets,
+        problems.owner,
+        links.first,
+        links.second,
+        links.term,
+        lists,
+        *scratch,
+        chosen,
+        left,
+        score,
+    )
     if not left.any():
         return Solutions(chosen, score, score, np.ones(len(score), np.bool_))
     among = links[left[links.first]]
@@ -83,7 +95,8 @@ def _enumerate(
                     _join(parent, last, one)
                 last = one
     for one in range(len(unary) - 1, -1, -1):
-        if (root := _root(parent, one)) != one:
+        root = _root(parent, one)
+        if root != one:
             next_member[one], next_member[root] = next_member[root], one
     for link in range(len(term)):
         root = _root(parent, first[link])

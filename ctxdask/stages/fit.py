@@ -138,6 +138,7 @@ def fit_model(
         ctxdask=version("ctxdask"),
         dataset_ids=data.vocabulary.own_ids(),
         detector_ids=data.detector_ids,
+        keypoints=data.vocabulary.keypoints,
         fused_ids=data.fused_ids,
     )
     maps = reader.run.stage("fit", MapSet.fit, counts)

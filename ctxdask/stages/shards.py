@@ -236,11 +236,13 @@ class Dataset:
         shards = tuple(replace(shard, class_file=joined) for shard in self.shards)
         return replace(self, shards=shards, class_file=joined, summary=self.summary.renamed(joined))
 
-    def or_ids(self, class_ids: dict[str, Id], detector_ids: dict[str, Id] | None = None) -> Dataset:
-        """Bare photographs have no category ids, so they take these. `detector_ids` are a model's record."""
+    def or_ids(self, class_ids: dict[str, Id], **recorded: Any) -> Dataset:
+        """Bare photographs have no category ids, so they take these, and what else a model `recorded`."""
         vocabulary = self.vocabulary if self.vocabulary.names else Vocabulary(tuple(class_ids), class_ids)
-        whole = self.whole and self.whole.or_ids(class_ids, detector_ids)
-        return replace(self, vocabulary=replace(vocabulary, detector_ids=detector_ids or {}), whole=whole)
+        vocabulary = replace(vocabulary, **{name: value for name, value in recorded.items() if value})
+        return replace(
+            self, vocabulary=vocabulary, whole=self.whole and self.whole.or_ids(class_ids, **recorded)
+        )
 
     def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:
         """`function(scenes, *shared)` for each shard: the results come to the driver, so keep them small."""

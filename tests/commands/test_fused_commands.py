@@ -228,8 +228,12 @@ def test_the_same_refusals_elsewhere(tmp_path, model, val, test):
         model.relabel([arrays[1], arrays[0], arrays[2]], size=SIZE)
     single = ctxdask.train(val[0], tmp_path / "one.ctx", detections=val[1][:1], **QUIET)
     assert single.training.detections == str(val[1][0])
-    with pytest.raises(InputError, match="trained for one detector"):
-        single.relabel(arrays, size=SIZE)
+    assert [len(one.score) for one in single.relabel(arrays, size=SIZE)] == [len(one[2]) for one in arrays]
+    with pytest.raises(InputError, match="trained for 3 detectors"):
+        model.relabel(arrays[:2], size=SIZE)
+    batch = [[{"boxes": boxes, "labels": names, "scores": scores} for boxes, names, scores in arrays]] * 2
+    expected = model.relabel(arrays, size=SIZE).score.tolist()
+    assert [one.score.tolist() for one in model.relabel(batch, size=SIZE)] == [expected] * 2
     with pytest.raises(InputError, match="trained for 3 detectors"):
         ctxdask.crossval(
             val[0], tmp_path / "out", detections=val[1], test=test[0], test_detections=test[1][0]
