@@ -260,7 +260,7 @@ class _Columns:
             raise InputError("it has no columns for a box, such as xmin, ymin, xmax and ymax")
         missing = np.isnan(values)
         if (partial := missing.any(axis=1) & ~missing.all(axis=1)).any():
-            raise InputError(f"row {self.rows[partial.argmax()]} has only a part of a box")
+            raise InputError(f"row {self.rows[int(partial.argmax())]} has only a part of a box")
         if kind != "corners":
             values[:, :2] -= values[:, 2:] / 2 if kind == "centre" else 0
             values[:, 2:] += values[:, :2]

@@ -123,9 +123,8 @@ def _in_coco_terms(
 
 
 def _scaled(outlines: Outlines, size: Floats | Ints) -> Outlines:
-    return Ragged(
-        outlines.rows * np.column_stack([size, np.ones(len(size))])[outlines.owner], outlines.offsets
-    )
+    scale: Floats = np.column_stack([size, np.ones(len(size))])
+    return Ragged(outlines.rows * scale[outlines.owner], outlines.offsets)
 
 
 def attach(scenes: Scenes, placed: Scenes) -> Scenes:

@@ -34,13 +34,16 @@ def _is_pipeline_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(one, Mapping) and "box" in one for one in value)
 
 
-def holds_containers(value: Any) -> bool:
+def are_outputs(value: Any) -> bool:
     """Whether it is a list of outputs, as opposed to one output's boxes, classes and scores."""
-    listed = value if isinstance(value, list | tuple) and not is_container(value) else ()
-    return any(
-        hasattr(one, "confidence") or (is_container(one) and (not isinstance(one, list) or one))
-        for one in listed
-    )
+
+    def is_output(one: Any) -> bool:
+        arrays = isinstance(one, list | tuple) and len(one) in (3, 4) and np.ndim(one[2]) == 1
+        return one is None or hasattr(one, "confidence") or is_container(one) or arrays
+
+    if not isinstance(value, list | tuple) or all(isinstance(one, list) and not one for one in value):
+        return False
+    return not is_container(value) and all(map(is_output, value))
 
 
 def sizes_of_batch(size: Any, images: int) -> Sequence[Size | None]:
@@ -72,8 +75,8 @@ def unpack(value: Any, class_names: ClassNames | None, size: Size) -> Unpacked:
     if _is_results(value):
         return _of_results(value, class_names or value.names, size)
     if not isinstance(value, Mapping):
-        boxes = [[one["box"][side] for side in ("xmin", "ymin", "xmax", "ymax")] for one in value]
-        return Unpacked(boxes, [one["label"] for one in value], [one["score"] for one in value], None)
+        listed = [[one["box"][side] for side in ("xmin", "ymin", "xmax", "ymax")] for one in value]
+        return Unpacked(listed, [one["label"] for one in value], [one["score"] for one in value], None)
     if lacking := [key for key in ("boxes", "scores") if key not in value]:
         raise InputError(f"the detections have no `{lacking[0]}`; give a detector's post-processed output")
     labels = value.get("text_labels") or value.get("labels", ())

@@ -37,7 +37,7 @@ def listed_outputs(detections: Any, classes: Any, scores: Any, masks: Any) -> Se
     if not isinstance(detections, list | tuple) or not detections or containers.is_container(detections):
         return None
     if classes is None or scores is None:
-        whole = containers.holds_containers(detections) or all(
+        whole = containers.are_outputs(detections) or all(
             isinstance(one, tuple | list | None) for one in detections
         )
         return detections if whole and classes is None and scores is None else None

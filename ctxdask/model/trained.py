@@ -134,7 +134,12 @@ class Model:
             self.labeller.fusion.check_scales(pool, len(read))
         return fused_in_memory.as_output(self._fuse(pool, len(read), self.setting), pool, read, names)
 
-    def _relabel_fused(self, outputs: Sequence[Any], class_names: Any, **options: Any) -> Any:
+    def _relabel_image(self, outputs: Sequence[Any], size: Any, class_names: Any, **options: Any) -> Any:
+        """One image, from one output of each detector."""
+        options["size"] = containers.size_of(outputs, size)
+        if len(outputs) == 1:
+            *given, masks = fused_in_memory.as_arguments(outputs[0])
+            return self.relabel(*given, class_names=class_names, masks=masks, **options)
         fused = self.fuse(outputs, size=options["size"], class_names=class_names)
         relabel = self.after_fusion.relabel
         if kinds := [type(one) for one in outputs if hasattr(one, "confidence")]:
@@ -219,9 +224,9 @@ class Model:
         Args:
             detections: One output: (n, 4) `xyxy` boxes in pixels, `supervision.Detections`, Ultralytics'
                 `Results`, or what torchvision or transformers gives for an image. In a list, an output may
-                also be `(boxes, classes, scores)`, or None if it has nothing. To a model of one detector,
-                such a list is a batch of images. To a model of several, it is one image, with one output of
-                each detector, and a list of such lists is a batch.
+                also be `(boxes, classes, scores)`, or None if it has nothing. To a model trained for several
+                detectors, such a list is one image, with one output of each. To any other, it is a batch of
+                images. A list of such lists is always a batch.
             classes: With boxes, each one's class: a name, or a number that indexes `class_names`.
             scores: With boxes, each one's score, on the scale that the model was trained on.
             size: The image's (width, height) in pixels, or one for each image. `Results` need none.
@@ -236,20 +241,18 @@ class Model:
             several detectors, the rows are the fused objects, and `source_rows` says what each was made of.
         """
         outputs = fused_in_memory.listed_outputs(detections, classes, scores, masks)
-        several = (self.detector_count or 1) > 1
-        if outputs is not None and (not several or all(map(containers.holds_containers, outputs))):
-            options: Any = {"class_names": class_names, "scene_type": scene_type, "explain": explain}
-            results = []
-            for one, own in zip(outputs, containers.sizes_of_batch(size, len(outputs)), strict=True):
-                *given, masks = (one, None) if several else fused_in_memory.as_arguments(one)
-                results.append(self.relabel(*given, size=own, masks=masks, **options))
-            return results
-        size = containers.size_of(detections, size)
-        check_count(self.detector_count or 1, 1 if outputs is None else len(outputs))
+        options: Any = {"scene_type": scene_type, "explain": explain}
+        nested = outputs is not None and all(map(containers.are_outputs, outputs))
+        if outputs is not None and (nested or (self.detector_count or 1) == 1):
+            batch = zip(outputs, containers.sizes_of_batch(size, len(outputs)), strict=True)
+            return [
+                self._relabel_image(one if nested else [one], own, class_names, **options)
+                for one, own in batch
+            ]
         if outputs is not None:
-            return self._relabel_fused(
-                outputs, class_names, size=size, scene_type=scene_type, explain=explain
-            )
+            return self._relabel_image(outputs, size, class_names, **options)
+        check_count(self.detector_count or 1, 1)
+        size = containers.size_of(detections, size)
         if classes is None and containers.is_container(detections):
             detections, classes, scores, masks = containers.unpack(detections, class_names, size)
         boxes, supervision = detections, hasattr(detections, "confidence")

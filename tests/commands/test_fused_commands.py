@@ -169,7 +169,7 @@ def test_an_object_keeps_its_leader_s_mask_and_that_mask_s_box(bare_model):
         box = np.array([[left, 10, left + 70, 80.0]])
         return sv.Detections(box, mask, np.array([score]), data={"class_name": np.array(["car"])})
 
-    found = bare_model.relabel([output(10, 0.6), output(14, 0.9)], size=SIZE)
+    [found] = bare_model.relabel([[output(10, 0.6), output(14, 0.9)]], size=SIZE)
     assert np.array_equal(found.mask, output(14, 0.9).mask)
     assert (found.xyxy.tolist(), found.data["source_rows"].tolist()) == ([[14, 10, 84, 80]], [[0, 0]])
 
