@@ -22,6 +22,7 @@ Hits = tuple[Ints, Sequence[str]]
 _IMAGES = 300
 _OBJECTS = 100
 _FEWEST_HITS = 20
+_OWN, _FROM_1, _COCO, _RECORDED = "as the dataset does", "from 1", "by COCO's ids", "as in training"
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
 
@@ -66,30 +67,35 @@ def choose_numbering(
         return {**(by_place(own) or dict(zip(classes.names, count())))}, ""
     if keys.kind != "id" or any(keys.names) or not all(_is_number(id) for id in keys.ids):
         return own, ""
-    ways = {"as the dataset does": own}
+    ways = {_OWN: own}
     if keys.ultralytics or (not keyed and 0 in own.values()):
         places = by_place(own)
-        ways |= {"from 0": {**places}, "from 1": {name: id + 1 for name, id in places.items()}}
+        ways |= {"from 0": {**places}, _FROM_1: {name: id + 1 for name, id in places.items()}}
         if list(places.values()) == list(range(len(_COCO_IDS))):
-            ways["by COCO's ids"] = dict(zip(places, _COCO_IDS, strict=True))
+            ways[_COCO] = dict(zip(places, _COCO_IDS, strict=True))
     if recorded:
-        ways["as in training"] = recorded
+        ways[_RECORDED] = recorded
     meant = {way: _meanings(keys.ids, ids) for way, ids in ways.items()}
-    fitting = [way for way in ways if all(meant[way])]
+    fitting = [way for way in ways if all(meant[way])] or [_OWN]
     right = {way: _agreement(meant[way], classes, hits) for way in fitting}
-    told = [way for way in fitting if right[way] > len(hits[0]) / 2]
-    if recorded and not told and "as in training" in fitting:
-        return recorded, ""
-    if len({tuple(meant[way]) for way in told or fitting}) > 1 and not told:
+    chosen = max(fitting, key=right.__getitem__)
+    rivals = [right[way] for way in fitting if meant[way] != meant[chosen]]
+    if rivals and right[chosen] <= min(len(hits[0]) / 2, 3 * max(rivals) + _FEWEST_HITS / 2):
         # Ultralytics began to write `file_name` after it began to count from 1.
-        if not keys.ultralytics or "from 1" not in fitting or "by COCO's ids" in fitting:
-            numbered = " or ".join(way for way in fitting if way != "as the dataset does") or "otherwise"
+        newer = keys.ultralytics and _FROM_1 in fitting and _COCO not in fitting
+        if _RECORDED in fitting:
+            chosen = _RECORDED
+        elif newer and (not keyed or meant[_FROM_1] == meant[_OWN]):
+            chosen = _FROM_1
+        else:
+            distinct = {tuple(meant[way]): way for way in fitting}.values()
             raise InputError(
-                f"its class ids ({some(sorted(keys.ids, key=id_order))}) could be numbered {numbered}, "
-                "and no annotations tell which. Add `category_name` to its rows, or train on such a file"
+                f"its class ids ({some(sorted(keys.ids, key=id_order))}) could be numbered "
+                f"{' or '.join(distinct)}, and no annotations tell which. Add `category_name` to its rows, "
+                "or train the model on such a file"
             )
-        told = ["from 1"]
-    chosen = max(told or fitting or ["as the dataset does"], key=lambda way: right.get(way, 0))
+    elif _RECORDED in fitting and meant[_RECORDED] == meant[chosen]:
+        chosen = _RECORDED
     return ways[chosen], "" if ways[chosen] == own else f"The detections number the classes {chosen}"
 
 
