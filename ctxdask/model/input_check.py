@@ -111,7 +111,7 @@ def _of_boxes(given: Tally, expected: Expected) -> str | None:
             "place of the second corner; give (left, top, right, bottom)"
         )
     # Some detectors do not clip their boxes, and repeat a large one a few times.
-    if given.outside < (1 if isinstance(expected, Tally) and expected.outside == 0 else 4):
+    if given.outside < (1 if isinstance(expected, Tally) and expected.outside == 0 else 6):
         return None
     if given.stretched >= 0.98 * given.boxes:
         return (
