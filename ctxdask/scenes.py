@@ -333,6 +333,20 @@ class Scenes(Table):
             candidates.rows.label >= 0
         )
 
+    def framed_by_detections(self) -> Scenes:
+        """Images of unknown size get the extent of their detections: their annotations' would leak."""
+        images, found = self.images, self.detections
+        unknown = ~images.sized & (images.width + images.height > 2) & (found.counts > 0)
+        if not unknown.any():
+            return self
+        extent = np.full((len(self), 2), 2.0)
+        np.maximum.at(extent, found.owner, np.ceil(found.rows.xyxy[:, 2:]))
+        width, height = np.where(unknown, extent.T, [images.width, images.height]).astype(np.int32, "C")
+        return replace(self, images=replace(images, width=width, height=height))
+
+    def without_scene_types(self) -> Scenes:
+        return replace(self, images=replace(self.images, scene_type=np.zeros(len(self), TEXT)))
+
     def with_scores(self, score: Floats) -> Scenes:
         """The same scenes with another score for each candidate."""
         candidates = self.detections.rows.candidates.with_columns(score=score)

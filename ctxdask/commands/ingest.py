@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Unpack
 
 from ctxdask.commands import Job, command, wrote
@@ -22,6 +23,6 @@ def ingest(
     from ctxdask.stages import count, inputs, same_dataset
 
     with job.open() as reader:
-        data = inputs.read(reader, dataset, options, detections, whole=True)
+        data = inputs.read(replace(reader, as_written=True), dataset, options, detections, whole=True)
         same_dataset.check_store_is_of(reader.run, store, data)
         count.count_and_store(reader.run, "ingest", store, data, detection_pairs)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from ctxdask.correction.cuts import Cuts
 from ctxdask.evaluation.matching import Matches
 from ctxdask.evaluation.measures import Interval, bootstrap
 
@@ -51,6 +52,7 @@ class SelfCheck:
     fell_back: bool
     """No gain from learned scores was certain, so the model has no scorer."""
     steps: tuple[StepCheck, ...] = ()
+    cuts: Cuts | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         if self.gain is None or self.coco_gain is None:

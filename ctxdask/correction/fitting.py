@@ -13,6 +13,7 @@ from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.correction.anchors import AnchorPrior
 from ctxdask.correction.check import STEPS, SelfCheck, Step, StepCheck, gains
+from ctxdask.correction.cuts import Cuts
 from ctxdask.correction.features.evidence import DetectorOutput, Inputs
 from ctxdask.correction.features.registry import EVIDENCE, columns, columns_of, describe
 from ctxdask.correction.model import LearnedModel
@@ -175,9 +176,11 @@ class Draft:
         """The model, with its operating point and its self-check."""
         gain, coco_gain = gains(self.matches, self.detector) if self.enough else (None, None)
         detector_ap, fell_back = measure(self.detector).overall.ap or 0.0, self.model.scorer is None
-        check = SelfCheck(len(self.scenes), detector_ap, gain, coco_gain, fell_back, self.checks)
         matches = match(self.scenes, sigmoid(self.log_odds), self.allowed, most=None)
-        return replace(self.model, operating_point=_cut(matches, self.beta), check=check)
+        point = _cut(matches, self.beta)
+        cuts = Cuts.of(self.detector, self.matches, matches, point)
+        check = SelfCheck(len(self.scenes), detector_ap, gain, coco_gain, fell_back, self.checks, cuts)
+        return replace(self.model, operating_point=point, check=check)
 
     def _features(self, kinds: tuple[str, ...]) -> Floats:
         features = np.empty((len(self.fold), len(columns(kinds))), np.float32)

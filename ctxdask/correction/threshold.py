@@ -1,4 +1,4 @@
-"""The baseline that context has to beat: the detector's own scores, cut at a tuned threshold a class."""
+"""The baseline that context has to beat: the detector's own scores, cut at tuned thresholds."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats
-from ctxdask.evaluation.matching import KEPT_BIT, has_bit, match
+from ctxdask.evaluation.matching import KEPT_BIT, Outcomes, has_bit, match
 from ctxdask.evaluation.measures import f_beta
 from ctxdask.scenes import Labelling, Scenes
+from ctxdask.splits import deal_folds
+
+FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,26 +23,17 @@ class ThresholdModel:
 
     @staticmethod
     def fit(scenes: Scenes, beta: float = 2.0) -> ThresholdModel:
-        """The thresholds with the best pooled F-beta. A class never detected gets the best common one."""
-        matches = match(scenes)
-        rows = matches.outcomes.rows[~has_bit(matches.outcomes.rows.ignored, KEPT_BIT)]
-        correct, truths = has_bit(rows.correct, KEPT_BIT), len(matches.truth.rows)
-        thresholds = np.full(len(scenes.classes), best_cut(rows.score, correct, truths, beta))
-        order = np.argsort(rows.label, kind="stable")
-        labels, starts = np.unique(rows.label[order], return_index=True)
-        groups = np.split(order, starts)[1:]
-        cuts = [_cuts(rows.score[group], correct[group]) for group in groups]
-        # Dinkelbach's method: at a given F, each class's best cut is independent of the others'.
-        reached = -1.0
-        best = 0.0
-        while best > reached:
-            reached, hits, kept = best, 0.0, 0.0
-            for label, (threshold, hit_count, kept_count) in zip(labels, cuts, strict=True):
-                choice = np.argmax((1 + beta**2) * hit_count - reached * kept_count)
-                thresholds[label] = threshold[choice]
-                hits, kept = hits + hit_count[choice], kept + kept_count[choice]
-            best = f_beta(hits, kept, truths, beta)
-        return ThresholdModel(scenes.classes, thresholds)
+        """One threshold, or one for each class: whichever has the better F-beta on held-out folds."""
+        matches, size = match(scenes), len(scenes.classes)
+        counted = matches.outcomes.where(~has_bit(matches.outcomes.rows.ignored, KEPT_BIT))
+        rows, fold, truths = counted.rows, deal_folds(scenes.images, FOLDS), len(matches.truth.rows)
+        kept = np.zeros((2, len(rows)), np.bool_)
+        for held in range(FOLDS):
+            unseen = fold[counted.owner] == held
+            cuts = tuned(rows[~unseen], int(matches.truth.counts[fold != held].sum()), size, beta)
+            kept[:, unseen] = rows.score[unseen] >= cuts[:, rows.label[unseen]]
+        reached = f_beta((kept & has_bit(rows.correct, KEPT_BIT)).sum(axis=1), kept.sum(axis=1), truths, beta)
+        return ThresholdModel(scenes.classes, tuned(rows, truths, size, beta)[reached.argmax()])
 
     def label(self, scenes: Scenes) -> Labelling:
         """Each object takes its best-scored class among those that pass. Labels index `self.classes`."""
@@ -50,6 +44,29 @@ class ThresholdModel:
         kept = np.zeros(len(score), np.bool_)
         kept[best_first[np.unique(candidates.owner[best_first], return_index=True)[1]]] = True
         return Labelling(score, kept, np.ones(len(scenes), np.bool_), np.zeros(len(scenes)))
+
+
+def tuned(rows: Outcomes, truths: int, classes: int, beta: float) -> Floats:
+    """(2, classes): the common threshold with the best pooled F-beta, and the best for each class.
+
+    A class never detected keeps the common one.
+    """
+    correct = has_bit(rows.correct, KEPT_BIT)
+    thresholds = np.full((2, classes), best_cut(rows.score, correct, truths, beta))
+    order = np.argsort(rows.label, kind="stable")
+    labels, starts = np.unique(rows.label[order], return_index=True)
+    cuts = [_cuts(rows.score[group], correct[group]) for group in np.split(order, starts)[1:]]
+    # Dinkelbach's method: at a given F, each class's best cut is independent of the others'.
+    reached = -1.0
+    best = 0.0
+    while best > reached:
+        reached, hits, kept = best, 0.0, 0.0
+        for label, (threshold, hit_count, kept_count) in zip(labels, cuts, strict=True):
+            choice = np.argmax((1 + beta**2) * hit_count - reached * kept_count)
+            thresholds[1, label] = threshold[choice]
+            hits, kept = hits + hit_count[choice], kept + kept_count[choice]
+        best = f_beta(hits, kept, truths, beta)
+    return thresholds
 
 
 def best_cut(score: Floats, correct: Bools, truths: int, beta: float) -> float:

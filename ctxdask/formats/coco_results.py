@@ -11,7 +11,7 @@ import numpy as np
 from ctxdask import files, masks
 from ctxdask.arrays import Floats, Ints
 from ctxdask.errors import InputError
-from ctxdask.formats import layout, polygons
+from ctxdask.formats import layout, polygons, undo
 from ctxdask.formats.base import Format
 from ctxdask.formats.coco_rows import (
     Instance,
@@ -61,9 +61,20 @@ def _image_keys(rows: Sequence[Instance]) -> tuple[FileKeys, Ints]:
     return FileKeys(ids, "id", names, by_stem), image
 
 
-def _read(location: str) -> DetectionFile:
+def as_detected(file: DetectionFile) -> DetectionFile:
+    """A model corrects the detector's output, not its own: what `relabel` did to a file is undone."""
+    if undo.DETECTOR_SCORE not in file.data:
+        return file
+    if file.json_rows:
+        return _read(file.location, True)
+    with files.naming(file.location):
+        return undo.original_table(file)
+
+
+def _read(location: str, original: bool = False) -> DetectionFile:
     with files.naming(location), files.without_gc():
         written = files.parse_json(files.read(location), list[Any])
+        written = undo.original_rows(written) if original else written
         rows, data = (
             msgspec.convert(written, list[Instance], strict=False),
             further_columns(written),

@@ -182,7 +182,11 @@ def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
             f"the size of image {images.name[image[unscalable][0]]} is unknown, and one side gives pixels "
             "and the other fractions; put the photographs with the dataset"
         )
-    filled = polygons.fill(outlines, image, size[:, 0], np.where(fractions, 0, size[:, 1]))
+    # The frame of an image of unknown size is its annotations' extent, which must not cut a detection.
+    frame = np.where(sized[:, None], size, np.ceil(polygons.extents(outlines)[:, 2:]).clip(1)).astype(
+        size.dtype
+    )
+    filled = polygons.fill(outlines, image, frame[:, 0], np.where(fractions, 0, frame[:, 1]))
     owners = np.concatenate([file.masks.owner, filled.owner])
     runs = Ragged.from_owners(np.concatenate([file.masks.rows, filled.rows]), owners, len(file))
     boxes = masks.bounding_boxes(file.masks)

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from ctxdask import files
-from ctxdask.formats import coco_rows
+from ctxdask.formats import coco_rows, undo
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.vocabulary import Id
 from ctxdask.named_columns import merged
@@ -85,7 +85,7 @@ def imported_rows(
 def _as_given(file: DetectionFile) -> list[Row]:
     if file.json_rows:
         with files.naming(file.location):
-            return files.parse_json(files.read(file.location), list[Row])
+            return undo.original_rows(files.parse_json(files.read(file.location), list[Row]))
     columns = file.image.tolist(), file.category.tolist(), np.round(file.xywh, 6).tolist()
     further = coco_rows.further_fields(file.data, len(file))
     return [

@@ -5,6 +5,7 @@ Each test must pass any single image of a real detector, at any score cut, so on
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from operator import add
 from typing import Literal
@@ -13,6 +14,7 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.errors import InputError
+from ctxdask.formats.undo import DETECTOR_SCORE
 from ctxdask.scenes import Scenes
 
 LEAST_SIDE = 8
@@ -46,7 +48,7 @@ class Tally:
 
     @staticmethod
     def of_image(xyxy: Floats, score: Floats, size: tuple[int, int]) -> Tally:
-        return Tally(*_tally(xyxy, score, np.array([0, len(score)]), np.array([size], np.float64)))
+        return Tally(*_tally(xyxy, np.array(score), np.array([0, len(score)]), np.array([size], np.float64)))
 
     @staticmethod
     def of(scenes: Scenes, detector: int) -> Tally:
@@ -62,7 +64,9 @@ class Tally:
         if not (self.boxes and other.boxes):
             return self if self.boxes else other
         summed = Tally(*map(add, astuple(self), astuple(other)))
-        return replace(summed, lowest=min(self.lowest, other.lowest), highest=max(self.highest, other.highest))
+        return replace(
+            summed, lowest=min(self.lowest, other.lowest), highest=max(self.highest, other.highest)
+        )
 
 
 @kernel()
@@ -90,6 +94,14 @@ Expected = Tally | Literal["probabilities", "margins", "nothing"]
 """What a model was trained on: its record, or else what is known of its scores."""
 
 
+def check_scenes(scenes: Scenes, expected: Sequence[Expected]) -> None:
+    """`check_input` for each detector of a batch."""
+    if DETECTOR_SCORE in scenes.candidates.rows.data:
+        raise InputError("these detections are relabel's output; give that file as --detections instead")
+    for detector, own in enumerate(expected):
+        check_input(Tally.of(scenes, detector), own, f"detector {detector + 1}: " * (len(expected) > 1))
+
+
 def check_input(given: Tally, expected: Expected, whose: str = "") -> None:
     """Raise `InputError`, with the likely cause, if the model would harm these detections."""
     if given.boxes and (problem := _of_boxes(given, expected) or _of_scores(given, expected)):
@@ -100,7 +112,7 @@ def _of_boxes(given: Tally, expected: Expected) -> str | None:
     def some(count: int) -> str:
         return f"{count:,} of {given.boxes:,} boxes"
 
-    if given.fractions > given.boxes / 10:
+    if given.fractions > given.boxes / 100:
         return (
             f"{some(given.fractions)} lie within two pixels of the corner, so they seem to be fractions of "
             "the image; multiply them by its width and height"

@@ -62,6 +62,7 @@ class Labeller:
         `fused` names the detectors, if there are several.
         """
         context, fusion = counts - count_context(scenes) if learn else counts, None
+        scenes = scenes.framed_by_detections()
         correct = partial(fit_learned, context=context, beta=beta, use_scene_type=use_scene_type)
         if fused:
             fusion, learned = fit_fusion(scenes, fused, correct if learn else None)
@@ -85,6 +86,7 @@ class Labeller:
     ) -> dict[str, Labelling | None]:
         """None for a setting that is not available."""
         labellings: dict[str, Labelling | None] = {}
+        scenes = scenes.framed_by_detections()
         if self.fusion is not None:
             pool, rest = Pool.of(scenes), replace(self, fusion=None)
             for _, listed in groupby(settings, "learned".__eq__):

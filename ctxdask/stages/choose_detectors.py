@@ -22,6 +22,7 @@ from ctxdask.runtime.run import Run
 from ctxdask.splits import among, for_detectors, sorted_union
 from ctxdask.stages.detect import Surveyed, find, survey
 from ctxdask.stages.fit_detectors import fit_detectors
+from ctxdask.stages.groups import with_repeats
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.shards import Dataset, Shard
 
@@ -141,6 +142,13 @@ def _fit(
     if not fit_on or (must_score and 2 * shared > len(own.dataset)):
         in_share = own.dataset.each_image(run, "set images aside", lambda one: for_detectors(one.images))
         barred += [keys.photograph[~share] for keys, share in zip(own.keys, in_share, strict=True)]
+    if fit_on and own.dataset.grouping is not None:
+        # A near-copy of an image that is scored or learned from would show the detectors its answers.
+        left = offered[~among(offered, sorted_union(barred))]
+        scored = own.dataset.only(~among(np.concatenate([keys.photograph for keys in own.keys]), left))
+        for source in sources:
+            _, repeated = with_repeats(run, source.dataset, scored, *(test.dataset for test in tests))
+            barred.append(np.concatenate([keys.photograph for keys in source.keys])[repeated])
     hidden = np.append(np.uint64(0), sorted_union(barred))  # 0 is an image with no photograph.
     usable = [one.dataset.without([keys.photograph for keys in one.keys], hidden) for one in sources]
     shards = [shard for data, _ in usable for shard in data.shards]

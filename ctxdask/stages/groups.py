@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctxdask.arrays import TEXT, Ints
+from ctxdask.arrays import TEXT, Bools, Ints
 from ctxdask.errors import InputError, some
 from ctxdask.formats.photographs import thumbnail
 from ctxdask.grouping.groups import Groups, find_groups, repeats
@@ -50,6 +50,11 @@ def _grouped(run: Run, data: Dataset, pattern: re.Pattern[str] | None, photograp
 
 def apart(run: Run, others: Dataset, *scored: Dataset) -> Dataset:
     """`others` with their groups, but for the images that share a group with one of the grouped `scored`."""
+    grouped, repeated = with_repeats(run, others, *scored)
+    return grouped.only(~repeated)
+
+
+def with_repeats(run: Run, others: Dataset, *scored: Dataset) -> tuple[Dataset, Bools]:
     ours, pattern = concat([one.grouped.signatures for one in scored]), scored[0].grouped.pattern
     theirs = (
         others.grouping.signatures
@@ -58,7 +63,7 @@ def apart(run: Run, others: Dataset, *scored: Dataset) -> Dataset:
     )
     both = concat([ours, theirs])
     groups = find_groups(both)
-    return _with_groups(others, both, groups, pattern).only(~repeats(both, groups, len(ours)))
+    return _with_groups(others, both, groups, pattern), repeats(both, groups, len(ours))
 
 
 def apart_from_test(run: Run, data: Dataset, tested: Dataset) -> tuple[Dataset, Dataset]:
@@ -81,7 +86,8 @@ def hold_out(run: Run, data: Dataset, seen: Ints) -> tuple[Dataset, Dataset, boo
     A group that has grown to take in a seen image is trained on, whatever its key now says.
     """
     held = np.concatenate(data.each_image(run, "hold images out", lambda scenes: held_out(scenes.images)))
-    label, known = data.grouped.label, among(data.grouped.signatures.fingerprints, seen)
+    label, signatures = data.grouped.label, data.grouped.signatures
+    known = among(signatures.key, seen) | among(signatures.fingerprints, seen)
     unseen = held & ~np.isin(label, label[known])
     fair = bool(4 * unseen.sum() > held.sum())
     held = unseen if fair else held

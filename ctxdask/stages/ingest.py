@@ -20,6 +20,7 @@ from ctxdask.files import Location
 from ctxdask.formats.base import DatasetFiles
 from ctxdask.formats.class_file import ClassFile, load_classes
 from ctxdask.formats.class_ids import Numbering
+from ctxdask.formats.coco_results import as_detected
 from ctxdask.formats.datasets import ReadReport, choose_classes, open_dataset, read_detections
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.detections import place
@@ -54,6 +55,8 @@ class Reader:
     run: Run
     skip_bad: bool = False
     shard_size: int | None = None
+    as_written: bool = False
+    """Take the output of `relabel` as it stands, and not as the detector's output that it came from."""
 
     def __post_init__(self) -> None:
         if self.shard_size is not None and self.shard_size < 1:
@@ -156,7 +159,7 @@ class Reader:
         self, dataset: Dataset, detections: Location, keep_file: bool, prefix: str = ""
     ) -> tuple[Dataset, Part[DetectionFile] | None]:
         _leave_to_workers(self.run, detections)
-        arguments = dataset, self.run.parts, self.skip_bad, keep_file
+        arguments = dataset, self.run.parts, self.skip_bad, keep_file, self.as_written
         [(parts, found, (warnings, note), numbering, file)] = self.run.map(
             "read detections", _place, [files.absolute(detections)], *arguments
         )
@@ -222,9 +225,10 @@ def _read_span(span: tuple[int, int], location: str, parts: Parts) -> _Read:
 
 
 def _place(
-    location: str, dataset: Dataset, parts: Parts, skip_bad: bool, keep_file: bool
+    location: str, dataset: Dataset, parts: Parts, skip_bad: bool, keep_file: bool, as_written: bool
 ) -> tuple[list[Part[Scenes]], Summary, tuple[Sequence[str], str], Numbering, Part[DetectionFile] | None]:
     file = read_detections(location, skip_bad=skip_bad, keypoints=dataset.vocabulary.keypoints)
+    file = file if as_written else as_detected(file)
     images = concat([shard.part.load().images for shard in dataset.shards])
     edges = offsets_of([len(shard) for shard in dataset.shards]).tolist()
 

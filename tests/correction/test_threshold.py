@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxdask.correction.threshold import ThresholdModel
+from ctxdask.correction.threshold import ThresholdModel, tuned
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import measure
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
@@ -27,7 +27,8 @@ def test_thresholds_reach_the_best_pooled_f2(seed):
     )
     choices = (score >= np.array(cuts)[label] for cuts in itertools.product(range(-2, 4), repeat=3))
     best = max(5 * (kept & hit).sum() / max(4 * hit.sum() + kept.sum(), 1) for kept in choices)
-    labelling = ThresholdModel.fit(scenes, 2).label(scenes)
+    _, by_class = tuned(match(scenes).outcomes.rows, hit.sum(), 3, 2)
+    labelling = ThresholdModel(scenes.classes, by_class).label(scenes)
     assert measure(match(scenes, keep=labelling.kept)).overall.f2 == pytest.approx(best)
 
 
@@ -39,3 +40,17 @@ def test_an_object_takes_its_best_passing_class_even_with_nothing_to_tune_on():
     candidates = scenes.detections.rows.candidates
     best = np.maximum.reduceat(candidates.rows.score, candidates.offsets[:-1])
     assert candidates.rows.score[kept].tolist() == best.tolist()
+
+
+@pytest.mark.parametrize("scales", [np.ones(40), np.geomspace(1, 0.01, 3)])
+def test_classes_get_their_own_thresholds_only_where_that_helps_on_held_out_images(scales):
+    rng = np.random.default_rng(0)
+    label, chance = rng.integers(0, len(scales), 600), rng.random(600) ** 3
+    hit, boxes = rng.random(600) < chance, np.tile([0.0, 0, 5, 5], (600, 1))
+    scenes = Scenes.of(
+        list(map(str, range(len(scales)))),
+        Images.of(np.arange(600)),
+        Ragged.from_counts(Annotations.of(label[hit], boxes[hit]), hit),
+        Ragged.from_counts(Detections.of(boxes, Candidates.of(label, chance * scales[label])), [1] * 600),
+    )
+    assert len(set(ThresholdModel.fit(scenes).thresholds)) == len(set(scales))
