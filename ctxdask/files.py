@@ -67,8 +67,8 @@ def filesystem(location: Location) -> tuple[Any, str]:
         return fsspec.filesystem("file"), absolute(location)
     try:
         fs, path = fsspec.url_to_fs(str(location))
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{location}: {error}") from error
+    except Exception as error:  # Some log in at once, and each has errors of its own.
+        raise InputError(f"cannot reach {re.sub('//[^/]*@', '//', str(location))}: {error}") from error
     # Other processes write to the same places. As an option, sftp would pass this on to its SSH client.
     fs.dircache.use_listings_cache = False
     fs.dircache.clear()

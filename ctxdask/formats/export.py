@@ -42,24 +42,28 @@ def write_dataset(
         job = ExportJob(batches, class_ids, Path(scratch, "new"), photographs)
         job.folder.mkdir()
         writer.write(job)
-        targets = {
-            f"{job.folder}/{name}": posixpath.join(folder, renamed.get(name, name))
-            for name in sorted(files.below(job.folder))
-        }
+        targets: dict[str, str] = {}
+        for name in files.names_in(job.folder):
+            targets |= _pieces(f"{job.folder}/{name}", posixpath.join(folder, renamed.get(name, name)), job)
         alike = files.map_near(lambda pair: _same(*pair), list(targets.items()), folder)
         changed = [pair for pair, same in zip(targets.items(), alike, strict=True) if not same]
         files.map_near(lambda pair: check_requested(pair[1], overwrite), changed, folder)
         files.map_near(lambda pair: files.move(*pair), changed, folder)
-    if not writer.one_file:
-        job.notes[LEFT] = _others_beside(list(targets.values()), folder)
     return +job.notes
 
 
-def _others_beside(written: list[str], out: str) -> int:
-    """Another split's, or stale ones: only the user knows which."""
-    folders = {posixpath.dirname(path) for path in written} - {out}
-    there = (f"{folder}/{name}" for folder in folders for name in files.children(folder)[1])
-    return len(set(there).difference(written))
+def _pieces(draft: str, target: str, job: ExportJob) -> dict[str, str]:
+    """A new folder on a disk moves whole. Any other gets its files one by one, and keeps its own."""
+    if files.is_file(draft) or (files.is_local(target) and not files.exists(target)):
+        return {draft: target}
+    if files.is_file(target):
+        raise InputError(f"{target} is a file, where a folder is to be written")
+    names, pieces = files.names_in(draft), {}
+    # They may be another split's, or stale: only the user knows which.
+    job.notes[LEFT] += len(set(files.children(target)[1]) - set(names)) if files.exists(target) else 0
+    for name in names:
+        pieces |= _pieces(f"{draft}/{name}", f"{target}/{name}", job)
+    return pieces
 
 
 def _same(draft: str, target: str) -> bool:

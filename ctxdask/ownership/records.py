@@ -32,25 +32,21 @@ def _state_file(location: str) -> str:
     return files.join(state, "ctxdask", hashlib.sha256(os.fsencode(location)).hexdigest()[:32])
 
 
-def of_file(location: str) -> tuple[str, str] | None:
-    """The kind and the hash with which the file was written."""
+def of_file(location: str) -> list[str]:
+    """The kind with which the file was written, then its hashes. Empty if there is no record."""
     record = files.attribute(location)
     if record is None and files.is_file(state := _state_file(location)):
         record = files.read_text(state)
-    return None if record is None else record.partition(" ")[::2]
+    return (record or "").split()
 
 
-def forget_file(location: str) -> None:
+def record_file(draft: str, location: str, kind: str) -> None:
+    """Call before the draft moves there. Either place may be closed to us, which leaves the signature."""
+    hashes = [hash_of(one) for one in (draft, location) if files.is_file(one)]
     with suppress(OSError):
-        files.remove(_state_file(location))
-
-
-def record_file(location: str, kind: str, hashed: str) -> None:
-    """Either place may be closed to us. With no record, the file is known by its signature."""
-    with suppress(OSError):
-        files.set_attribute(location, f"{kind} {hashed}")
-    with suppress(OSError):
-        files.publish(_state_file(location), f"{kind} {hashed}".encode())
+        files.set_attribute(draft, f"{kind} {hashes[0]}")
+    with suppress(OSError):  # With the old hash too, in case the run is killed before the move.
+        files.publish(_state_file(location), " ".join([kind, *hashes]).encode())
 
 
 def _list_file(folder: str, kind: str) -> str:

@@ -82,12 +82,9 @@ class Target:
         if files.is_folder(self.location):
             raise Refused(f"{self.location} is a folder; name a file to write")
         self.check()
-        # A model's file says what it is, and has its own checksums.
-        hashed = None if self.is_stream or self._kind == "model" else records.hash_of(draft)
-        records.forget_file(self.location)
+        if not self.is_stream and self._kind != "model":  # A model says what it is, and has checksums.
+            records.record_file(draft, self.location, self._kind)
         files.move(draft, self.location)
-        if hashed:
-            records.record_file(self.location, self._kind, hashed)
 
     def _check_unread(self, location: str) -> None:
         if any(within(one, location) for one in self._inputs):
@@ -104,10 +101,10 @@ class Target:
             refuse(at, "belongs to a registry")
         if not files.size(at):
             return
-        record = None if self._kind == "model" else records.of_file(at)
+        record = [] if self._kind == "model" else records.of_file(at)
         if not (record[0] == self._kind if record else signatures.is_kind(at, self._kind)):
             self._refuse_foreign(at)
-        if record and record[1] != records.hash_of(at):
+        if record and records.hash_of(at) not in record[1:]:
             refuse(at, "has changed since ctxdask wrote it")
 
     def _check_folder(self) -> records.Hashes:

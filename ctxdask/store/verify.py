@@ -32,7 +32,8 @@ def _failures(store: Store, checks: Sequence[Callable[[], object]]) -> Iterator[
 
 def _check_variable(store: Store, name: str) -> None:
     try:
-        msgspec.json.decode(files.read(f"{store.folder}/{name}/{ROOT}"))
+        if not store.manifest.staged:
+            msgspec.json.decode(files.read(f"{store.folder}/{name}/{ROOT}"))
     except (FileNotFoundError, msgspec.DecodeError):
         store.refuse(f"{name}/{ROOT} is missing or cannot be read")
     for span in store.spans(name):

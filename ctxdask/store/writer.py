@@ -83,10 +83,10 @@ def begin(location: str, manifest: Manifest, block_sizes: Sequence[Sizes]) -> Wr
     manifest = replace(manifest, sizes={dim: int(rows[-1]) for dim, rows in offsets.items()})
     _remove_staged(location)
     staged, documents = f"{location}/{PRIVATE}/{STAGED}{uuid.uuid4().hex}", _describe(manifest)
-    files.map_near(lambda key: files.publish(f"{staged}/{key}", documents[key]), list(documents), staged)
+    files.publish(f"{staged}/{ROOT}", root := documents.pop(ROOT))
     variables = manifest.variables()
     metadata = {name: msgspec.json.decode(documents[f"{name}/{ROOT}"]) for name in variables}
-    return WritePlan(location, staged, offsets, variables, metadata, documents[ROOT])
+    return WritePlan(location, staged, offsets, variables, metadata, root)
 
 
 def finish(plan: WritePlan, check: Callable[[], None] = lambda: None) -> None:
@@ -97,16 +97,24 @@ def finish(plan: WritePlan, check: Callable[[], None] = lambda: None) -> None:
     root["consolidated_metadata"]["metadata"] = {}
     check()
     files.publish(f"{at}/{ROOT}", msgspec.json.encode(root))
-    new = [key for key in files.below(plan.staged) if _ARRAY_FILE.fullmatch(key)]
+    described = {f"{name}/{ROOT}": own for name, own in plan.metadata.items()}
+    new = [*described, *(files.below(plan.staged).keys() - {ROOT})]
+
+    def place(key: str) -> None:
+        if key in described:
+            files.publish(f"{at}/{key}", msgspec.json.encode(described[key]))
+        elif _is_array_file(key):
+            files.copy(f"{plan.staged}/{key}", f"{at}/{key}")
+
     for start in range(0, len(new), _COPIES_A_CHECK):
         check()
-        keys = new[start : start + _COPIES_A_CHECK]
-        files.map_near(lambda key: files.copy(f"{plan.staged}/{key}", f"{at}/{key}"), keys, at)
+        files.map_near(place, new[start : start + _COPIES_A_CHECK], at)
     stale = sorted(filter(_is_array_file, files.below(at).keys() - new))
     check()
     files.map_near(files.remove_file, [f"{at}/{key}" for key in stale], at)
     folders = {parent for key in stale for parent in PurePosixPath(key).parents[:-1]}
     files.remove_empty(*(f"{at}/{folder}" for folder in sorted(folders, reverse=True)))
+    check()
     files.publish(f"{at}/{ROOT}", plan.root)
     _remove_staged(at)
 

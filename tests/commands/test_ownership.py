@@ -29,6 +29,8 @@ CALLS = {
     "crossval": DETECTED | {"folds": 2, "settings": ["co"]},
     "train": DATA,
     "relabel": DETECTED | {"model": "in/model.ctx"},
+    "relabel csv": DETECTED | {"model": "in/model.ctx", "to": "csv"},
+    "relabel yolo": DETECTED | {"model": "in/model.ctx", "to": "yolo"},
     "ingest": DETECTED,
     "detect": DATA | {"detectors": None},
     "maps": DATA | {"target": "keyboard", "splits": 1, "restarts": 1},
@@ -52,6 +54,18 @@ OUTPUTS = {
 }
 NEED_A_REGISTRY = ("restore", "serve")
 MAKERS = [name for name in CALLS if name not in NEED_A_REGISTRY]
+KNOWN_BY_FORM = [
+    "demo",
+    "crossval",
+    "train",
+    "relabel",
+    "relabel csv",
+    "ingest",
+    "maps",
+    "relations",
+    "query",
+]
+KNOWN_BY_FORM += ["query parquet", "retrain", "audit"]
 COCO = json.dumps({"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": [], "categories": []})
 
 
@@ -210,7 +224,7 @@ def test_it_replaces_its_own_output_until_the_user_changes_it(name, monkeypatch)
 
 
 @pytest.mark.usefixtures("here")
-@pytest.mark.parametrize("name", [name for name in MAKERS if name.split()[0] != "audit"])
+@pytest.mark.parametrize("name", KNOWN_BY_FORM)
 def test_an_output_with_no_record_is_known_by_its_form(name):
     """As version 0.1.0 left it, or a copy."""
     if os.path.isdir(out := f"out/{name}"):

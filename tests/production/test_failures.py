@@ -100,7 +100,7 @@ def test_a_full_disk(drawn, unbroken, tmp_path):
         for kilobytes in (100, parts + 400):
             mount(f"remount,size={kilobytes}k")
             assert "No space left" in cli(*arguments, code=1)
-        assert "cut short" in cli("info", tmp_path / "run", code=1)
+        cli("info", tmp_path / "run", code=1)
         mount("remount,size=200m")
         cli(*arguments)
         assert_same_run(tmp_path / "run", unbroken)

@@ -1,11 +1,12 @@
 """A store's arrays, counts and maps as xarray objects, with class names as coordinates."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.storage import MemoryStore
 
 from ctxdask import files
 from ctxdask.arrays import Ints
@@ -25,19 +26,22 @@ _AXES: dict[str, dict[str, tuple[float, float]]] = {
 _CELLS_A_CHUNK = 1 << 20
 
 
-class _EveryChunk(WrapperStore[Any]):
-    """Zarr takes a missing chunk for one that is all fill value. We write every chunk, so it is lost."""
+class _EveryChunk(MemoryStore):
+    """A store's files for Zarr, which would take a missing chunk for one that is all fill value."""
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        content = await self._store.get(key, prototype, byte_range)
-        if content is None and "/c/" in key:
-            raise StoreError(f"the chunk {key} is missing from {self._store}")
-        return content
+    def __init__(self, folder: str) -> None:
+        super().__init__(read_only=True)
+        self._folder = folder
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        try:
+            return prototype.buffer.from_bytes(await asyncio.to_thread(files.read, f"{self._folder}/{key}"))
+        except FileNotFoundError:
+            raise StoreError(f"the chunk {key} is missing from {self._folder}") from None
 
 
 def flat_dataset(store: Store) -> xr.Dataset:
-    opener = LocalStore if files.is_local(store.folder) else FsspecStore.from_url
-    dataset: xr.Dataset = xr.open_zarr(_EveryChunk(opener(store.folder, read_only=True)))
+    dataset: xr.Dataset = xr.open_zarr(_EveryChunk(store.folder), zarr_format=3, consolidated=True)
     return dataset
 
 
