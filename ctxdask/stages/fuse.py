@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ctxdask.correction.fusion.model import Fusion
 from ctxdask.correction.fusion.objects import Pool
-from ctxdask.correction.fusion.order import Outputs, check_count
+from ctxdask.correction.fusion.order import Outputs, check_count, check_mirrors
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.model.trained import Model
@@ -54,6 +54,7 @@ def _check_or_rule(
     shards: Sequence[Shard], names: tuple[str, ...], fitted: Fusion | None, classes: ClassFile
 ) -> Fusion:
     pool = Pool.of(Scenes.join([classes.apply(shard.load()) for shard in shards]))
+    check_mirrors(pool, names, len(classes.names))
     if fitted is None:
         return Fusion.rule(pool, names, len(classes.names))
     fitted.outputs.check(Outputs.of(pool, names, len(classes.names)))

@@ -14,7 +14,7 @@ from ctxdask.correction import fit_learned
 from ctxdask.correction.fusion import fitting
 from ctxdask.correction.fusion.model import Fusion
 from ctxdask.correction.fusion.objects import SAME_OBJECT, Pool
-from ctxdask.correction.fusion.order import Outputs, short_names
+from ctxdask.correction.fusion.order import Outputs, check_mirrors, short_names
 from ctxdask.correction.fusion.vote import Vote
 from ctxdask.errors import InputError
 from ctxdask.evaluation.matching import match, match_labelling
@@ -145,6 +145,16 @@ def test_a_flip_of_one_detector_is_fused():
     fusion.outputs.check(Outputs.of(swapped, ("a", "b"), len(CLASSES)))
     with pytest.raises(InputError, match="give them as plain, flipped"):
         fusion.outputs.check(Outputs.of(swapped, ("flipped", "plain"), len(CLASSES)))
+
+
+def test_boxes_that_were_not_flipped_back_are_refused(unseen):
+    pool = Pool.of(Scenes.pool([unseen[0], detected(unseen[0], 9)]))
+    check_mirrors(pool, ("plain", "flipped"), len(CLASSES))
+    mirrored = np.where(
+        pool.detector[:, None], [400, 0, 400, 0] + pool.xyxy[:, [2, 1, 0, 3]] * [-1, 1, -1, 1], pool.xyxy
+    )
+    with pytest.raises(InputError, match="the boxes of flipped agree"):
+        check_mirrors(pool._replace(xyxy=mirrored), ("plain", "flipped"), len(CLASSES))
 
 
 def test_an_image_gives_the_same_objects_in_any_batch(fitted, unseen):

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from ctxdask.arrays import Floats, Ints
 from ctxdask.correction.fusion.model import Fusion, FusionCheck, Voted, starting_log_odds
 from ctxdask.correction.fusion.objects import Pool
+from ctxdask.correction.fusion.order import check_mirrors
 from ctxdask.correction.fusion.vote import Ballots, Vote
 from ctxdask.correction.model import LearnedModel
 from ctxdask.evaluation.matching import COCO_IOUS, Outcomes, Overlaps, has_bit, match
@@ -42,6 +43,7 @@ def fit_fusion(
     """
     scenes = scenes[shuffled(scenes.images, "fusion")]
     pool = Pool.of(scenes)
+    check_mirrors(pool, names, len(scenes.classes))
     rule = Fusion.rule(pool, names, len(scenes.classes))
     singles = [scenes.keep_candidates(pool.detector == detector) for detector in range(len(names))]
     alone = tuple(map(_coco_ap, singles))
@@ -79,7 +81,7 @@ def _fit(scenes: Scenes, rule: Fusion) -> Fusion:
     rows, truth = _nearest_truth(voted.objects.as_scenes(scenes))
     if not len(rows):
         return fusion
-    ballots = Ballots(*(column[rows] for column in voted.ballots))
+    ballots = Ballots._make(column[rows] for column in voted.ballots)
     fusion = replace(fusion, vote=Vote.fit(ballots, truth, len(scenes.classes)))
     voted = fusion.by_vote(pool)
     outcomes = match(voted.objects.as_scenes(scenes)).outcomes.rows

@@ -49,8 +49,8 @@ class Pool(NamedTuple):
         if keep.all():
             return self
         rows = np.flatnonzero(keep)
-        columns = self.xyxy, self.label, self.score, self.detector
-        return Pool(rows.searchsorted(self.offsets), *(one[rows] for one in columns), self.frame, self.sized)
+        columns = self.xyxy[rows], self.label[rows], self.score[rows], self.detector[rows]
+        return Pool(rows.searchsorted(self.offsets), *columns, self.frame, self.sized)
 
 
 class Fused(NamedTuple):
@@ -79,7 +79,7 @@ class Fused(NamedTuple):
         others = Fused.singly(pool, np.flatnonzero(~known), self.members.shape[1])
         order = np.argsort(np.concatenate([ours.leader, others.leader]))
         columns = (np.concatenate(pair)[order] for pair in zip(ours[1:], others[1:], strict=True))
-        return Fused(ours.offsets + others.offsets, *columns)
+        return Fused._make([ours.offsets + others.offsets, *columns])
 
     def as_scenes(self, pooled: Scenes) -> Scenes:
         """The same images with these objects as their detections. One with a mask keeps that mask's box."""

@@ -1,4 +1,4 @@
-"""Whether outputs come from the detectors that a fusion was fitted for, in the same order."""
+"""Whether outputs come from the detectors that a fusion was fitted for, in its order and its frame."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.correction.fusion.objects import Pool
+from ctxdask.correction.fusion.objects import Pool, find_objects
 from ctxdask.errors import InputError
 from ctxdask.learning.calibration import logit
 
@@ -19,7 +19,7 @@ _EDGES = np.array([-21, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 5, 7, 21, 22, 23, 24
 _HALF_TRUSTED = 10
 """The statistics of this many images count half."""
 _OTHER_NAME, _CLEARLY = 0.15, 0.2
-"""In units of distance: the cost of a name that was another detector's, and the gain that shows a swap."""
+"""As distances: the cost of a name that was another detector's, and the least gain that shows a swap."""
 
 
 def check_count(trained: int, given: int) -> None:
@@ -28,6 +28,28 @@ def check_count(trained: int, given: int) -> None:
         raise InputError(
             f"the model was trained for {wanted}, and was given the output of {given}; give it the same "
             "detectors in the same order, or train another"
+        )
+
+
+def check_mirrors(pool: Pool, names: Sequence[str], classes: int) -> None:
+    """Refuse the output for flipped photographs if its boxes were not flipped back."""
+    sure = np.zeros(len(pool.score), np.bool_)
+    for own in (pool.detector == detector for detector in np.unique(pool.detector)):
+        sure[own] = pool.score[own] >= np.quantile(pool.score[own], 0.8)
+    pool, same_class = pool.where(sure), np.eye(classes, dtype=np.bool_)
+    mirrored, width = pool.xyxy.copy(), pool.frame[:, :1].repeat(np.diff(pool.offsets), axis=0)
+    mirrored[:, ::2] = width - pool.xyxy[:, 2::-2]
+
+    def joined(xyxy: Floats) -> int:
+        return len(xyxy) - len(find_objects(pool._replace(xyxy=xyxy), pool.score, same_class, len(names))[1])
+
+    gains = [joined(np.where(pool.detector[:, None] == at, mirrored, pool.xyxy)) for at in range(len(names))]
+    # The margin is many times what chance gives, as where objects lie in the middle of the frame.
+    if max(gains) > (given := joined(pool.xyxy)) + 10 + 4 * np.sqrt(given):
+        worst = len(names) - 1 - int(np.argmax(gains[::-1]))
+        raise InputError(
+            f"the boxes of {names[worst]} agree with the others' far better when mirrored; if they are of "
+            "flipped photographs, flip them back"
         )
 
 
@@ -74,7 +96,9 @@ class Outputs:
         if sorted(self.names) == sorted(given.names):
             cost += _OTHER_NAME * np.not_equal.outer(self.names, given.names)
         order = linear_sum_assignment(cost)[1]
-        if cost.trace() - cost[np.arange(len(cost)), order].sum() > _CLEARLY:
+        moved = np.flatnonzero(order != np.arange(len(order)))
+        # The other order must also fit well, or one detector has merely changed.
+        if cost[moved, moved].sum() > _CLEARLY + 2 * cost[moved, order[moved]].sum():
             raise InputError(
                 f"the detectors seem to be in another order than in training ({', '.join(self.names)}); "
                 f"give them as {', '.join(given.names[place] for place in order)}"

@@ -37,44 +37,58 @@ class Ballots(NamedTuple):
     """By object, detector and edge, in units of `size`."""
 
 
-@kernel()
 def cast_ballots(
     pool: Pool, log_odds: Floats, confidence: Floats, knows: Bools, offsets: Ints, leader: Ints, members: Ints
 ) -> Ballots:
+    listed = offsets, leader, members
+    return Ballots(*_cast(pool.xyxy, pool.label, pool.frame, log_odds, confidence, knows, listed))
+
+
+@kernel()
+def _cast(
+    boxes: Floats,
+    label: Ints,
+    frame: Floats,
+    log_odds: Floats,
+    confidence: Floats,
+    knows: Bools,
+    listed: tuple[Ints, Ints, Ints],
+) -> tuple[Floats, Floats, Floats, Ints, Floats, Floats]:
+    offsets, leader, members = listed
     count, detectors = members.shape
     xyxy, size, score = np.zeros((count, 4)), np.empty((count, 4)), np.empty(count)
     terms, offset = np.zeros((count, detectors, len(TERMS)), np.float32), np.zeros((count, detectors, 4))
-    for image in range(len(pool.frame)):
+    for image in range(len(frame)):
         for one in range(offsets[image], offsets[image + 1]):
             first, total, summed, voters = leader[one], 0.0, 0.0, 0
-            for detector, row in enumerate(members[one]):
-                voters += row >= 0 or knows[detector, pool.label[first]]
+            for detector in range(detectors):
+                row = members[one, detector]
+                voters += row >= 0 or knows[detector, label[first]]
                 if row >= 0:
-                    weight = (confidence[row] / confidence[first]) ** _POWER
+                    weight = 1.0 if row == first else (confidence[row] / confidence[first]) ** _POWER
                     total, summed = total + weight, summed + confidence[row]
                     for edge in range(4):
-                        xyxy[one, edge] += weight * (pool.xyxy[row, edge] - pool.xyxy[first, edge])
+                        xyxy[one, edge] += weight * (boxes[row, edge] - boxes[first, edge])
             score[one] = summed / voters
             for edge in range(4):
-                xyxy[one, edge] = pool.xyxy[first, edge] + xyxy[one, edge] / total
+                xyxy[one, edge] = boxes[first, edge] + xyxy[one, edge] / total
             for edge in range(4):
                 size[one, edge] = max(xyxy[one, 2 + edge % 2] - xyxy[one, edge % 2], SHORTEST)
             # The constants bring each term to about -1 to 1, so that one penalty suits them all.
-            log_width = max(np.log(size[one, 0] / pool.frame[image, 0]), -7) + 1.5
-            log_height = max(np.log(size[one, 1] / pool.frame[image, 1]), -7) + 1.5
-            for detector, row in enumerate(members[one]):
+            log_width = max(np.log(size[one, 0] / frame[image, 0]), -7) + 1.5
+            log_height = max(np.log(size[one, 1] / frame[image, 1]), -7) + 1.5
+            for detector in range(detectors):
+                row = members[one, detector]
                 if row >= 0:
                     disagreement = 0.0
                     for edge in range(4):
-                        offset[one, detector, edge] = (pool.xyxy[row, edge] - xyxy[one, edge]) / size[
-                            one, edge
-                        ]
+                        offset[one, detector, edge] = (boxes[row, edge] - xyxy[one, edge]) / size[one, edge]
                         disagreement += 3 * abs(offset[one, detector, edge])
                     excess = min(max(log_odds[row], 0), 8) / 3
                     own = 1.0, max(np.log(confidence[row]), -12), excess, disagreement, log_width, log_height
                     for term in range(len(TERMS)):
                         terms[one, detector, term] = own[term]
-    return Ballots(xyxy, size, score, pool.label[leader], terms, offset)
+    return xyxy, size, score, label[leader], terms, offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +100,10 @@ class Vote:
     """By class and detector, a further log weight."""
 
     def boxes(self, ballots: Ballots) -> Floats:
-        return ballots.xyxy + ballots.size * _count(ballots, self.weights, self.biases, self.by_class)[0]
+        return ballots.xyxy + ballots.size * self._count(ballots)[0]
+
+    def _count(self, ballots: Ballots) -> tuple[Floats, Floats, Floats]:
+        return _count(ballots.label, ballots.terms, ballots.offset, self.weights, self.biases, self.by_class)
 
     @staticmethod
     def fit(ballots: Ballots, truth: Floats, classes: int) -> Vote:
@@ -104,8 +121,7 @@ class Vote:
             return Vote(weights.reshape(shape), _TYPICAL_ERROR * biases.reshape(shape), by_class)
 
         def loss(flat: Floats) -> tuple[float, Floats]:
-            vote = vote_of(flat)
-            mean, share, said = _count(ballots, vote.weights, vote.biases, vote.by_class)
+            mean, share, said = vote_of(flat)._count(ballots)
             error = (mean - target) / _TYPICAL_ERROR
             by_bias = (2 * weight * error / (1 + error**2))[:, None] * share
             by_weight = by_bias * (said - mean[:, None]) / _TYPICAL_ERROR
@@ -121,27 +137,28 @@ class Vote:
 
 @kernel()
 def _count(
-    ballots: Ballots, weights: Floats, biases: Floats, by_class: Floats
+    label: Ints, terms: Floats, offset: Floats, weights: Floats, biases: Floats, by_class: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Each edge's mean offset, and each detector's share of it and own offset, its bias included."""
-    count, detectors, _ = ballots.terms.shape
-    mean, share, said = np.zeros((count, 4)), np.zeros((count, detectors, 4)), ballots.offset.copy()
+    count, detectors, _ = terms.shape
+    mean, share, said = np.zeros((count, 4)), np.zeros((count, detectors, 4)), offset.copy()
     for one in range(count):
+        voters = 0.0
+        for detector in range(detectors):
+            voters += terms[one, detector, 0]
         for edge in range(4):
             total = 0.0
             for detector in range(detectors):
-                if ballots.terms[one, detector, 0]:
-                    log_weight = (
-                        _POWER * ballots.terms[one, detector, 1] + by_class[ballots.label[one], detector]
-                    )
+                if terms[one, detector, 0]:
+                    log_weight, bias = _POWER * terms[one, detector, 1] + by_class[label[one], detector], 0.0
                     for term in range(len(TERMS)):
-                        log_weight += ballots.terms[one, detector, term] * weights[detector, term, edge]
-                        said[one, detector, edge] += (
-                            ballots.terms[one, detector, term] * biases[detector, term, edge]
-                        )
-                    share[one, detector, edge] = np.exp(min(max(log_weight, -60), 60))
+                        log_weight += terms[one, detector, term] * weights[detector, term, edge]
+                        bias += terms[one, detector, term] * biases[detector, term, edge]
+                    said[one, detector, edge] += bias
+                    share[one, detector, edge] = np.exp(min(max(log_weight, -60), 60)) if voters > 1 else 1
                     total += share[one, detector, edge]
             for detector in range(detectors):
-                share[one, detector, edge] /= total
-                mean[one, edge] += share[one, detector, edge] * said[one, detector, edge]
+                if terms[one, detector, 0]:
+                    share[one, detector, edge] /= total
+                    mean[one, edge] += share[one, detector, edge] * said[one, detector, edge]
     return mean, share, said
