@@ -71,7 +71,7 @@ def counting() -> None:
 
 def labelling() -> None:
     folder = real_data("voc2007")
-    scenes = read_scenes(folder, folder / "detections" / "tiny-yolo")
+    scenes = read_scenes(folder, folder / "detections" / "tiny-yolo", split="all")
     tested = scenes.detections.counts > 0
     # Stand-in horizontality, so that the settings with H are timed too.
     rng = np.random.default_rng(0)

@@ -73,7 +73,7 @@ def source(name: str) -> RealProblems:
         both = detect_scenes(suite, photographs[1::2], with_pictures(photographs[1::2]).pictures)
         training, scenes = both[::2], both[1::2]
     else:
-        both = read_scenes(real_data("voc2007"), real_data("voc2007") / "detections" / name)
+        both = read_scenes(real_data("voc2007"), real_data("voc2007") / "detections" / name, split="all")
         training, scenes = both[both.detections.counts == 0], both[both.detections.counts > 0]
     published = PublishedModel.fit(count_published(training))
     learned = fit_learned(scenes[:FITTED_IMAGES], count_context(training[:8000]))

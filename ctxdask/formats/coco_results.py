@@ -81,7 +81,7 @@ def _read(location: str, original: bool = False) -> DetectionFile:
         )
         del written
         runs, outlines = no_masks(len(rows)), no_outlines(len(rows))
-        boxes = [row.box() for row in rows]
+        boxes = [row.box() if row.poly or row.segmentation else row.bbox for row in rows]
         boxed = np.array([len(box or ()) == 4 for box in boxes], np.bool_)
         xywh: Floats = np.zeros((len(rows), 4))
         if not boxed.all() or any(row.segmentation for row in rows):

@@ -120,7 +120,8 @@ def the_right_way(file: DetectionFile, images: Images, class_files: Sequence[Cla
 
 
 def _voc_rows(text: str) -> tuple[list[str], Floats]:
-    rows = [plain_numbers(line).strip().rsplit(maxsplit=5) for line in text.splitlines()]
+    lines = map(plain_numbers, text.splitlines()) if "," in text or ";" in text else text.splitlines()
+    rows = [line.strip().rsplit(maxsplit=5) for line in lines]
     for number, row in enumerate(rows, 1):
         if 0 < len(row) < 6:
             raise InputError(f"line {number} is not `image score xmin ymin xmax ymax`")
