@@ -58,7 +58,8 @@ def _pieces(draft: str, target: str, job: ExportJob) -> dict[str, str]:
         return {draft: target}
     if files.is_file(target):
         raise InputError(f"{target} is a file, where a folder is to be written")
-    names, pieces = files.names_in(draft), {}
+    names = files.names_in(draft)
+    pieces: dict[str, str] = {}
     # They may be another split's, or stale: only the user knows which.
     job.notes[LEFT] += len(set(files.children(target)[1]) - set(names)) if files.exists(target) else 0
     for name in names:
