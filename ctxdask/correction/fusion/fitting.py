@@ -47,9 +47,9 @@ def fit_fusion(
     rule = Fusion.rule(pool, names, len(scenes.classes))
     singles = [scenes.keep_candidates(pool.detector == detector) for detector in range(len(names))]
     alone = tuple(map(_coco_ap, singles))
-    best = int(np.argmax(alone))
+    rule = replace(rule, best=(best := int(np.argmax(alone))))
     if correct is None or not max(alone):
-        return replace(rule, best=best), correct and correct(scenes.keep_candidates(pool.detector < 0))
+        return rule, correct and correct(scenes.keep_candidates(pool.detector < 0))
 
     # One thread gives the same sums on every worker.
     with threadpool_limits(1):
@@ -61,8 +61,8 @@ def fit_fusion(
     model, rival = correct(fused), correct(singles[best])
     check = FusionCheck(len(scenes), alone, alone[best] + _gain(rival), _coco_ap(fused) + _gain(model))
     if check.fused < check.best_corrected and count_groups(scenes.images) >= _LEAST_GROUPS:
-        return replace(rule, best=best, alone=True, check=check), rival
-    return replace(fusion, best=best, check=check), model
+        return replace(rule, alone=True, check=check), rival
+    return replace(fusion, check=check), model
 
 
 def _coco_ap(scenes: Scenes) -> float:

@@ -124,7 +124,9 @@ class Fusion:
             return f"{', '.join(names)} will be fused by the fixed rule."
         each = ", ".join(f"{name} {100 * ap:.1f}" for name, ap in zip(names, check.detectors, strict=True))
         verdict = (
-            f"Only {names[self.best]} will be used." if self.alone else "Of that, the steps after fusion:"
+            f"Only {names[self.best]} will be used."
+            if self.alone
+            else "The steps after fusion take its output as one detector's."
         )
         return (
             f"COCO AP on {check.images:,} held-out images: {each}; {names[self.best]} corrected alone "
@@ -155,7 +157,8 @@ class Fusion:
             xyxy += voted.ballots.size * np.array([trees.apply(columns) for trees in self.edge_trees]).T
         np.maximum(xyxy[:, 2:], xyxy[:, :2], out=xyxy[:, 2:])
         xyxy = clipped(objects.offsets, xyxy, pool.frame, pool.sized) if self.clips else xyxy
-        return Fused(objects.offsets, objects.leader, objects.members, xyxy, score)
+        objects = Fused(objects.offsets, objects.leader, objects.members, xyxy, score)
+        return objects if self.vote is None else objects.led_by(self.best)
 
     def by_vote(self, pool: Pool) -> Voted:
         if self.clips:

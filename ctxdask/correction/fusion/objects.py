@@ -58,7 +58,7 @@ class Fused(NamedTuple):
 
     offsets: Ints
     leader: Ints
-    """The surest candidate of the pool among the members. The object has its class and its mask."""
+    """The member that stands for the object, and whose mask it has: the surest, until `led_by`."""
     members: Ints
     """By object and detector, a candidate of the pool; -1 for none."""
     xyxy: Floats
@@ -69,6 +69,14 @@ class Fused(NamedTuple):
         """Some candidates as they are, each an object."""
         members = np.where(pool.detector[rows, None] == np.arange(detectors), rows[:, None], -1)
         return Fused(rows.searchsorted(pool.offsets), rows, members, pool.xyxy[rows], pool.score[rows])
+
+    def led_by(self, detector: int) -> Fused:
+        """With that detector's members as leaders, so that its rows can be compared with their objects."""
+        own = self.members[:, detector]
+        leader = np.where(own < 0, self.leader, own)
+        order = leader.argsort(kind="stable")
+        members, xyxy = self.members.take(order, axis=0), self.xyxy.take(order, axis=0)
+        return Fused(self.offsets, leader[order], members, xyxy, self.score[order])
 
     def among(self, pool: Pool, known: Bools) -> Fused:
         """From the objects of `pool.where(known)` to those of `pool`, whose other rows stay as they are."""
