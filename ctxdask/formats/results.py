@@ -13,7 +13,7 @@ from ctxdask.formats import coco_rows, undo
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.vocabulary import Id
 from ctxdask.named_columns import merged
-from ctxdask.scenes import MOVED, Labelling, Scenes
+from ctxdask.scenes import MOVED, SOURCE_ROWS, Labelling, Scenes
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TABLE_COLUMNS = ("image", "name", *CORNERS, "score", "detector_score", "kept")
@@ -150,6 +150,7 @@ def write_table(
         record = {"image": str(image), "name": row.get("category_name") or names[row["category_id"]]}
         record |= _corners("", row["bbox"]) | {key: row[key] for key in ("score", "detector_score", "kept")}
         record |= _corners("detector_", row["detector_bbox"]) if "detector_bbox" in row else {}
+        record |= {f"{SOURCE_ROWS}_{at}": own for at, own in enumerate(row.get(SOURCE_ROWS, ()))}
         for key, value in row.items():
             if key not in coco_rows.RESULT_FIELDS and not isinstance(value, list | dict):
                 record.setdefault(key, bytes(value).decode() if isinstance(value, msgspec.Raw) else value)

@@ -31,6 +31,8 @@ def original_rows(rows: list[Row]) -> list[Row]:
 
 def original_table(file: DetectionFile) -> DetectionFile:
     """The same for a table, whose further columns hold them."""
+    if DETECTOR_SCORE in file.data and f"{SOURCE_ROWS}_0" in file.data:
+        raise InputError(FUSED)
     missing, names = np.full(len(file), np.nan), (DETECTOR_SCORE, "source_row", *_CORNERS)
     score, source, *corners = (file.data.get(name, missing).astype(np.float64) for name in names)
     xywh, proposed = as_xywh(np.column_stack(corners)), (score == 0) & (source >= 0)

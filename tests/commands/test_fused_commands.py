@@ -108,6 +108,9 @@ def test_crossval_does_not_depend_on_shards_and_its_store_keeps_the_detectors(tm
     store = tmp_path / "a/store.zarr"
     again = ctxdask.crossval(store, tmp_path / "c", **options)["results"]
     assert again == json.loads((tmp_path / "a/metrics.json").read_text())["results"]
+    # An object that both settings keep is not shown as one row removed and another added.
+    table = ctxdask.open_store(store).detections()
+    assert table[table.source_rows_0 < 0].change.ne("removed").all()
     assert "holds the outputs of 3 detectors" in cli("evaluate", store, code=1)
     ctxdask.export(store, "coco", tmp_path / "out.json", detections=True, rejected=True)
     exported = ctxdask.evaluate(test[0], tmp_path / "out.json", **QUIET)["coco_ap"]
@@ -183,6 +186,13 @@ def test_annotations_alone_fuse_any_number_by_the_rule(tmp_path, bare_model, val
         val[0], tmp_path / "out", test=test[0], test_detections=test[1], settings=["learned"], **QUIET
     )
     assert metrics["results"][-1]["coco_ap"] == pytest.approx(fused, abs=1e-4)
+
+
+@pytest.mark.parametrize(("to", "name"), [("coco", "out.json"), ("csv", "out.csv")])
+def test_fused_output_is_refused_as_a_detector_s(tmp_path, bare_model, test, to, name):
+    ctxdask.relabel(test[0], bare_model, tmp_path / name, detections=test[1], to=to, **QUIET)
+    with pytest.raises(InputError, match=rf"^[^:]*{name}: relabel fused these"):
+        ctxdask.relabel(test[0], bare_model, tmp_path / "again.json", detections=tmp_path / name, **QUIET)
 
 
 def test_files_of_different_formats_get_the_dataset_s_ids(tmp_path, model, rows, test):
