@@ -22,7 +22,7 @@ from ctxdask.correction.fusion.fitting import fit_fusion
 from ctxdask.correction.fusion.model import Fusion
 from ctxdask.correction.fusion.objects import Pool
 from ctxdask.evaluation.matching import match, match_labelling
-from ctxdask.evaluation.measures import bootstrap, measure
+from ctxdask.evaluation.measures import measure
 from ctxdask.formats.detections import read_scenes
 from ctxdask.grouping.groups import find_groups
 from ctxdask.grouping.signatures import Signatures
@@ -99,21 +99,18 @@ def compare(name: str) -> None:
         for row, (found, own) in rows.items():
             parts[row].append(match(found) if own is None else match_labelling(found, own.label(found)))
 
-    matches = {row: concat(own) for row, own in parts.items()}
+    # The peer's scale of scores changes with its weights, so pooling the folds would be unfair to it.
     offered = {scenes.classes[label] for label in np.unique(scenes.candidates.rows.label)}
+    scores = {row: [measure(one, offered).overall for one in own] for row, own in parts.items()}
+    points = {row: 100 * np.array([(one.ap, one.coco_ap) for one in own]) for row, own in scores.items()}
     table = []
-    for row, own in matches.items():
-        scores, gain = (
-            measure(own, offered).overall,
-            bootstrap(own, matches[TUNED], offered, resamples=100)["coco_ap"],
+    for row, own in points.items():
+        gain, pooled = own[:, 1] - points[TUNED][:, 1], 100 * measure(concat(parts[row])).overall.coco_ap
+        table.append(
+            [row, *own.mean(axis=0), f"{gain.mean():+.2f} ({gain.min():+.1f} to {gain.max():+.1f})", pooled]
         )
-        over = f"{100 * gain.value:+.2f} [{100 * gain.low:+.2f}, {100 * gain.high:+.2f}]"
-        table.append([row, 100 * scores.ap, 100 * scores.coco_ap, over, 100 * measure(own).overall.coco_ap])
-    print_table(
-        f"{name}, on the {len(offered)} classes that a detector offers",
-        ["", "AP50", "COCO AP", "Over the tuned peer", "COCO AP, all classes"],
-        table,
-    )
+    header = ["", "AP50", "COCO AP", "Over the tuned peer (by fold)", "COCO AP pooled, of all classes"]
+    print_table(f"{name}: means of the folds, on the {len(offered)} classes that are detected", header, table)
     print(f"\nA fit took {np.mean(fitting):.0f} s. The peer's options by fold:", *tuned, sep="\n")
     trained = replace(bare, labeller=replace(bare.labeller, learned=model, fusion=fusion))
     title = f"{name}, {len(scenes.candidates.rows) / len(scenes):.0f} boxes an image, on one core"
