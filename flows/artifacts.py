@@ -1,5 +1,6 @@
 """What a run leaves in the dashboard. Artifacts are Markdown, so they hold no text of the user's."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -37,12 +38,15 @@ def show_model(model: Model) -> None:
 
 def show_retrain(entry: dict[str, Any]) -> None:
     rows = [{"model": "new", "version": entry["version"], **entry["held_out"]}]
-    if entry["current"]:
+    if entry["current_held_out"]:
         rows.append({"model": "current", "version": entry["current"], **entry["current_held_out"]})
-    verdict = (
-        "The new model is promoted." if entry["promoted"] else "The new model is worse, and is not promoted."
-    )
-    _table("retrain", verdict, rows)
+    verdict = "is promoted" if entry["promoted"] else "is worse, and is not promoted"
+    verdict = "would undo a restore, and is not promoted" if entry["restored"] else verdict
+    _table("retrain", f"The new model {verdict}.", rows)
+    if entry["drift"]:
+        # A class's name is the user's, so only its letters and digits are shown.
+        moved = [one | {"measure": re.sub(r"[\W_]+", " ", one["measure"])} for one in entry["drift"]]
+        _table("drift", "What has moved since the current model was trained, in means for an image.", moved)
 
 
 BY_COMMAND: dict[str, Callable[[Any], None]] = {

@@ -22,7 +22,8 @@ records:
     maps: {record: MapSet}
     detectors: {record: FittedDetectors, optional: true}
     training: {meaning: "What it was trained on: locations, counts, and the class ids of the dataset and of the detections"}
-    seen: {dtype: uint64, dims: [seen], meaning: "Sorted fingerprints of the images counted"}
+    seen: {dtype: uint64, dims: [seen], meaning: "Sorted hashes of the images counted, and of the names of those that retrain held out"}
+    inputs: {optional: true, meaning: "Sums that describe the training annotations, and each detector's output"}
 
   ClassFile:
     specs: {dims: [class], meaning: "Each class's name, synonyms, scene type, geometry and detector"}
@@ -93,7 +94,7 @@ records:
     rule: {record: Rule, optional: true}
     scorer: {record: Scorer, optional: true}
     operating_point: {least: 0, most: 2, meaning: "The score above which a candidate is kept"}
-    check: {optional: true, meaning: "What the model gained on held-out training images"}
+    check: {optional: true, meaning: "What the model gained on held-out training images, and the recall of its cuts"}
 
   Reclassifier:
     joinable: {dtype: bool, dims: [class, class], meaning: "Whether boxes of two classes can be one object"}

@@ -115,6 +115,7 @@ def crossval(
             "beta": options["beta"],
             "images": len(scored),
             "groups": scored.grouped.count,
+            "self_checks": plan.modes,
             "set_aside": scored.summary.set_aside,
             "annotations": scored.summary.annotations.total(),
             "candidates": scored.summary.candidates.total(),

@@ -20,6 +20,9 @@ def info(
     ],
     *,
     verify: Annotated[bool, Option("Read and check every chunk.")] = True,
+    cut: Annotated[
+        float | None, Option("For a model: a cut on the detector's scores, to convert at equal recall.")
+    ] = None,
 ) -> dict[str, Any]:
     """Describe and verify a store, a model or a registry.
 
@@ -28,4 +31,4 @@ def info(
     """
     from ctxdask.stages.describe import describe
 
-    return describe(location, verify)
+    return describe(location, verify, cut)

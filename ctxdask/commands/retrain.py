@@ -1,15 +1,21 @@
 from typing import Annotated, Any, Unpack
 
-from ctxdask.commands import Arguments, Job, Lines, command
+from ctxdask.commands import Arguments, Job, Lines, TextTable, command
 from ctxdask.errors import InputError
 from ctxdask.options import REGISTRY, DatasetIn, Location, Option, TrainOptions
 
 
 def _show(entry: dict[str, Any], _: Arguments) -> Lines:
     yield f"Model {entry['version']}: held-out F-beta {entry['held_out']['f_beta']:.4f}"
-    if entry["current"]:
+    if entry["current_held_out"]:
         yield f"Model {entry['current']}, which was current: {entry['current_held_out']['f_beta']:.4f}"
-    yield "Promoted." if entry["promoted"] else "Not promoted."
+    if moved := entry["drift"]:
+        keys = ["images", "of", "measure", "was", "now"]
+        yield TextTable(keys, [[one[key] for key in keys] for one in moved], "Drift, in means for an image")
+    if entry["restored"]:
+        yield "Not promoted: the current model was restored, and the data have not changed since."
+    else:
+        yield "Promoted." if entry["promoted"] else "Not promoted."
 
 
 @command(_show, flow=True)
@@ -25,15 +31,17 @@ def retrain(
 ) -> dict[str, Any]:
     """Train again, and promote the model if it is no worse.
 
-    Only new and changed photographs are looked at. Give the registry as MODEL to use its current model.
+    Only new and changed photographs are looked at. It says what has drifted since the current model was
+    trained, and fails on detections that seem broken. Give the registry as MODEL to use its current model.
 
     Returns:
         This run's entry in the registry's history.json.
     """
     from ctxdask import files
     from ctxdask.model.trained import load_model
-    from ctxdask.stages import choose_detectors, fit, fuse, groups, inputs
+    from ctxdask.stages import choose_detectors, drift, fit, fuse, groups, inputs
     from ctxdask.stages import registry as models
+    from ctxdask.store import bundles
 
     fit.check_options(options)
     detections, detectors_from = options["detections"], options["detectors_from"]
@@ -44,7 +52,8 @@ def retrain(
         data = inputs.read(
             reader, dataset, options, detections, work=inputs.work_for(detections), annotated=True
         )
-        training, held_out, _ = run.stage("group", groups.hold_out, run, data, models.seen_by(current))
+        seen = models.seen_by(current)
+        training, held_out, fair = run.stage("group", groups.hold_out, run, data, seen)
         detectors, scored = None, None
         if current is not None and data.detected and options["detectors"] is None:
             with files.naming(registry):
@@ -55,6 +64,18 @@ def retrain(
             training, scored, detectors = choose_detectors.run_detectors(
                 reader, training, choice, options["fit_on"], held_out
             )
+        scored = scored or held_out
+        models.check_detected(training)
+        moved, profile = run.stage("drift", drift.drift, run, [training, scored], current, seen)
         model = fit.fit_model(reader, training, detectors, options, "learned", held_out)
-        entry = models.compare(reader, model, current, held_out, scored or held_out, options["beta"])
-        return run.stage("promote", models.publish, run, registry, model, {"images": len(data)} | entry)
+        entry = {
+            "images": len(data),
+            "groups": data.grouped.count,
+            "data": bundles.digest(profile, model.training.beta, model.training.context_from)[:12],
+            **models.compare(reader, registry, model, current, held_out, scored, fair),
+            "operating_point": model.learned.operating_point,
+            "drift": moved,
+        }
+        restored = models.restored_since(registry, entry)
+        entry |= {"restored": restored, "promoted": entry["promoted"] and not restored}
+        return run.stage("promote", models.publish, run, registry, model, entry)

@@ -17,6 +17,7 @@ def _show(model: "Model", arguments: Arguments) -> Lines:
     if model.labeller.fusion is not None:
         yield model.labeller.fusion.summary()
     yield model.learned.summary()
+    yield from model.operating_summary()
     yield f"Wrote {arguments['model']}"
 
 

@@ -66,7 +66,7 @@ class Signatures(Table):
         layouts = [_mean_box(scenes), _mean_box(reduced or scenes), _box(boxes, 0), _box(boxes, 1)]
         return Signatures(
             images.name,
-            stable_hash(names, "group"),
+            name_keys(images),
             stem,
             source,
             _hashes(_matched(images, pattern) if pattern else [None] * len(names)),
@@ -76,6 +76,10 @@ class Signatures(Table):
             boxes,
             np.stack([*(np.where(layout > 0, stem ^ layout, 0) for layout in layouts), source], axis=1),
         )
+
+
+def name_keys(images: Images) -> Ints:
+    return stable_hash(images.name.tolist(), "group")
 
 
 def _hashes(texts: Sequence[str | None]) -> Ints:

@@ -79,6 +79,7 @@ def read_outputs(outputs: Sequence[Any], class_names: Any, size: tuple[int, int]
     for output, own_names in zip(outputs, _names_for_each(class_names, len(outputs)), strict=True):
         boxes, classes, scores, masks = as_arguments(output)
         if hasattr(output, "confidence"):
+            output = in_memory.as_detected(output)
             (boxes, classes, scores), masks = in_memory.from_supervision(output, own_names), output.mask
         elif containers.is_container(output):
             boxes, classes, scores, masks = containers.unpack(output, own_names, size)

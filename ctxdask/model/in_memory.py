@@ -14,8 +14,10 @@ from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.correction.explain import Explanation
 from ctxdask.errors import InputError
 from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.undo import DETECTOR_SCORE, FUSED
 from ctxdask.labelled import moved_or
-from ctxdask.scenes import Labelling, Masks
+from ctxdask.model.input_check import Expected, Tally, check_input
+from ctxdask.scenes import SOURCE_ROWS, Labelling, Masks
 
 ClassNames = Sequence[str] | Mapping[int, str]
 
@@ -108,7 +110,9 @@ def by_number(class_names: ClassNames) -> Mapping[int, str]:
     return class_names if isinstance(class_names, Mapping) else dict(enumerate(class_names))
 
 
-def checked(boxes: ArrayLike, scores: ArrayLike, count: int, size: tuple[int, int]) -> tuple[Floats, Floats]:
+def checked(
+    boxes: ArrayLike, scores: ArrayLike, count: int, size: tuple[int, int], expected: Expected = "margins"
+) -> tuple[Floats, Floats]:
     xyxy, score = np.array(boxes, np.float64), np.asarray(scores, np.float64)
     if score.shape != (count,) or (xyxy.shape != (count, 4) and (count or xyxy.size)):
         raise InputError(f"{count} classes need boxes of shape ({count}, 4) and {count} scores")
@@ -117,6 +121,7 @@ def checked(boxes: ArrayLike, scores: ArrayLike, count: int, size: tuple[int, in
     if len(size) != 2 or not min(size) >= 1:
         raise InputError(f"size is the image's (width, height), not {size}")
     xyxy = xyxy.reshape(-1, 4)
+    check_input(Tally.of_image(xyxy, score, size), expected)
     np.maximum(xyxy[:, 2:], xyxy[:, :2], out=xyxy[:, 2:])
     return xyxy, score
 
@@ -126,6 +131,19 @@ def encoded(masks: ArrayLike, count: int, size: tuple[int, int]) -> Masks:
     if count and pixels.shape != (count, size[1], size[0]):
         raise InputError(f"masks must have shape ({count}, {size[1]}, {size[0]}), not {pixels.shape}")
     return run_masks.stack(map(run_masks.encode, pixels))
+
+
+def as_detected(detections: Any) -> Any:
+    """`supervision.Detections` as they were before `to_supervision`, if they have been through it."""
+    if DETECTOR_SCORE not in detections.data or not len(detections):
+        return detections
+    if SOURCE_ROWS in detections.data:
+        raise InputError(FUSED)
+    found = detections[np.asarray(detections.data.get("source_row", np.full(len(detections), -1))) < 0]
+    data = {name: values for name, values in found.data.items() if name not in ("kept", "explanation")}
+    found.confidence, found.xyxy = data.pop(DETECTOR_SCORE), data.pop("detector_xyxy", found.xyxy)
+    found.data = data
+    return found
 
 
 def from_supervision(detections: Any, class_names: ClassNames | None) -> tuple[Any, Any, Any]:

@@ -15,6 +15,7 @@ from ctxdask.arrays import Bools, Ints
 from ctxdask.context.counts import Counts
 from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.correction import LearnedModel
+from ctxdask.correction.cuts import Cuts
 from ctxdask.correction.explain import Explanation, explain
 from ctxdask.correction.fusion.model import Fusion
 from ctxdask.correction.fusion.objects import Fused, Pool
@@ -29,7 +30,9 @@ from ctxdask.model import containers, fused_in_memory, in_memory
 from ctxdask.model.file import read_model, write_model
 from ctxdask.model.fused_in_memory import FusedOutput
 from ctxdask.model.in_memory import Relabelled
+from ctxdask.model.input_check import Expected, check_scenes
 from ctxdask.model.labeller import Labeller, check_settings, widen
+from ctxdask.model.profile import Profile
 from ctxdask.scenes import Candidates, Detections, Images, Labelling, Scenes
 from ctxdask.tables import Ragged
 
@@ -79,6 +82,8 @@ class Model:
     training: Training
     seen: Ints
     """Sorted fingerprints of the images counted, so that they are never scored against it by mistake."""
+    inputs: Profile | None = None
+    """What its training images and their detections looked like; None in format 1."""
 
     def __repr__(self) -> str:
         return f"Model({len(self.classes)} classes, setting={self.setting!r}, {self.training})"
@@ -98,13 +103,46 @@ class Model:
         fusion = self.labeller.fusion
         return fusion.detectors if fusion else 1 if self.learned.check else None
 
+    def expected(self, detectors: int = 1) -> list[Expected]:
+        """What the output of each of so many detectors must look like."""
+        tallies = self.inputs.tallies if self.inputs else ()
+        if len(tallies) == detectors:
+            return [tally if tally.boxes else "nothing" for tally in tallies]
+        if detectors > 1 or self.labeller.margins:
+            return ["margins"] * detectors
+        return ["probabilities" if self.learned.check else "nothing"]
+
+    def cut_for(self, old: float) -> float:
+        """The cut on the new scores that has the recall which a cut on the detector's had.
+
+        Args:
+            old: A cut on the detector's scores, such as 0.25.
+        """
+        return self._cuts().convert(old)[0]
+
+    def _cuts(self) -> Cuts:
+        if not self.learned.check or not self.learned.check.cuts or self.labeller.fusion:
+            raise InputError("to convert a cut, train the model again with one detector's output")
+        return self.learned.check.cuts
+
+    def operating_summary(self, old_cuts: Sequence[float] | None = None) -> list[str]:
+        """The operating point, and what some cuts become, in words. By default they are 0.25 and 0.5."""
+        point, cuts = self.learned.operating_point, self.learned.check and self.learned.check.cuts
+        measured = f": precision {cuts.precision:.3f}, recall {cuts.recall:.3f}" if cuts else ""
+        lines = [f"Detections are kept from a new score of {point:.3g}{measured}."]
+        usual = (0.25, 0.5) if cuts and cuts.points and not self.labeller.fusion else ()
+        for old in old_cuts or usual:
+            new, recall = self._cuts().convert(old)
+            lines.append(f"For the recall of the detector's cut at {old:g} ({recall:.3f}), cut at {new:.3g}.")
+        return lines
+
     def with_fusion(self, fusion: Fusion | None) -> Model:
         return replace(self, labeller=replace(self.labeller, fusion=fusion))
 
     @cached_property
     def after_fusion(self) -> Model:
         """The rest of the model, which takes the fused objects as one detector's output."""
-        return self.with_fusion(None)
+        return replace(self.with_fusion(None), inputs=None)
 
     def _fusion_for(self, pool: Pool, given: int) -> Fusion:
         check_count(self.detector_count or given, given)
@@ -121,7 +159,8 @@ class Model:
 
     def fuse_scenes(self, scenes: Scenes, setting: str = "learned") -> Scenes:
         """The step `fuse` alone, for a batch with several detectors' outputs, as from `Scenes.pool`."""
-        pool = Pool.of(scenes)
+        check_scenes(scenes, self.expected(self._count_in(scenes)))
+        pool = Pool.of(scenes := scenes.framed_by_detections())
         pool = pool._replace(label=self._labels(scenes.classes)[pool.label])
         return self._fuse(pool, self._count_in(scenes), setting).as_scenes(scenes)
 
@@ -156,7 +195,8 @@ class Model:
         """Label a batch. Classes are joined by name, and candidates of any other are left as they are."""
         setting = setting or self.setting
         check_settings([setting])
-        own, known = self._own(scenes)
+        check_scenes(scenes, self.expected(self._count_in(scenes)))
+        own, known = self._own(scenes.framed_by_detections())
         labeller = self.labeller
         if (count := self._count_in(scenes)) > 1:
             labeller = replace(labeller, fusion=self._fusion_for(Pool.of(own), count))
@@ -174,7 +214,7 @@ class Model:
             raise InputError(
                 "explanations are of fused objects: use `after_fusion.explain(fuse_scenes(image))`"
             )
-        own, known = self._own(image)
+        own, known = self._own(image.framed_by_detections())
         labelling = self.learned.label(own)
         _, _, order = flatten(own, labelling)
         listed = np.concatenate(
@@ -257,12 +297,13 @@ class Model:
             detections, classes, scores, masks = containers.unpack(detections, class_names, size)
         boxes, supervision = detections, hasattr(detections, "confidence")
         if supervision:
+            detections = in_memory.as_detected(detections)
             boxes, classes, scores = in_memory.from_supervision(detections, class_names)
             masks = detections.mask
         if classes is None or scores is None:
             raise InputError("boxes need their classes and scores")
         names = in_memory.named(classes, class_names)
-        xyxy, score = in_memory.checked(boxes, scores, len(names), size)
+        xyxy, score = in_memory.checked(boxes, scores, len(names), size, *self.expected())
         label, why = self._labels(names), {}
         known = label >= 0
         if self.setting == "learned" and masks is None and not explain:

@@ -54,7 +54,7 @@ def crossval_page(
         "crossval.html",
         about=about,
         variants=variants,
-        verdict=_verdict(variants[0]["gain"]),
+        verdict=_verdict(variants[0]["gain"], about.get("self_checks", ())),
         curves=_curves(variants[0]["threshold"], variants[0]["ours"]),
         gallery=gallery,
         histograms=_histograms(counts),
@@ -85,13 +85,15 @@ def _variant(results: Sequence[Result]) -> dict[str, Any]:
     }
 
 
-def _verdict(gain: Mapping[str, Interval]) -> str:
+def _verdict(gain: Mapping[str, Interval], modes: Sequence[str]) -> str:
     if not gain:
         return "The settings compared"
     intervals = [gain[name] for name in ("f2", "ap") if name in gain]
     better, worse = any(one.low > 0 for one in intervals), any(one.high < 0 for one in intervals)
     if better == worse:
         return "The learned model was a trade-off" if better else "The learned model made no clear difference"
+    if better and 2 * modes.count("calibration") > len(modes) and not gain.get("coco_ap", gain["f2"]).low > 0:
+        return "Calibration helped, and context did not"
     return "The learned model helped" if better else "The learned model did harm"
 
 

@@ -25,7 +25,6 @@ from ctxdask.model.file import is_model
 from ctxdask.report.audit_page import MOST_ISSUES, MOST_MISSED, audit_page
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
-from ctxdask.splits import sorted_union
 from ctxdask.stages.fit import read_context
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.inputs import read_others
@@ -80,11 +79,10 @@ def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) ->
     start, tables = Classifier.untrained(len(data.classes), len(scene_types)), None
     layouts = None
     if context_from is not None:
-        ours = sorted_union(run.stage("identify images", data.fingerprints, run))
         if is_model(context_from):
-            layouts = read_context(reader, context_from, data, ours)[0]
+            layouts = read_context(reader, context_from, data)[0]
             tables = ContextTables.fit(layouts)
-        elif (others := read_others(reader, context_from, data, ours)[0]).shards:
+        elif (others := read_others(reader, context_from, data)).shards:
             theirs = run.stage("collect boxes", _collect_boxes, run, others, scene_types)
             [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
             layouts = run.stage(

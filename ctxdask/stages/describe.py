@@ -9,7 +9,7 @@ from ctxdask.files import Location
 from ctxdask.store.manifest import is_store
 
 
-def describe(location: Location, verify: bool) -> dict[str, Any]:
+def describe(location: Location, verify: bool, cut: float | None = None) -> dict[str, Any]:
     """Raises `StoreError` if anything is missing or damaged. `verify` reads every chunk of a store."""
     if is_store(location):
         return _of_store(location, verify)
@@ -19,7 +19,7 @@ def describe(location: Location, verify: bool) -> dict[str, Any]:
 
     if not (files.is_file(location) or files.is_file(files.join(location, CURRENT))):
         raise StoreError(f"there is no store or model at {location}")
-    return _of_model(location)
+    return _of_model(location, cut)
 
 
 def _of_store(location: Location, verify: bool) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def _of_store(location: Location, verify: bool) -> dict[str, Any]:
     }
 
 
-def _of_model(location: Location) -> dict[str, Any]:
+def _of_model(location: Location, cut: float | None) -> dict[str, Any]:
     from ctxdask.model.file import FORMAT, stored_version
     from ctxdask.model.trained import load_model
     from ctxdask.stages.registry import history
@@ -61,6 +61,9 @@ def _of_model(location: Location) -> dict[str, Any]:
         "trained_on": asdict(model.training),
         **({"fusion": model.labeller.fusion.summary()} if model.labeller.fusion else {}),
         "self_check": check and str(check),
+        "operating_point": model.learned.operating_point,
+        "cuts": model.operating_summary(None if cut is None else [cut]),
+        **({} if cut is None else {"new_cut": model.cut_for(cut)}),
         **({} if files.is_file(location) else {"history": history(location)}),
         "verified": True,
     }

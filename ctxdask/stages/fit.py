@@ -19,7 +19,9 @@ from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.maps.map_set import MapSet
 from ctxdask.model.file import is_model
+from ctxdask.model.input_check import Expected, check_scenes
 from ctxdask.model.labeller import Labeller
+from ctxdask.model.profile import Profile
 from ctxdask.model.trained import FittedDetectors, Model, Training, load_model
 from ctxdask.options import FitOptions
 from ctxdask.runtime.parts import Part, Parts
@@ -53,6 +55,7 @@ class Fitted:
     """Of every training image, and of the context."""
     seen: Ints
     """The fingerprints of the images counted."""
+    profile: Profile
     folds: dict[int, tuple[Counts, tuple[Labeller, ...]]]
     """For each fold, the counts without it and a labeller for each variant."""
 
@@ -76,30 +79,53 @@ def count_and_fit(
     Both datasets must be grouped, and apart. No context image that shares a group with either is counted.
     """
     run, training_split = reader.run, inputs.training_split(reader, data)
+    profile = run.stage("check input", profile_of, run, data)
+    if tested is not None and tested.detected:
+        run.stage(
+            "check input", tested.each_image, run, "check input", check_scenes, _expected(profile, tested)
+        )
     by_fold = run.stage("count", count, run, data.shards, folds)
     if folds > 1 and len(by_fold) < 2:
         raise InputError(f"{data.location} has too few images, or groups of them, to cross-validate")
     counts = reduce(add, by_fold.values())
     seen, barred = [data.grouped.signatures.fingerprints], [] if tested is None else [tested]
     for source in filter(None, (training_split, options["context_from"])):
-        hidden = sorted_union([one.grouped.signatures.fingerprints for one in (data, *barred)])
-        context, theirs, others = read_context(reader, source, data, hidden, *barred)
+        context, theirs, others = read_context(reader, source, data, *barred)
         counts, seen, barred = counts + context, [*seen, theirs], barred + others
     rest = {fold: counts - by_fold[fold] for fold in sorted(by_fold)} if folds > 1 else {0: counts}
+    typed = bool(data.summary.scene_types)
     fits = [
-        Fit(own.named("learned/"), options["beta"], (fold, folds) if folds > 1 else None, **variant)
+        Fit(own.named("learned/"), options["beta"], (fold, folds) if folds > 1 else None, typed, **variant)
         for fold, own in rest.items()
         for variant in variants
     ]
     labellers = iter(run.stage("fit", _fit_labellers, run, data, fits))
     fitted = {fold: (own, tuple(islice(labellers, len(variants)))) for fold, own in rest.items()}
-    return Fitted(counts, sorted_union(seen), fitted)
+    return Fitted(counts, sorted_union(seen), profile, fitted)
+
+
+def profile_of(run: Run, data: Dataset) -> Profile:
+    """Refuses boxes that no model could learn from. Scores may be on any scale."""
+    profile: Profile = reduce(add, data.each_image(run, "check input", _profile, data.detector_count))
+    return profile
+
+
+def _profile(scenes: Scenes, detectors: int) -> Profile:
+    check_scenes(scenes, ["margins"] * detectors)
+    return Profile.of(scenes, detectors)
+
+
+def _expected(profile: Profile, tested: Dataset) -> Sequence[Expected]:
+    count = tested.detector_count
+    return (
+        profile.tallies if len(profile.tallies) == count else ["margins" if count > 1 else "nothing"] * count
+    )
 
 
 def fit_for_scoring(
     reader: Reader, data: Dataset, tested: Dataset | None, options: FitOptions, folds: int, learn: bool
 ) -> Fitted:
-    """Labellers for each fold of `data`, or for `tested`: without the scene type, then with it if known."""
+    """Labellers for each fold of `data`, or for `tested`: `train`'s, then one for scene types if known."""
     run, scored = reader.run, tested or data
     if tested is None and len(data) - data.summary.set_aside < 2:
         raise InputError(f"{data.location} has too few images to cross-validate")
@@ -107,8 +133,7 @@ def fit_for_scoring(
         run.use_cluster()
     if run.on_cluster:
         run.stage("warm up", warm_up, run, scored)
-    scene_types = (False, True) if scored.summary.scene_types else (False,)
-    variants = [{"learn": learn, "use_scene_type": known, "restricted": known} for known in scene_types]
+    variants = [{"learn": learn}, *[{"learn": False, "restricted": True}] * bool(scored.summary.scene_types)]
     return count_and_fit(reader, data, options, variants, folds, tested)
 
 
@@ -123,9 +148,7 @@ def fit_model(
     summary, detections, context_from = data.summary, options["detections"], options["context_from"]
     if "H" in SPATIAL.get(setting, ()) and not summary.horizontal:
         raise InputError(f"the setting {setting} needs horizontality, which ctxdask's own detectors measure")
-    fitted = count_and_fit(
-        reader, data, options, [{"use_scene_type": bool(summary.scene_types)}], 1, held_out
-    )
+    fitted = count_and_fit(reader, data, options, [{}], 1, held_out)
     counts, [labeller] = fitted.folds[0]
     training = Training(
         dataset=data.location,
@@ -142,21 +165,33 @@ def fit_model(
         fused_ids=data.fused_ids,
     )
     maps = reader.run.stage("fit", MapSet.fit, counts)
+    # `retrain` knows by these which images are new, however their annotations have been revised.
+    names = [data.grouped.signatures.key, *([] if held_out is None else [~held_out.grouped.signatures.key])]
+    seen = sorted_union([fitted.seen, *names])
     return Model(
-        data.class_file, data.class_ids, setting, counts, labeller, maps, detectors, training, fitted.seen
+        data.class_file,
+        data.class_ids,
+        setting,
+        counts,
+        labeller,
+        maps,
+        detectors,
+        training,
+        seen,
+        fitted.profile,
     )
 
 
 def read_context(
-    reader: Reader, location: Location | Dataset, data: Dataset, hidden: Ints, *barred: Dataset
+    reader: Reader, location: Location | Dataset, data: Dataset, *barred: Dataset
 ) -> tuple[Counts, Ints, list[Dataset]]:
     """A context's counts without the groups of these datasets, its fingerprints, and what is left of it."""
     if isinstance(location, Dataset) or not is_model(location):
-        [others] = inputs.read_others(reader, location, data, hidden, *barred)
+        others = inputs.read_others(reader, location, data, *barred)
         counts = reader.run.stage("count", count, reader.run, others.shards)[0] if others else None
         return counts or Counts(data.classes), others.grouped.signatures.fingerprints, [others]
     model = load_model(location)
-    if among(hidden, model.seen).any():
+    if any(among(one.grouped.signatures.fingerprints, model.seen).any() for one in (data, *barred)):
         raise InputError(
             f"the model {location} was trained on some of these very images, so it would give their "
             "answers away; give --context-from its dataset instead, and they will be left out"
@@ -204,8 +239,8 @@ class Fit:
     beta: float
     left_out: tuple[int, int] | None
     """A fold that it must not see, and the number of folds."""
+    use_scene_type: bool
     learn: bool = True
-    use_scene_type: bool = False
     restricted: bool = False
     """Only the classes of each image's scene type remain."""
 

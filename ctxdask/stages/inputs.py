@@ -68,9 +68,7 @@ def read(
     return data
 
 
-def read_others(
-    reader: Reader, source: Location | Dataset, data: Dataset, _: object, *scored: Dataset
-) -> tuple[Dataset]:
+def read_others(reader: Reader, source: Location | Dataset, data: Dataset, *scored: Dataset) -> Dataset:
     """The images of `--context-from` that share no group with those of `data` or `scored`."""
     whole = (
         source if isinstance(source, Dataset) else read(reader, source, {}, None, data.class_file, whole=True)
@@ -83,7 +81,7 @@ def read_others(
             whole.location,
             f"{repeated:,}",
         )
-    return (others,)
+    return others
 
 
 def training_split(reader: Reader, data: Dataset) -> Dataset | None:

@@ -1,5 +1,7 @@
 """The folder that `retrain` keeps: every model, the current one, and how they compared."""
 
+import logging
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,7 +9,7 @@ import msgspec
 
 from ctxdask import files
 from ctxdask.arrays import Ints
-from ctxdask.errors import StoreError
+from ctxdask.errors import InputError, StoreError
 from ctxdask.evaluation.matching import Matches, match_labelling
 from ctxdask.evaluation.measures import f_beta, measure
 from ctxdask.files import Location
@@ -21,6 +23,11 @@ from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.store import bundles
 from ctxdask.tables import concat
 
+log = logging.getLogger(__name__)
+
+COLLAPSE = 0.5
+"""A night on which no model reaches this share of the last held-out F-beta has broken input."""
+
 
 def current_model(registry: Location) -> Model | None:
     return load_model(registry) if files.exists(files.join(registry, CURRENT)) else None
@@ -30,20 +37,77 @@ def seen_by(model: Model | None) -> Ints:
     return sorted_union([]) if model is None else model.seen
 
 
+def check_detected(data: Dataset) -> None:
+    if not data.summary.candidates:
+        raise InputError("there are no detections to learn from, so nothing is promoted")
+
+
 def compare(
-    reader: Reader, model: Model, current: Model | None, held_out: Dataset, detected: Dataset, beta: float
+    reader: Reader,
+    registry: Location,
+    model: Model,
+    current: Model | None,
+    held_out: Dataset,
+    detected: Dataset,
+    fair: bool,
 ) -> dict[str, Any]:
-    """Score both models on the held-out images. `detected` is those, with the new model's detections."""
-    run = reader.run
-    own = run.stage("evaluate", _score, run, model, detected, beta)
-    entry = {"version": _version(model), "held_out": own}
-    if current is None:
-        return entry | {"current": None, "current_held_out": None, "promoted": True}
-    if current.detectors is not None and bundles.digest(current.detectors) != bundles.digest(model.detectors):
-        detected = run_detectors(reader, held_out, current.detectors, must_score=False).dataset
-    rival = run.stage("evaluate", _score, run, current, detected, beta)
-    promoted = own["f_beta"] >= rival["f_beta"]
-    return entry | {"current": _version(current), "current_held_out": rival, "promoted": promoted}
+    """Score both models on the held-out images. `detected` is those, with the new model's detections.
+
+    `fair` says that they are new to the current model too. Raises if the night's input seems broken.
+    """
+    run, beta, entries = reader.run, model.training.beta, history(registry)
+    own, rival = run.stage("evaluate", _score, run, model, detected, beta), None
+    version = current and _current_version(registry, current, entries)
+    if current is not None and not fair:
+        log.warning("The current model has seen the held-out images, or their copies, so it is not scored")
+    elif current is not None:
+        if current.detectors and bundles.digest(current.detectors) != bundles.digest(model.detectors):
+            detected = run_detectors(reader, held_out, current.detectors, must_score=False).dataset
+        rival = run.stage("evaluate", _score, run, current, detected, beta)
+    best, before = max(one["f_beta"] for one in (own, rival) if one), _last_score(entries, version)
+    if best <= (COLLAPSE * before if fair else 0):
+        raise InputError(
+            f"the held-out F-beta is {best:.4f}{f', where it was {before:.4f}' * (before > 0)}, so the "
+            "detections seem to be broken or of other images. Nothing is promoted; if the change is meant, "
+            "start a new registry"
+        )
+    return {
+        "version": _version(model),
+        "held_out": own,
+        "current": version,
+        "current_held_out": rival,
+        "promoted": rival is None or own["f_beta"] >= rival["f_beta"],
+    }
+
+
+def restored_since(registry: Location, entry: dict[str, Any]) -> bool:
+    """Whether the current model was restored after a run on this very data, which it is then preferred to."""
+    entries = history(registry)
+    last = max((place for place, one in enumerate(entries) if one["promoted"]), default=None)
+    if last is None or entries[last]["action"] != "restore" or entries[last]["version"] == entry["version"]:
+        return False
+    # Histories of format 1 have only the number of images to go by.
+    keys = ((one, "data" if "data" in one else "images") for one in entries[:last])
+    return any(one.get(key) == entry[key] for one, key in keys)
+
+
+def _last_score(entries: Sequence[dict[str, Any]], version: str | None) -> float:
+    scores = (
+        one[scored]["f_beta"]
+        for one in reversed(entries)
+        for name, scored in (("version", "held_out"), ("current", "current_held_out"))
+        if one.get(name) == version and one.get(scored)
+    )
+    return next(scores, 0.0)
+
+
+def _current_version(registry: Location, current: Model, entries: Sequence[dict[str, Any]]) -> str:
+    """Its name in the history. A model of an older format has another digest once it is loaded."""
+    content = files.read(files.join(registry, CURRENT))
+    for version in dict.fromkeys(one["version"] for one in reversed(entries) if one["promoted"]):
+        if files.exists(file := _model_file(registry, version)) and files.read(file) == content:
+            return str(version)
+    return _version(current)
 
 
 def publish(run: Run, registry: Location, model: Model, entry: dict[str, Any]) -> dict[str, Any]:
@@ -99,4 +163,4 @@ def _score(run: Run, model: Model, held_out: Dataset, beta: float) -> dict[str, 
 def _match(shard: Shard, model: Model) -> Matches:
     scenes = shard.load()
     scenes = scenes[~scenes.images.set_aside]
-    return match_labelling(scenes, model.label(scenes))
+    return match_labelling(scenes, model.label(scenes), most=None)

@@ -98,7 +98,10 @@ def _draw(
     own = np.flatnonzero(~np.isnan(sides[1].score))
     changes = np.flatnonzero(differs[own])
     told = changes[np.lexsort((-sides[0].score[own][changes], ~(was_right | is_right)[own][changes]))]
-    labeller, given = models[labels.fold[row]], shard.load()[images]
+    labeller, given = (
+        models[labels.fold[row]],
+        shard.load()[images].without_scene_types().framed_by_detections(),
+    )
     assert labeller.learned is not None
     found = explain(labeller.learned, labeller.fusion.fuse(given) if labeller.fusion else given, told)
     reasons = [one.text for one in sorted(found, key=lambda one: one.instead_of is None)[:MOST_REASONS]]

@@ -194,6 +194,10 @@ class Dataset:
         return replace(self, shards=tuple(shard for shard in shards if len(shard)))
 
     @property
+    def detector_count(self) -> int:
+        return len(self.fused) or int(self.detected)
+
+    @property
     def grouped(self) -> Grouping:
         assert self.grouping is not None
         return self.grouping
@@ -247,9 +251,6 @@ class Dataset:
     def each_image(self, run: Run, name: str, function: Callable[..., Any], *shared: Any) -> list[Any]:
         """`function(scenes, *shared)` for each shard: the results come to the driver, so keep them small."""
         return run.map(name, _on_scenes, self.shards, function, *shared)
-
-    def fingerprints(self, run: Run) -> list[Ints]:
-        return self.by_shard(self.grouped.signatures.fingerprints)
 
     def without(self, hashes: Sequence[Ints], hidden: Ints) -> tuple[Dataset, Ints]:
         """Leave out what a fit must not see: the images whose `hashes`, given for each shard, are `hidden`.

@@ -27,7 +27,7 @@ from ctxdask.store import bundles
 class FoldModel:
     tables: PublishedModel
     labellers: tuple[Labeller, ...]
-    """Without the scene type and, if the dataset has types, with it."""
+    """The one that `train` would fit and, if the dataset has scene types, one for their classes alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,11 @@ class Plan:
     def columns(self) -> list[tuple[str, bool]]:
         """The setting of each column of `Labels`, and whether the scene type is known in it."""
         return [(setting, known) for known in self.scene_types for setting in self.settings]
+
+    @property
+    def modes(self) -> list[str]:
+        """For each fold, what gives the scores of `learned` after its self-check."""
+        return [own.mode for model in self.models.values() if (own := model.labellers[0].learned)]
 
     @property
     def column_names(self) -> list[str]:
@@ -100,9 +105,16 @@ def _label_folds(
         images = np.flatnonzero(fold == own)
         for known, labeller in zip(plan.scene_types, model.labellers, strict=True) if len(images) else ():
             part, rows = scenes[images], scenes.candidates.row_index(images)
+            # `learned` is the model that `train` ships, which is told the scene type or not.
+            if "learned" in plan.settings:
+                told = part if known else part.without_scene_types()
+                learned = model.labellers[0].label(told, ["learned"], model.tables)["learned"]
+                assert learned is not None
+                yield plan.columns.index(("learned", known)), images, rows, learned
             if known:
                 part, rows = restrict(part, specs), rows[allowed(part, specs)]
-            found = labeller.label(part, plan.settings, model.tables, plan.solver, plan.photographs)
+            others = [setting for setting in plan.settings if setting != "learned"]
+            found = labeller.label(part, others, model.tables, plan.solver, plan.photographs)
             for setting, labelling in found.items():
                 if labelling is not None:
                     yield plan.columns.index((setting, known)), images, rows, labelling
