@@ -29,6 +29,8 @@ POWER_A_BOX, MOST_POWER = 2.3, 14
 LOOSEST = 0.5
 TIGHT = 0.12
 """Relative distances: no layouts further apart are linked, and those this close differ by jitter."""
+VIDEO = 0.2
+"""If this share of consecutive images are alike, the dataset is video, and none is so by chance."""
 SAME_PICTURE, LIKE_PICTURE = 0.15, 0.4
 MOST_VERSIONS = 100
 """Roboflow makes up to 50 versions of a picture. A source's name with many more is a generic one."""
@@ -84,11 +86,13 @@ def find_links(images: Signatures) -> Links:
             found.append(alike((like.first, like.second), LAYOUT, 1))
     if counts.any():
         nearest = layouts.nearest_layouts(images.boxes)
+        consecutive = _consecutive(images)
+        frames = layout.links(consecutive, SEQUENCE, LOOSEST)
         tight = layout.links(nearest, LAYOUT, TIGHT)
         found += [
             alike(_distinct([nearest, layouts.nearest_boxes(images.boxes)]), LAYOUT, len(images)),
             _clumps(tight[information[tight.first] >= 0.75], len(images)),
-            alike(_consecutive(images), SEQUENCE, 1),
+            frames if len(frames) > VIDEO * len(consecutive[0]) + 2 else alike(consecutive, SEQUENCE, 1),
         ]
     return concat(found)
 

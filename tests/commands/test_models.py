@@ -50,7 +50,7 @@ def test_relabel_keeps_every_row_and_improves_the_detector(trained, tmp_path):
             source["bbox"],
         )
         assert row["category_id"] != source["category_id"]
-    before = ctxdask.evaluate(trained / "new", trained / "detections.json")
+    before = ctxdask.evaluate(trained / "new", trained / "detections.json", min_score=0)
     after = json.loads(
         cli("evaluate", trained / "new", "--detections", tmp_path / "out.json", "--json").split("...\n")[-1]
     )

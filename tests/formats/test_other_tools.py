@@ -202,4 +202,6 @@ def test_a_class_that_lvis_did_not_check_counts_neither_way(tmp_path, lists, pre
         ctxdask.ingest(dataset, tmp_path / "store.zarr")
         ctxdask.export(tmp_path / "store.zarr", "coco", dataset := tmp_path / "again.json")
     classes = write(tmp_path / "classes.txt", "car\nbus")
-    assert ctxdask.evaluate(dataset, found, classes=classes)["precision"] == pytest.approx(precision)
+    assert ctxdask.evaluate(dataset, found, classes=classes, min_score=0)["precision"] == pytest.approx(
+        precision
+    )

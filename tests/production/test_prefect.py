@@ -73,7 +73,18 @@ def test_serve_fires_its_schedule_and_shows_commands_as_flows(drawn, tmp_path):
         )
         [run] = api.list("flow_runs", flows={"name": {"any_": ["ctxdask-crossval"]}})
         assert run["state_type"] == "COMPLETED"
-        stages = {"ingest", "warm up", "count", "fit", "solve", "evaluate", "store", "report"}
+        stages = {
+            "ingest",
+            "group",
+            "check input",
+            "warm up",
+            "count",
+            "fit",
+            "solve",
+            "evaluate",
+            "store",
+            "report",
+        }
         of_run = {"flow_runs": {"id": {"any_": [run["id"]]}}}
         wait_until(lambda: {one["name"] for one in api.list("task_runs", **of_run)} == stages)
         artifacts = api.list("artifacts", **of_run)
