@@ -196,10 +196,14 @@ def test_a_registry_of_format_1_keeps_its_names(tmp_path, drawn):
     (models := tmp_path / "registry/models").mkdir(parents=True)
     for file in models / "0123456789ab.ctx", models.parent / "current.ctx":
         shutil.copy(FORMAT_1, file)
-    entry = {"action": "retrain", "images": 9, "version": "0123456789ab", "held_out": {"f_beta": 0.5}}
-    (models.parent / "history.json").write_text(
-        json.dumps([entry | {"promoted": True, "time": "2026-01-01T00:00:00+00:00"}])
-    )
+    entry = {
+        "time": "2026-01-01T00:00:00+00:00",
+        "action": "retrain",
+        "images": 9,
+        "version": "0123456789ab",
+        "held_out": {"f_beta": 0.5},
+    }
+    (models.parent / "history.json").write_text(json.dumps([entry | {"promoted": True}], indent=2))
     entry = ctxdask.retrain(
         drawn / "data", models.parent, detections=drawn / "detections.json", classes="thesis"
     )
