@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
+from ctxdask.correction.features.edges import LEAST_CONFIDENCE
 from ctxdask.correction.features.evidence import Inputs
 from ctxdask.correction.features.registry import describe
 from ctxdask.correction.shapes import PIXELS
@@ -20,7 +21,6 @@ UNIT = 0.1
 """Offsets are in this share of the box's width or height."""
 _FARTHEST = 0.4
 """No edge moves by more than this share of the box's size, so edges never cross."""
-_LEAST_CONFIDENCE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def boxes_and_frames(scenes: Scenes) -> tuple[Floats, Floats]:
 
 def movable(inputs: Inputs) -> Bools:
     """A mask stays as it is, and so does its box. A hopeless candidate is not worth the time."""
-    found: Bools = (inputs.confidence >= _LEAST_CONFIDENCE) & (inputs.objects.shape[:, PIXELS] == 0)
+    found: Bools = (inputs.confidence >= LEAST_CONFIDENCE) & (inputs.objects.shape[:, PIXELS] == 0)
     return found
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints
@@ -13,16 +11,15 @@ from ctxdask.evaluation.matching import Overlaps
 from ctxdask.learning.losses import huber
 from ctxdask.learning.network import train
 from ctxdask.learning.stacking import significance, stack
-from ctxdask.learning.trees import Binned, Trees, boost
+from ctxdask.learning.trees import Binned, boost
 from ctxdask.scenes import Scenes
 from ctxdask.splits import group_numbers
-from ctxdask.tables import concat
 
 _LOSS = huber(0.25)
 """Nearly the absolute error, to which a box's loss of IoU is proportional."""
 _LEAST_IOU = 0.45
 _MOST_ROWS, _LEAST_ROWS = 20_000, 20
-_MOST_TREES = 100
+_MOST_TREES, _SPLIT_ROWS = 100, 4000
 
 
 def fit_refiner(
@@ -40,19 +37,21 @@ def fit_refiner(
     start, zeros = np.tile(bias, (len(rows), 1)), np.zeros(len(rows))
     binned, count = Binned.of(sample), int(np.clip(len(rows) // 10, 20, _MOST_TREES))
 
-    def grow(seen: Ints, seed: int) -> tuple[Trees, Trees, Trees, Trees]:
+    def fit(seen: Ints, seed: int, shares: Floats) -> Refiner:
+        examples = label[rows][seen], len(scenes.classes), start[seen], target[seen], weight[seen, None]
         left, top, right, bottom = (
-            boost(binned, seen, start[:, edge], target[:, edge], count, seed, _LOSS, weight)
+            boost(binned, seen, start[:, edge], target[:, edge], count, seed, _LOSS, weight, subsample)
             for edge in range(4)
         )
-        return left, top, right, bottom
+        network = train(sample[seen], *examples, seed, _LOSS)
+        return Refiner(REFINING_EVIDENCE, bias, network, (left, top, right, bottom), shares)
 
-    members, offsets = [], np.zeros((len(label), 4, 3))
+    offsets, subsample = np.zeros((len(label), 4, 3)), min(_SPLIT_ROWS / len(rows), 1)
     for held in range(len(folds)):
-        seen, unseen = np.flatnonzero(fold[rows] != held), movable & (fold == held)
-        examples = start[seen], target[seen], weight[seen, None]
-        members.append(train(sample[seen], label[rows][seen], len(scenes.classes), *examples, held, _LOSS))
-        member = Refiner(REFINING_EVIDENCE, bias, members[-1], grow(seen, held), np.ones((4, 3)))
+        member, unseen = (
+            fit(np.flatnonzero(fold[rows] != held), held, np.ones((4, 3))),
+            movable & (fold == held),
+        )
         offsets[unseen] = member.offsets(features[unseen], label[unseen])
 
     tried, group = offsets[rows], group_numbers(scenes.images)[scenes.candidates.owner[rows]].repeat(4)
@@ -60,8 +59,8 @@ def fit_refiner(
     if significance(*flat, _LOSS, group) < LEAST_SIGNIFICANCE:
         return None
     shares = np.array([stack(tried[:, edge], zeros, target[:, edge], weight, _LOSS) for edge in range(4)])
-    # Trees fitted on every fold answer four times as fast as the members' would.
-    refiner = replace(member, networks=concat(members), trees=grow(np.arange(len(rows)), 0), shares=shares)
+    # One fit on every fold answers four times as fast as the members would.
+    refiner = fit(np.arange(len(rows)), 0, shares)
     return refiner, move(
         *boxes_and_frames(scenes), np.flatnonzero(movable), np.vecdot(offsets[movable], shares)
     )

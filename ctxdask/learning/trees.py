@@ -54,10 +54,12 @@ def boost(
     seed: int,
     loss: Loss = LOGISTIC,
     weight: Floats | None = None,
+    subsample: float = 1.0,
 ) -> Trees:
     """Fit `count` trees, on some `rows`, whose sum corrects the predictions `start` toward `target`.
 
     `start`, `target` and `weight` have a value for every row of `binned`. Weights should average about 1.
+    Splits are chosen on at most the share `subsample` of the rows.
     """
     rng = np.random.default_rng(seed)
     bins, prediction, target = binned.bins.take(rows, axis=1), start[rows], target[rows]
@@ -67,7 +69,7 @@ def boost(
     for tree in range(count if len(varying) else 0):
         gradient, hessian = loss.derivatives(prediction, target)
         # Splits are chosen on a sample that favours large gradients, reweighted to stay unbiased.
-        chance = np.minimum(2 / loss.largest_gradient * np.abs(gradient) + 0.04, 1)
+        chance = subsample * np.minimum(2 / loss.largest_gradient * np.abs(gradient) + 0.04, 1)
         if weight is not None:
             gradient, hessian = gradient * weight[rows], hessian * weight[rows]
         sample = np.flatnonzero(rng.random(len(rows), np.float32) < chance)

@@ -16,7 +16,10 @@ _BOX_VOTERS = ("higher_same_class", "lower_same_class", "close_same_class", "any
 _HIGHER, _LOWER, _CLOSE, _ANY, _RIVAL = range(5)
 _EDGE_VOTERS = ("near_same_class", "near_other_class")
 """Each votes for the edges that lie near its own, as a helmet does for the top of its wearer."""
-_NEAR, _FARTHEST = 0.12, 0.5
+LEAST_CONFIDENCE = 0.01
+"""A candidate below this is not worth the time, and gets no votes."""
+_LEAST_IOU = 0.2
+_NEAR, _FARTHEST = np.float32(0.12), np.float32(0.5)
 """In units of the box's size."""
 _SLOPES = record(
     *(f"grid_{axis}_{part}" for axis in "xy" for part in ("slope", "pull")),
@@ -34,7 +37,8 @@ def _compute(inputs: Inputs) -> list[Floats | Records]:
     count = len(inputs.confidence)
     boxes = np.zeros((count, len(_BOX_VOTERS), 5), np.float32)
     edges, own = np.zeros((count, len(_EDGE_VOTERS), 2, 4), np.float32), np.empty((count, 2, 4), np.float32)
-    _vote(inputs.objects, inputs.confidence.astype(np.float32), boxes, edges, own)
+    _collect_votes(inputs.objects, inputs.confidence, boxes, edges)
+    _summarise(inputs.objects.shape, inputs.confidence, boxes, edges, own)
     slopes, anchors = np.empty(count, _SLOPES), inputs.anchors
     _look_up_slopes(inputs.objects, anchors.place, anchors.size, inputs.tables.priors, slopes)
     return [boxes, edges, own, slopes]
@@ -70,55 +74,71 @@ def _slopes(table: Floats, row: float, column: float, step: float) -> tuple[floa
     return _slope(down, row, step), _slope(across, column, step)
 
 
-@kernel(fastmath={"contract", "arcp"})
-def _vote(objects: Objects, confidence: Floats, boxes: Floats, edges: Floats, own: Floats) -> None:
+@kernel(fastmath=True)
+def _collect_votes(objects: Objects, confidence: Floats, boxes: Floats, edges: Floats) -> None:
     shape, label = objects.shape, objects.label
-    offset, scale, weights = np.empty(4, np.float32), np.empty(4, np.float32), np.empty(5, np.float32)
+    offset, scale, whole = np.empty(4, np.float32), np.empty(4, np.float32), np.float32(1)
     for image in range(len(objects.offsets) - 1):
         first, last = objects.offsets[image], objects.offsets[image + 1]
         touching = np.empty(last - first, np.int64)
         for one in range(first, last):
+            if confidence[one] < LEAST_CONFIDENCE:
+                continue
             for edge in range(4):
                 scale[edge] = 1 / max(shape[one, edge % 2 + 2] - shape[one, edge % 2], 1e-6)
-                own[one, 0, edge] = shape[one, edge]
-                own[one, 1, edge] = min(max((edge // 2 - shape[one, edge]) * scale[edge], -0.3), 0.3)
             for place in range(list_touching(shape, one, first, last, touching)):
                 other = touching[place]
                 inside, covered = box_shares(shape, one, other)
-                iou, rival = iou_of(inside, covered), int(label[other] != label[one])
+                iou, rival, sure = iou_of(inside, covered), int(label[other] != label[one]), confidence[other]
                 if iou > SAME_BOX:
                     continue
-                weight = confidence[other] * max(inside, covered)
+                weight = np.float32(sure * max(inside, covered))
                 for edge in range(4):
                     offset[edge] = min(
                         max((shape[other, edge] - shape[one, edge]) * scale[edge], -_FARTHEST), _FARTHEST
                     )
-                    near = weight / (1 + (offset[edge] / _NEAR) ** 2) ** 2
-                    edges[one, rival, 0, edge] += near * offset[edge]
-                    edges[one, rival, 1, edge] += near
-                if iou < 0.2:
-                    continue
-                weights[:] = 0
-                weights[_RIVAL if rival else _HIGHER if confidence[other] > confidence[one] else _LOWER] = (
-                    confidence[other] * iou**2
-                )
-                if not rival:
-                    weights[_CLOSE], weights[_ANY] = np.sqrt(confidence[other]) * iou**6, iou**2
-                for voter in range(len(weights)):
-                    for edge in range(4):
-                        boxes[one, voter, edge] += weights[voter] * offset[edge]
-                    boxes[one, voter, 4] += weights[voter]
-            weights[:] = 0.1 * confidence[one] + 1e-6
-            weights[_CLOSE], weights[_ANY] = 0.1 * np.sqrt(confidence[one]) + 1e-6, 0.5
-            for voter in range(len(weights)):
-                total = boxes[one, voter, 4] + weights[voter]
-                for column in range(5):
-                    boxes[one, voter, column] /= total
+                    far = whole + offset[edge] * offset[edge] / (_NEAR * _NEAR)
+                    edges[one, rival, 0, edge] += weight / (far * far) * offset[edge]
+                    edges[one, rival, 1, edge] += weight / (far * far)
+                if iou > _LEAST_IOU:
+                    voter = _RIVAL if rival else _HIGHER if sure > confidence[one] else _LOWER
+                    _vote(boxes, one, voter, sure * iou**2, offset)
+                    if not rival:
+                        _vote(boxes, one, _CLOSE, np.sqrt(sure) * iou**6, offset)
+                        _vote(boxes, one, _ANY, iou**2, offset)
+
+
+@kernel(forceinline=True)
+def _vote(boxes: Floats, one: int, voter: int, weight: float, offset: Floats) -> None:
+    for edge in range(4):
+        boxes[one, voter, edge] += weight * offset[edge]
+    boxes[one, voter, 4] += weight
+
+
+@kernel(fastmath=True)
+def _summarise(shape: Floats, confidence: Floats, boxes: Floats, edges: Floats, own: Floats) -> None:
+    """From sums to means, in which a box has a small vote for staying as it is."""
+    for one in range(len(shape)):
+        for voter in range(len(_BOX_VOTERS)):
+            stay = (
+                0.5
+                if voter == _ANY
+                else 0.1 * np.sqrt(confidence[one])
+                if voter == _CLOSE
+                else 0.1 * confidence[one]
+            )
+            total = boxes[one, voter, 4] + stay + 1e-6
+            for column in range(5):
+                boxes[one, voter, column] /= total
+        for edge in range(4):
             for rival in range(2):
-                for edge in range(4):
-                    total = edges[one, rival, 1, edge] + 0.2 * confidence[one] + 1e-6
-                    edges[one, rival, 0, edge] /= total
-                    edges[one, rival, 1, edge] /= total
+                total = edges[one, rival, 1, edge] + 0.2 * confidence[one] + 1e-6
+                edges[one, rival, 0, edge] /= total
+                edges[one, rival, 1, edge] /= total
+            to_frame = (edge // 2 - shape[one, edge]) / max(
+                shape[one, edge % 2 + 2] - shape[one, edge % 2], 1e-6
+            )
+            own[one, 0, edge], own[one, 1, edge] = shape[one, edge], min(max(to_frame, -0.3), 0.3)
 
 
 EDGES = Evidence(
@@ -130,5 +150,5 @@ EDGES = Evidence(
         *names_of(_SLOPES),
     ),
     _compute,
-    {"near": _NEAR, "farthest": _FARTHEST},
+    {"near": float(_NEAR), "farthest": float(_FARTHEST), "least_iou": _LEAST_IOU},
 )

@@ -49,7 +49,7 @@ class Inputs:
         self.objects = found.objects
         self.log_odds = calibration.log_odds(found.score, found.objects.label, found.family)
         self.confidence = sigmoid(self.log_odds)
-        self.computed: dict[str, Sequence[Floats | Records]] = {}
+        self.computed: dict[str, Floats] = {}
         """By kind of evidence, since several steps read some kinds."""
 
     @cached_property

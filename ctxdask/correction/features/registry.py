@@ -8,7 +8,7 @@ import numpy as np
 
 from ctxdask.arrays import Floats
 from ctxdask.correction.features import co_occurrence, detector, duplicates, edges, priors, proposal, spatial
-from ctxdask.correction.features.evidence import Inputs
+from ctxdask.correction.features.evidence import Evidence, Inputs
 
 EVIDENCE = {
     kind.name: kind
@@ -40,16 +40,20 @@ def columns_of(kind: str, kinds: tuple[str, ...]) -> list[int]:
 
 def describe(inputs: Inputs, kinds: Sequence[str]) -> Floats:
     """The (candidates, columns) features of these kinds of evidence."""
-    count, end = len(inputs.log_odds), 0
-    features = np.empty((count, len(columns(tuple(kinds)))), np.float32)
-    for kind in kinds if count else ():
-        start = end
+    if not len(inputs.log_odds):
+        return np.empty((0, len(columns(tuple(kinds)))), np.float32)
+    for kind in kinds:
         if kind not in inputs.computed:
-            inputs.computed[kind] = KINDS[kind].compute(inputs)
-        for array in inputs.computed[kind]:
-            values = (array.view(np.float64) if array.dtype.names else array).reshape(count, -1)
-            features[:, end : end + values.shape[1]] = values
-            end += values.shape[1]
-        if end - start != len(KINDS[kind].columns):
-            raise ValueError(f"`{kind}` gave {end - start} columns, and names {len(KINDS[kind].columns)}")
-    return features
+            inputs.computed[kind] = _block(inputs, KINDS[kind])
+    return np.concatenate([inputs.computed[kind] for kind in kinds], axis=1)
+
+
+def _block(inputs: Inputs, kind: Evidence) -> Floats:
+    arrays = [
+        (np.frombuffer(array) if array.dtype.names else array).reshape(len(array), -1)
+        for array in kind.compute(inputs)
+    ]
+    block: Floats = np.concatenate(arrays, axis=1, dtype=np.float32)
+    if block.shape[1] != len(kind.columns):
+        raise ValueError(f"`{kind.name}` gave {block.shape[1]} columns, and names {len(kind.columns)}")
+    return block
