@@ -120,12 +120,12 @@ def sign(
 
 def _signatures(shard: Shard, pattern: re.Pattern[str] | None, photographs: bool) -> Signatures:
     scenes = shard.as_written()
-    pictures = _pictures(scenes.images) if photographs else None
+    pictures = picture_hashes(scenes.images) if photographs else None
     reduced = None if scenes.classes == shard.class_file.names else shard.class_file.apply(scenes)
     return Signatures.of(scenes, pattern, pictures, reduced)
 
 
-def _pictures(images: Images) -> Ints:
+def picture_hashes(images: Images) -> Ints:
     hashes = np.zeros((len(images), HASH_WORDS), np.uint64)
     for image in np.flatnonzero(images.photograph != "").tolist():
         # Imported detections need no photograph, and the detect stage names one that it cannot read.
