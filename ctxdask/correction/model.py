@@ -136,8 +136,10 @@ class LearnedModel:
         if self.reclassifier and self.reclassifier.joint:
             offsets = found.objects.offsets
             data[OBJECT] = rows.leader - np.repeat(offsets[:-1], np.diff(offsets))[rows.leader]
-        added, own, kept = rows.found.proposed, ~rows.found.proposed, solved.chosen
-        label, optimal = rows.found.objects.label, solved.optimal & (rows.gap == 0)
+        proposed, kept, optimal = rows.found.proposed, solved.chosen, solved.optimal & (rows.gap == 0)
+        if len(proposed) == len(xyxy):
+            return Labelling(score, kept, optimal, solved.gap + rows.gap, data)
+        own, added, label = np.flatnonzero(~proposed), np.flatnonzero(proposed), rows.found.objects.label
         proposals = Proposals(
             rows.source[added], label[added], score[added], kept[added], data=take(data, added)
         )

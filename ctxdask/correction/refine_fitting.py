@@ -17,9 +17,9 @@ from ctxdask.splits import group_numbers
 
 _LOSS = huber(0.25)
 """Nearly the absolute error, to which a box's loss of IoU is proportional."""
-_LEAST_IOU = 0.45
+_LEAST_IOU = 0.4
 _MOST_ROWS, _LEAST_ROWS = 20_000, 20
-_MOST_TREES, _SPLIT_ROWS = 100, 4000
+_MOST_TREES, _SPLIT_ROWS, _EPOCHS = 120, 5000, 20
 
 
 def fit_refiner(
@@ -43,7 +43,7 @@ def fit_refiner(
             boost(binned, seen, start[:, edge], target[:, edge], count, seed, _LOSS, weight, subsample)
             for edge in range(4)
         )
-        network = train(sample[seen], *examples, seed, _LOSS)
+        network = train(sample[seen], *examples, seed, _LOSS, _EPOCHS)
         return Refiner(REFINING_EVIDENCE, bias, network, (left, top, right, bottom), shares)
 
     offsets, subsample = np.zeros((len(label), 4, 3)), min(_SPLIT_ROWS / len(rows), 1)
@@ -76,7 +76,7 @@ def _examples(scenes: Scenes, confidence: Floats) -> tuple[Ints, Floats, Floats]
     other, best = overlaps.annotation[pairs[closest]], np.zeros(len(truth))
     # AP goes by an object's best-scored box, and most of all by the sure ones.
     np.maximum.at(best, other, confidence[rows])
-    weight = (confidence[rows] / best[other]) ** 2 * np.sqrt(best[other])
+    weight = (confidence[rows] / best[other]) ** 1.5 * np.sqrt(best[other])
     chance = np.minimum(4 * weight, 1)
     chance *= min(_MOST_ROWS / max(chance.sum(), 1), 1)
     drawn = np.random.default_rng(0).random(len(rows)) < chance

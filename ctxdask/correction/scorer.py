@@ -1,4 +1,4 @@
-"""From features to calibrated scores, by networks and trees that each leave out one fold of the images."""
+"""From features to calibrated scores, by a network and boosted trees."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.arrays import Bools, Floats, Ints, kernel
 from ctxdask.correction.check import LEAST_SIGNIFICANCE
 from ctxdask.evaluation.matching import COCO_IOUS, KEPT_BIT, Outcomes, has_bit
 from ctxdask.learning.calibration import fit_lines, logit, sigmoid
@@ -14,10 +14,9 @@ from ctxdask.learning.losses import LOGISTIC
 from ctxdask.learning.network import Networks, train
 from ctxdask.learning.stacking import significance, stack
 from ctxdask.learning.trees import Binned, Trees, boost
-from ctxdask.tables import concat
 
 FOLDS = 4
-_TIGHTNESS = 0.5
+_TIGHTNESS = 0.65
 
 # The three outputs: the log-odds of a match at any of COCO's overlaps; given that, of one at 0.5;
 # and given that, of one at an overlap drawn at random.
@@ -41,27 +40,45 @@ class Scorer:
     """Knots from the ranking's log-odds to those of being correct, less a constant rise."""
 
     def log_odds(self, features: Floats, label: Ints, start: Floats) -> Floats:
-        return self._calibrated(self._predict(self._corrections(features, label), start)[0])
+        ranking, _ = _rank(self._corrections(features, label), self.shares, start, self.tightness)
+        return _calibrated(ranking, self.curve)
 
     def _corrections(self, features: Floats, label: Ints) -> Floats:
-        outputs = self.networks.apply(features, label).astype(np.float64)
-        columns = np.ascontiguousarray(features.T)
-        for output, trees in (_ANY, self.any_trees), (_TIGHT, self.tight_trees):
-            outputs[:, output] += _TREE_SHARE * (
-                trees.apply(columns) / len(self.networks.first) - outputs[:, output]
+        outputs, columns = self.networks.apply(features, label), np.ascontiguousarray(features.T)
+        trees = self.any_trees.apply(columns), self.tight_trees.apply(columns)
+        return _blend(outputs, *trees, len(self.networks.first), _TREE_SHARE)
+
+
+@kernel()
+def _blend(outputs: Floats, any_trees: Floats, tight_trees: Floats, members: int, share: float) -> Floats:
+    blended = outputs.astype(np.float64)
+    for row in range(len(outputs)):
+        blended[row, _ANY] += share * (any_trees[row] / members - outputs[row, _ANY])
+        blended[row, _TIGHT] += share * (tight_trees[row] / members - outputs[row, _TIGHT])
+    return blended
+
+
+@kernel()
+def _rank(corrections: Floats, shares: Floats, start: Floats, tightness: float) -> tuple[Floats, Floats]:
+    """The log-odds that rank, and the probability of being correct at IoU 0.5."""
+    ranking, probability, chance = np.empty(len(start)), np.empty(len(start)), np.empty(3)
+    for row in range(len(start)):
+        for output in range(3):
+            log_odds = (
+                shares[output] * corrections[row, output] + _USUAL[output] + (output == _ANY) * start[row]
             )
-        return outputs
+            chance[output] = 1 / (1 + np.exp(-max(log_odds, -80)))
+        merit = chance[_ANY] * (chance[_LOOSE] + tightness * (chance[_TIGHT] - chance[_LOOSE]))
+        ranking[row], probability[row] = (
+            np.log((merit + 1e-9) / (1 - merit + 1e-9)),
+            chance[_ANY] * chance[_LOOSE],
+        )
+    return ranking, probability
 
-    def _predict(self, corrections: Floats, start: Floats) -> tuple[Floats, Floats]:
-        """The log-odds that rank, and the probability of being correct at IoU 0.5."""
-        outputs = corrections * self.shares + _USUAL
-        outputs[:, _ANY] += start
-        matched, loose, tight = sigmoid(outputs).T
-        return logit(matched * (loose + self.tightness * (tight - loose))), matched * loose
 
-    def _calibrated(self, ranking: Floats) -> Floats:
-        log_odds: Floats = np.interp(ranking, self.curve[0], self.curve[1]) + _LEAST_RISE * ranking
-        return log_odds
+def _calibrated(ranking: Floats, curve: Floats) -> Floats:
+    log_odds: Floats = np.interp(ranking, curve[0], curve[1]) + _LEAST_RISE * ranking
+    return log_odds
 
 
 def fit_scorer(
@@ -87,22 +104,22 @@ def fit_scorer(
     sample, target, weight = features[rows], target[rows], weight[rows]
     binned = Binned.of(sample)
 
-    members, corrections = [], np.empty((len(label), 3))
-    for held in range(FOLDS):
-        seen = np.flatnonzero(fold[rows] != held)
+    def fit(seen: Ints, seed: int) -> Scorer:
         hits = seen[matched[rows][seen]]
         trees = int(np.clip(len(hits) // 20, 20, 160))
-        member = Scorer(
-            train(sample[seen], label[rows][seen], classes, shifted[seen], target[seen], weight[seen], held),
-            boost(binned, seen, shifted[:, _ANY], target[:, _ANY], trees, held),
-            boost(binned, hits, shifted[:, _TIGHT], target[:, _TIGHT], trees // 3, held),
+        return Scorer(
+            train(sample[seen], label[rows][seen], classes, shifted[seen], target[seen], weight[seen], seed),
+            boost(binned, seen, shifted[:, _ANY], target[:, _ANY], trees, seed, subsample=0.6),
+            boost(binned, hits, shifted[:, _TIGHT], target[:, _TIGHT], trees // 3, seed),
             np.ones(3),
             _TIGHTNESS,
             np.empty((2, 0)),
         )
-        unseen = fold == held
+
+    corrections = np.empty((len(label), 3))
+    for held in range(FOLDS):
+        member, unseen = fit(np.flatnonzero(fold[rows] != held), held), fold == held
         corrections[unseen] = member._corrections(features[unseen], label[unseen])
-        members.append(member)
 
     shares, evidence = np.ones(3), []
     band = np.searchsorted(np.quantile(start[rows], np.arange(1, _KNOTS) / _KNOTS), start[rows])
@@ -115,16 +132,10 @@ def fit_scorer(
         evidence.append(significance(tried - level, *truth, group[rows]))
     if max(evidence) < LEAST_SIGNIFICANCE:
         return None
-    ranking, probability = replace(member, shares=shares)._predict(corrections, start)
-    scorer = Scorer(
-        concat([member.networks for member in members]),
-        concat([member.any_trees for member in members]),
-        concat([member.tight_trees for member in members]),
-        shares,
-        _TIGHTNESS,
-        _fit_curve(ranking[counted], probability[counted], correct[counted]),
-    )
-    return scorer, scorer._calibrated(ranking)
+    ranking, probability = _rank(corrections, shares, start, _TIGHTNESS)
+    curve = _fit_curve(ranking[counted], probability[counted], correct[counted])
+    # One fit on every fold is as good as the mean of the members, and answers four times as fast.
+    return replace(fit(np.arange(len(rows)), FOLDS), shares=shares, curve=curve), _calibrated(ranking, curve)
 
 
 def _fit_curve(ranking: Floats, probability: Floats, correct: Bools) -> Floats:

@@ -21,7 +21,7 @@ Tape = list[tuple[Floats, Floats | Bools]]
 """Each layer's input, and the derivative of the activation that gave it."""
 
 _HIDDEN, _INNER = 64, 32
-_EPOCHS, _BATCH, _RATE = 8, 256, 5e-3
+_BATCH, _RATE = 256, 5e-3
 # Detections with truth are scarce, and a class's own are scarcer: inputs get noise, and weights decay fast.
 _NOISE, _DECAY, _CLASS_DECAY = 0.25, 0.5, 10.0
 
@@ -101,6 +101,7 @@ def train(
     weight: Floats,
     seed: int,
     loss: Loss = LOGISTIC,
+    epochs: int = 8,
 ) -> Networks:
     """Fit corrections to the predictions `start`, which like `target` and `weight` has a column an output."""
     rng = np.random.default_rng(seed)
@@ -121,7 +122,7 @@ def train(
 
     # A small set gets small batches, or it would get too few steps.
     batches = max(len(inputs) // _BATCH, min(len(inputs) // 32, 40), 1)
-    passes = (np.array_split(rng.permutation(len(inputs)), batches) for _ in range(_EPOCHS))
+    passes = (np.array_split(rng.permutation(len(inputs)), batches) for _ in range(epochs))
     for step, rows in enumerate((rows for one in passes for rows in one), 1):
         shift = rng.integers(4096)
         noisy, labels = inputs[rows] + noise[shift : shift + len(rows)], label[rows]
@@ -129,7 +130,7 @@ def train(
         error: Floats = loss.derivatives(outputs + start[rows], target[rows])[0] * weight[rows] / -len(rows)
         error = backward((first, second, third), tape, error, optimiser.gradients)
         _sum_by_class(error, labels, optimiser.gradients[-1])
-        progress = step / (_EPOCHS * batches)
+        progress = step / (epochs * batches)
         optimiser.step(_RATE * min(progress * 10, 1.02 - progress))
 
     scaled, limits = first[:-1] * scale[:, None], np.stack([features.min(axis=0), features.max(axis=0)])

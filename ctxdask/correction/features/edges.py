@@ -16,7 +16,7 @@ _BOX_VOTERS = ("higher_same_class", "lower_same_class", "close_same_class", "any
 _HIGHER, _LOWER, _CLOSE, _ANY, _RIVAL = range(5)
 _EDGE_VOTERS = ("near_same_class", "near_other_class")
 """Each votes for the edges that lie near its own, as a helmet does for the top of its wearer."""
-LEAST_CONFIDENCE = 0.01
+LEAST_CONFIDENCE = 0.004
 """A candidate below this is not worth the time, and gets no votes."""
 _LEAST_IOU = 0.2
 _NEAR, _FARTHEST = np.float32(0.12), np.float32(0.5)
