@@ -56,7 +56,7 @@ def retrain(
         training, held_out, fair = run.stage("group", groups.hold_out, run, data, seen)
         detectors, scored = None, None
         if current is not None and data.detected and options["detectors"] is None:
-            with files.naming(registry):
+            with files.naming(str(registry)):
                 fuse.check_detectors(run, data, current)
         if options["detectors"] is not None or detectors_from is not None or not data.detected:
             pinned = load_model(detectors_from) if detectors_from else None if refit_detectors else current

@@ -87,7 +87,7 @@ def fit_reclassifier(scenes: Scenes, counts: Counts) -> HeldOutClasses:
     tried = [replace(model, rates=_rates(mistakes)) for model, mistakes in zip(models, seen, strict=True)]
     result = _apply_by_fold(tried, scenes, fold)
     gain: Interval | None = bootstrap(
-        match(result.scenes), match(best.scenes), resamples=20, confidence=0.8
+        match(result.scenes, most=None), match(best.scenes, most=None), resamples=20, confidence=0.8
     ).get("ap")
     return result if gain and gain.low > _LEAST_GAIN else best
 
@@ -97,7 +97,7 @@ def layout_folds(scenes: Scenes) -> Ints:
 
 
 def _precision(scenes: Scenes) -> float:
-    scores = measure(match(scenes)).overall
+    scores = measure(match(scenes, most=None)).overall
     return (scores.ap or 0) + (scores.coco_ap or 0)
 
 

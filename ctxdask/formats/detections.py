@@ -161,7 +161,7 @@ def read_scenes(
     )
     for warning in placed.warnings:
         log.warning("%s", warning)
-    scenes = attach(scenes, placed.scenes)
+    scenes = attach(scenes, placed.scenes).framed_by_detections()
     return scenes if placed.chosen.all() else scenes[placed.chosen]
 
 

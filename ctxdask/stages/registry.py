@@ -57,7 +57,7 @@ def compare(
     """
     run, beta, entries = reader.run, model.training.beta, history(registry)
     own, rival = run.stage("evaluate", _score, run, model, detected, beta), None
-    version = current and _current_version(registry, current, entries)
+    version = _current_version(registry, current, entries) if current else None
     if current is not None and not fair:
         log.warning("The current model has seen the held-out images, or their copies, so it is not scored")
     elif current is not None:

@@ -66,7 +66,7 @@ def fit_fusion(
 
 
 def _coco_ap(scenes: Scenes) -> float:
-    return measure(match(scenes)).overall.coco_ap or 0.0
+    return measure(match(scenes, most=None)).overall.coco_ap or 0.0
 
 
 def _gain(model: LearnedModel) -> float:
@@ -84,7 +84,7 @@ def _fit(scenes: Scenes, rule: Fusion) -> Fusion:
     ballots = Ballots._make(column[rows] for column in voted.ballots)
     fusion = replace(fusion, vote=Vote.fit(ballots, truth, len(scenes.classes)))
     voted = fusion.by_vote(pool)
-    outcomes = match(voted.objects.as_scenes(scenes)).outcomes.rows
+    outcomes = match(voted.objects.as_scenes(scenes), most=None).outcomes.rows
     trees = int(has_bit(outcomes.correct, 0).sum()) // _HITS_A_TREE
     if not trees:
         return fusion
@@ -99,7 +99,7 @@ def _calibrate(scenes: Scenes, pool: Pool, rule: Fusion) -> Floats:
     lines, evidence = rule.lines.copy(), rule.evidence(pool)
     for detector, line in enumerate(lines):
         own = pool.detector == detector
-        outcomes = match(scenes.keep_candidates(own)).outcomes.rows
+        outcomes = match(scenes.keep_candidates(own), most=None).outcomes.rows
         counted = ~has_bit(outcomes.ignored, 0)
         correct = has_bit(outcomes.correct, 0)[counted]
         if len(correct):
