@@ -203,7 +203,7 @@ def read_context(
     return model.counts.with_classes(data.classes, renaming), model.seen, []
 
 
-def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
+def sample(run: Run, dataset: Dataset, use: str = "Weights are fitted") -> Sequence[Shard]:
     """The images to fit weights on: those with the lowest hashes, none of them set aside or redundant."""
     most = MOST_IMAGES if dataset.detected else MOST_WITHOUT_DETECTIONS
     ranks, costs = zip(*dataset.each_image(run, "sample", _rank_and_cost), strict=True)
@@ -214,7 +214,7 @@ def sample(run: Run, dataset: Dataset) -> Sequence[Shard]:
     order = np.argsort(rank)[: min(most, usable.sum())]
     last = rank[order[np.cumsum(cost[order]) <= MOST_CANDIDATES]].max(initial=0)
     chosen = dataset.where([own <= last for own in ranks])
-    log.info("Weights are fitted on a sample of %s images", f"{len(chosen):,}")
+    log.info("%s on a sample of %s images", use, f"{len(chosen):,}")
     copies = run.map("sample", _copy, chosen.shards, run.parts)
     run.keep(*(shard.part for shard in copies))
     return copies

@@ -46,7 +46,7 @@ def for_test(run: Run, fitted: Fitted, tested: Dataset) -> Fitted:
 
 
 def _fusion_for(run: Run, data: Dataset, fitted: Fusion | None, classes: ClassFile) -> Fusion:
-    shards = run.stage("fuse", sample, run, data)
+    shards = run.stage("fuse", sample, run, data, "The detectors are compared")
     return run.stage("fuse", run.map, "check", _check_or_rule, [shards], data.fused, fitted, classes)[0]
 
 
