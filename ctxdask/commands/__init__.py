@@ -8,9 +8,11 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from importlib import import_module
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
 
+from ctxdask import COMMAND_NAMES
 from ctxdask.errors import InputError
 from ctxdask.options import Input, Location, Option, Output, ReadOptions, RunOptions
 
@@ -196,3 +198,7 @@ def wrote(name: str) -> Callable[[Any, Arguments], Lines]:
 
 def optimality(tally: dict[str, Any]) -> str:
     return f"Proved optimal: {tally['proved_optimal']:.2%} of scenes; worst gap {tally['worst_gap']:.3g}."
+
+
+for _name in COMMAND_NAMES:
+    import_module(f"{__name__}.{_name}")

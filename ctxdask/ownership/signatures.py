@@ -21,7 +21,9 @@ _NO_ROWS = r"\[\s*\]\s*\Z"
 _PAGE = r"<!doctype html>[^$]{0,400}<title>%s.* · ctxdask</title>"
 
 FILES = {
-    "relabel": r'\[\n\{"(?=.*"detector_score":\S)(?=.*"kept":[tf])(?=.*"bbox":\[)|' + _NO_ROWS,
+    "relabel": r'\[\n\{"(?=.*"detector_score":\S)(?=.*"kept":[tf])(?=.*"bbox":\[)|'
+    + '"image","name","xmin","ymin","xmax","ymax","score","detector_score","kept"|'
+    + _NO_ROWS,
     "relations": r'\[\n\{"image":".*,"image_id":.*,"objects":\[',
     "query": f"{_TABLE}|{_NO_ROWS}",
     "registry": r'\[\s*\{\s*"time": "[^"]*",\s*"action": "re',

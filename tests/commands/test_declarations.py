@@ -80,8 +80,9 @@ def test_lists_reach_the_function(monkeypatch):
 def test_help_imports_no_library_and_packages_stay_callable():
     code = """
 import sys, ctxdask
+assert "ctxdask.commands" not in sys.modules
 from ctxdask.cli.main import main
-for name in ctxdask.COMMANDS:
+for name in ctxdask.COMMAND_NAMES:
     main([name, "--help"], standalone_mode=False)
 assert not {"numpy", "msgspec", "rich", "prefect"} & sys.modules.keys()
 import ctxdask.maps, ctxdask.audit

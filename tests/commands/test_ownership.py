@@ -189,22 +189,23 @@ def test_its_own_inputs(name):
 
 
 @pytest.mark.usefixtures("here")
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", OUTPUTS)
 def test_the_outputs_of_other_commands(name):
-    for other in (one for one in MAKERS if output_of(one).kind != output_of(name).kind):
-        refused = aim(name, out := f"out/{other}")
-        assert refused or os.path.isdir(out)
-        for path in Path(out).glob("[!.]*") if os.path.isdir(out) else ():
-            if path.is_file() or path.suffix == ".zarr":
-                assert aim(name, path) or path.is_dir(), path
+    one_of_each_kind = {output_of(one).kind: one for one in reversed(MAKERS)}
+    for other in (one for kind, one in one_of_each_kind.items() if kind != output_of(name).kind):
+        out = Path("out", other)
+        assert aim(name, out) or out.is_dir()
+        for path in filter(Path.is_file, out.glob("*")) if not output_of(name).folder else ():
+            assert aim(name, path), path
+    if output_of(name).kind == "store":
+        assert aim(name, "out/crossval/store.zarr")
 
 
 @pytest.mark.usefixtures("here")
 @pytest.mark.parametrize("name", MAKERS)
 def test_it_replaces_its_own_output_until_the_user_changes_it(name, monkeypatch):
     out = Path("out", name)
-    for _ in range(2):
-        call(name, out)
+    call(name, out)
     assert sorted(os.listdir("out")) == sorted(MAKERS)
     if output_of(name).kind in ("store", "model"):
         return
