@@ -3,6 +3,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -221,3 +222,12 @@ def test_threads_may_share_a_model(model):
             np.testing.assert_equal(found.all()[1::2], alone.all()[1::2])
             # Even on one thread, a repeated call may differ in the last bit.
             np.testing.assert_allclose(np.c_[found.all()[::2]], np.c_[alone.all()[::2]], rtol=1e-12)
+
+
+def test_a_model_of_a_pose_dataset_reads_pose_rows_on_bare_photographs(model, tmp_path):
+    posed = replace(model, training=replace(model.training, keypoints=6))
+    name, box, score = found_in(95)[0]
+    write(tmp_path / "found/95.txt", row(name, box, 0.1, 0.1, 1, 0.9, 0.9, 1, score))
+    ctxdask.relabel("new", posed, tmp_path / "out.json", detections=tmp_path / "found")
+    first = json.loads((tmp_path / "out.json").read_text())[0]
+    assert first.get("detector_bbox", first["bbox"]) == pytest.approx([*box[:2], *(box[2:] - box[:2])])
