@@ -21,7 +21,7 @@ from ctxdask.formats.coco_rows import as_xywh, further_columns
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
 from ctxdask.formats.layout import FileTree, Folders
 from ctxdask.formats.photographs import without_suffix
-from ctxdask.formats.reading import Entry, ParsedScenes, Picture, Shape, assemble, ordered_box
+from ctxdask.formats.reading import NUMBER, Entry, ParsedScenes, Picture, Shape, assemble, ordered_box
 from ctxdask.formats.table_files import Cells
 from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.scenes import no_masks, no_outlines
@@ -290,6 +290,9 @@ def _four_numbers(cell: Any) -> list[float]:
 def _value(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell if cell is None or isinstance(cell, int | float | list | dict) else str(cell)
-    if re.fullmatch(r"-?\d*[.,]\d+([eE][-+]?\d+)?", cell):
-        return float(cell.replace(",", "."))
-    return _typed(cell) if cell else None
+    if re.fullmatch(r"-?[0-9]+", cell):
+        # With a leading zero, or too long for an integer, it is a name.
+        return cell if isinstance(_typed(cell.lstrip("-")), str) else int(cell)
+    if NUMBER.fullmatch(number := cell.replace(",", ".")):
+        return float(number)
+    return {"": None, "true": True, "false": False}.get(cell.lower(), cell)

@@ -11,7 +11,7 @@ import ctxdask
 
 model, corner = ctxdask.load_model(sys.argv[1]), np.random.default_rng(1).uniform(0, 99, (50, 2))
 with event.install_recorder("numba:compile") as compiled:
-    model.relabel(np.hstack([corner, corner + 40]), [model.classes[0]] * 50, corner[:, 0] / 99, size=(192, 144))
+    model.relabel(np.c_[corner, corner + 40], model.classes[:1] * 50, corner[:, 0] / 99, size=(192, 144))
 print(len(compiled.buffer))
 """
 

@@ -231,3 +231,13 @@ def test_a_model_of_a_pose_dataset_reads_pose_rows_on_bare_photographs(model, tm
     ctxdask.relabel("new", posed, tmp_path / "out.json", detections=tmp_path / "found")
     first = json.loads((tmp_path / "out.json").read_text())[0]
     assert first.get("detector_bbox", first["bbox"]) == pytest.approx([*box[:2], *(box[2:] - box[:2])])
+
+
+def test_a_tables_further_columns_come_back_as_they_were(model, tmp_path):
+    text = "image,name,x1,y1,x2,y2,score,code,tiny,seen,step\n95,knob,-1,0,9,9,0.5,007,1e-05,True,-3"
+    ctxdask.relabel(
+        "new", model, tmp_path / "once.csv", detections=write(tmp_path / "in.csv", text), to="csv"
+    )
+    ctxdask.relabel("new", model, tmp_path / "twice.json", detections=tmp_path / "once.csv")
+    [found] = json.loads((tmp_path / "twice.json").read_text())
+    assert [found[key] for key in ("code", "tiny", "seen", "step")] == ["007", 1e-5, True, -3]
