@@ -12,7 +12,7 @@ from ctxdask.evaluation.measures import measure
 from ctxdask.scenes import Scenes
 from ctxdask.splits import shuffled
 
-SAMPLES, SCORED = 8, 1000
+SAMPLES, SCORED = 6, 1000
 SIZES = (10, 25, 50, 150, 500)
 
 
@@ -36,5 +36,5 @@ def gains(detector: str) -> list[list[str]]:
 
 
 if __name__ == "__main__":
-    rows = [row for name in sys.argv[1:] or ("detr", "yolov2") for row in gains(name)]
+    rows = [row for name in sys.argv[1:] or ("detr",) for row in gains(name)]
     print_table("COCO AP gain", ["Images with detections", "0", *map(str, SIZES)], rows)

@@ -55,7 +55,7 @@ def _walk(columns, feature, threshold, children):
     return total
 
 
-def light_gbm(features, rows, start, target, count, seed):
+def light_gbm(features, rows, start, target, count, seed, **_):
     options = {"objective": "cross_entropy", "num_leaves": LEAVES, "learning_rate": RATE, "max_bin": 31}
     options |= {"lambda_l2": L2_PENALTY, "feature_fraction_bynode": 0.25, "seed": seed, "verbose": -1}
     options |= {"bagging_fraction": 0.5, "bagging_freq": 1, "num_threads": 1}
@@ -76,7 +76,7 @@ def light_gbm(features, rows, start, target, count, seed):
     return forest
 
 
-def scikit_learn(features, rows, start, target, count, seed):
+def scikit_learn(features, rows, start, target, count, seed, **_):
     """Its public interface takes neither starting log-odds nor soft targets, so we put them in its loss."""
     from sklearn._loss import HalfBinomialLoss
 
@@ -114,9 +114,9 @@ def fit(scenes, context, peer):
     seconds = {"trees": 0.0, "networks": 0.0}
 
     def timed(name, job):
-        def run(*arguments):
+        def run(*arguments, **options):
             began = time.process_time()
-            result = job(*arguments)
+            result = job(*arguments, **options)
             seconds[name] += time.process_time() - began
             return result
 

@@ -167,9 +167,8 @@ class Draft:
         if fitted is None:
             return self._noting("score")
         scorer, log_odds = fitted
-        typical = features[has_bit(outcomes.correct, KEPT_BIT)][:, columns_of("priors", evidence)].mean(
-            axis=0
-        )
+        correct = has_bit(outcomes.correct, KEPT_BIT)
+        typical = features[correct][:, columns_of("priors", evidence)].mean(axis=0)
         return self._tried("score", scenes, log_odds, scorer=scorer, typical_shape=typical)
 
     def finish(self) -> LearnedModel:

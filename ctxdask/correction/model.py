@@ -132,7 +132,7 @@ class LearnedModel:
         solved = choose(self._problems(rows, score))
         data: Data = {}
         if self.refiner:
-            data[MOVED] = self.refiner.apply(inputs, xyxy[rows.source], frame[rows.source])
+            data[MOVED] = self.refiner.apply(inputs, xyxy.take(rows.source, 0), frame.take(rows.source, 0))
         if self.reclassifier and self.reclassifier.joint:
             offsets = found.objects.offsets
             data[OBJECT] = rows.leader - np.repeat(offsets[:-1], np.diff(offsets))[rows.leader]

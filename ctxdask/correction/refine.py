@@ -42,9 +42,9 @@ class Refiner:
             xyxy: Each one's box, in pixels.
             frame: The width and height of each one's image.
         """
-        rows = np.flatnonzero(movable(inputs))
-        offsets = self.offsets(describe(inputs, self.evidence)[rows], inputs.objects.label[rows])
-        return move(xyxy, frame, rows, np.vecdot(offsets, self.shares))
+        rows = movable(inputs).nonzero()[0]
+        offsets = self.offsets(describe(inputs, self.evidence).take(rows, axis=0), inputs.objects.label[rows])
+        return move(xyxy, frame, rows, offsets, self.shares)
 
     def offsets(self, features: Floats, label: Ints) -> Floats:
         """By row and edge, the three moves: the bias, the networks' and the trees'."""
@@ -68,13 +68,16 @@ def movable(inputs: Inputs) -> Bools:
 
 
 @kernel()
-def move(xyxy: Floats, frame: Floats, rows: Ints, offsets: Floats) -> Floats:
+def move(xyxy: Floats, frame: Floats, rows: Ints, offsets: Floats, shares: Floats) -> Floats:
     """The boxes of `rows`, moved, and NaN for the others. No edge moves outward beyond the frame."""
     moved = np.full((len(xyxy), 4), np.nan)
     for place, row in enumerate(rows):
         for edge in range(4):
             axis, old = edge % 2, xyxy[row, edge]
             size = max(xyxy[row, axis + 2] - xyxy[row, axis], 0.0)
-            new = old + size * min(max(UNIT * offsets[place, edge], -_FARTHEST), _FARTHEST)
+            offset = 0.0
+            for part in range(shares.shape[1]):
+                offset += UNIT * shares[edge, part] * offsets[place, edge, part]
+            new = old + size * min(max(offset, -_FARTHEST), _FARTHEST)
             moved[row, edge] = min(max(new, min(old, 0.0)), max(old, frame[row, axis]))
     return moved

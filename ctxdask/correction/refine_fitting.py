@@ -48,10 +48,8 @@ def fit_refiner(
 
     offsets, subsample = np.zeros((len(label), 4, 3)), min(_SPLIT_ROWS / len(rows), 1)
     for held in range(len(folds)):
-        member, unseen = (
-            fit(np.flatnonzero(fold[rows] != held), held, np.ones((4, 3))),
-            movable & (fold == held),
-        )
+        seen, unseen = np.flatnonzero(fold[rows] != held), movable & (fold == held)
+        member = fit(seen, held, np.ones((4, 3)))
         offsets[unseen] = member.offsets(features[unseen], label[unseen])
 
     tried, group = offsets[rows], group_numbers(scenes.images)[scenes.candidates.owner[rows]].repeat(4)
@@ -61,9 +59,7 @@ def fit_refiner(
     shares = np.array([stack(tried[:, edge], zeros, target[:, edge], weight, _LOSS) for edge in range(4)])
     # One fit on every fold answers four times as fast as the members would.
     refiner = fit(np.arange(len(rows)), 0, shares)
-    return refiner, move(
-        *boxes_and_frames(scenes), np.flatnonzero(movable), np.vecdot(offsets[movable], shares)
-    )
+    return refiner, move(*boxes_and_frames(scenes), np.flatnonzero(movable), offsets[movable], shares)
 
 
 def _examples(scenes: Scenes, confidence: Floats) -> tuple[Ints, Floats, Floats]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.arrays import Bools, Floats, Ints, kernel
 from ctxdask.learning.logistic import binary_options, fit_logistic
 from ctxdask.scenes import Candidates
 
@@ -24,9 +24,17 @@ def sigmoid(log_odds: Floats) -> Floats:
 
 def logit(probability: Floats) -> Floats:
     """Extended beyond [0, 1] so as to keep the order of any scores."""
-    inside = np.minimum(np.maximum(probability, 0), 1)
-    log_odds: Floats = np.log((inside + _EDGE) / (1 - inside + _EDGE)) + np.arcsinh(probability - inside)
+    log_odds = np.array(probability, np.float64, order="C")
+    _to_log_odds(log_odds.reshape(-1))
     return log_odds
+
+
+@kernel()
+def _to_log_odds(values: Floats) -> None:
+    for at, value in enumerate(values):
+        inside = min(max(value, 0.0), 1.0)
+        beyond = 0.0 if value == inside else np.arcsinh(value - inside)
+        values[at] = np.log((inside + _EDGE) / (1 - inside + _EDGE)) + beyond
 
 
 @dataclass(frozen=True, eq=False)
