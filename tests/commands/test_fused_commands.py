@@ -238,7 +238,10 @@ def test_the_same_refusals_elsewhere(tmp_path, model, val, test):
         model.relabel([arrays[1], arrays[0], arrays[2]], size=SIZE)
     single = ctxdask.train(val[0], tmp_path / "one.ctx", detections=val[1][:1], **QUIET)
     assert single.training.detections == str(val[1][0])
-    assert [len(one.score) for one in single.relabel(arrays, size=SIZE)] == [len(one[2]) for one in arrays]
+    images = [arrays[0], arrays[2], arrays[0]]
+    assert [len(one.score) for one in single.relabel(images, size=SIZE)] == [len(one[2]) for one in images]
+    with pytest.raises(InputError, match="the scores run from"):
+        single.relabel(arrays, size=SIZE)
     with pytest.raises(InputError, match="trained for 3 detectors"):
         model.relabel(arrays[:2], size=SIZE)
     batch = [[{"boxes": boxes, "labels": names, "scores": scores} for boxes, names, scores in arrays]] * 2
