@@ -13,7 +13,7 @@ from ctxdask.scenes import Scenes
 from ctxdask.splits import shuffled
 
 SAMPLES, SCORED = 6, 1000
-SIZES = (10, 25, 50, 150, 500)
+SIZES = (10, 50, 150, 500)
 
 
 def gains(detector: str) -> list[list[str]]:

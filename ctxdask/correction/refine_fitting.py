@@ -19,7 +19,9 @@ _LOSS = huber(0.25)
 """Nearly the absolute error, to which a box's loss of IoU is proportional."""
 _LEAST_IOU = 0.4
 _MOST_ROWS, _LEAST_ROWS = 20_000, 20
-_MOST_TREES, _SPLIT_ROWS, _EPOCHS = 120, 5000, 20
+_MOST_TREES, _EPOCHS = 130, 20
+_SPLIT_ROWS = 4000
+"""The held-out members choose their splits on this many rows, which is quicker and nearly as good."""
 
 
 def fit_refiner(
@@ -37,7 +39,7 @@ def fit_refiner(
     start, zeros = np.tile(bias, (len(rows), 1)), np.zeros(len(rows))
     binned, count = Binned.of(sample), int(np.clip(len(rows) // 10, 20, _MOST_TREES))
 
-    def fit(seen: Ints, seed: int, shares: Floats) -> Refiner:
+    def fit(seen: Ints, seed: int, shares: Floats, subsample: float = 1.0) -> Refiner:
         examples = label[rows][seen], len(scenes.classes), start[seen], target[seen], weight[seen, None]
         left, top, right, bottom = (
             boost(binned, seen, start[:, edge], target[:, edge], count, seed, _LOSS, weight, subsample)
@@ -46,10 +48,10 @@ def fit_refiner(
         network = train(sample[seen], *examples, seed, _LOSS, _EPOCHS)
         return Refiner(REFINING_EVIDENCE, bias, network, (left, top, right, bottom), shares)
 
-    offsets, subsample = np.zeros((len(label), 4, 3)), min(_SPLIT_ROWS / len(rows), 1)
+    offsets = np.zeros((len(label), 4, 3))
     for held in range(len(folds)):
         seen, unseen = np.flatnonzero(fold[rows] != held), movable & (fold == held)
-        member = fit(seen, held, np.ones((4, 3)))
+        member = fit(seen, held, np.ones((4, 3)), min(_SPLIT_ROWS / len(rows), 1))
         offsets[unseen] = member.offsets(features[unseen], label[unseen])
 
     tried, group = offsets[rows], group_numbers(scenes.images)[scenes.candidates.owner[rows]].repeat(4)

@@ -16,7 +16,7 @@ from ctxdask.learning.stacking import significance, stack
 from ctxdask.learning.trees import Binned, Trees, boost
 
 FOLDS = 4
-_TIGHTNESS = 0.65
+_TIGHTNESS = 0.75
 
 # The three outputs: the log-odds of a match at any of COCO's overlaps; given that, of one at 0.5;
 # and given that, of one at an overlap drawn at random.
@@ -104,12 +104,21 @@ def fit_scorer(
     sample, target, weight = features[rows], target[rows], weight[rows]
     binned = Binned.of(sample)
 
-    def fit(seen: Ints, seed: int) -> Scorer:
+    def fit(seen: Ints, seed: int, subsample: float = 1.0) -> Scorer:
         hits = seen[matched[rows][seen]]
         trees = int(np.clip(len(hits) // 20, 20, 160))
         return Scorer(
-            train(sample[seen], label[rows][seen], classes, shifted[seen], target[seen], weight[seen], seed),
-            boost(binned, seen, shifted[:, _ANY], target[:, _ANY], trees, seed, subsample=0.6),
+            train(
+                sample[seen],
+                label[rows][seen],
+                classes,
+                shifted[seen],
+                target[seen],
+                weight[seen],
+                seed,
+                epochs=11,
+            ),
+            boost(binned, seen, shifted[:, _ANY], target[:, _ANY], trees, seed, subsample=subsample),
             boost(binned, hits, shifted[:, _TIGHT], target[:, _TIGHT], trees // 3, seed),
             np.ones(3),
             _TIGHTNESS,
@@ -118,7 +127,7 @@ def fit_scorer(
 
     corrections = np.empty((len(label), 3))
     for held in range(FOLDS):
-        member, unseen = fit(np.flatnonzero(fold[rows] != held), held), fold == held
+        member, unseen = fit(np.flatnonzero(fold[rows] != held), held, 0.4), fold == held
         corrections[unseen] = member._corrections(features[unseen], label[unseen])
 
     shares, evidence = np.ones(3), []
