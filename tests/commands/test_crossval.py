@@ -53,8 +53,9 @@ def test_it_equals_cross_validation_done_by_hand(drawn, tmp_path):
     matches = {setting: [] for setting in settings}
     for own in range(2):
         counts = count_scenes(scenes[fold != own])
-        labeller = Labeller.fit(scenes[fold != own], counts, beta=2, use_scene_type=False, margins=False)
-        labellings = labeller.label(scenes[fold == own], settings, PublishedModel.fit(counts))
+        labeller = Labeller.fit(scenes[fold != own], counts, beta=2, use_scene_type=True, margins=False)
+        untyped = scenes[fold == own].without_scene_types()
+        labellings = labeller.label(untyped, settings, PublishedModel.fit(counts))
         rows = scenes.candidates.row_index(fold == own)
         for place, setting in enumerate(settings):
             kept[place, rows] = labellings[setting].kept
