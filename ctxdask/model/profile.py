@@ -44,7 +44,7 @@ class Profile:
             np.maximum.at(top, image, candidates.rows.score[own])
             boxes = found.xyxy[found.candidates.owner[own]]
             sums = _of_boxes(scenes, image, candidates.rows.label[own], boxes)
-            detections.append(sums | {SCORE: _sums(top[top > -np.inf])})
+            detections.append(_added(sums, {SCORE: _sums(top[top > -np.inf])}))
         annotations = _of_boxes(scenes, truth.owner, truth.rows.label, truth.rows.xyxy)
         return Profile(annotations, tuple(detections), tallies)
 
@@ -76,7 +76,7 @@ def _of_boxes(scenes: Scenes, image: Ints, label: Ints, xyxy: Floats) -> Sums:
     total, squares = (np.bincount(cells % size, objects**power, size).tolist() for power in (1, 2))
     for own in np.flatnonzero(total).tolist():
         sums[CLASS + scenes.classes[own]] = 0, int(total[own]) * STEPS, int(squares[own]) * STEPS**2
-    return sums
+    return dict(sorted(sums.items()))
 
 
 def _sums(values: Floats | Ints) -> tuple[int, int, int]:
