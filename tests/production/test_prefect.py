@@ -29,10 +29,22 @@ from support.runs import (
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
+class Retrying(httpx.HTTPTransport):
+    """While SQLite is busy the server answers 503, which Prefect's own client retries too."""
+
+    def handle_request(self, request):
+        def answered():
+            response = httpx.HTTPTransport.handle_request(self, request)
+            response.read()
+            return response.status_code != 503 and response
+
+        return wait_until(answered, 60)
+
+
 class Api:
     def __init__(self, port):
         self.url = f"http://127.0.0.1:{port}/api"
-        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60, transport=Retrying())
         token = self.client.get("/csrf-token", params={"client": "test"}).json()["token"]
         self.client.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"})
 
