@@ -11,6 +11,7 @@ from uuid import UUID
 from prefect import get_run_logger, task
 from prefect.artifacts import create_link_artifact, create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import CancelledRun
 
 from ctxdask.errors import CtxdaskError
 from ctxdask.runtime.watching import Watcher, watched_by
@@ -77,7 +78,7 @@ class _ToRunLog(logging.Handler):
 
 def _without_traceback(record: logging.LogRecord) -> bool:
     """The message of such an error says all that a user needs."""
-    if record.exc_info and isinstance(record.exc_info[1], CtxdaskError | CancelledError):
+    if record.exc_info and isinstance(record.exc_info[1], CtxdaskError | CancelledError | CancelledRun):
         record.exc_info = None
     return True
 
