@@ -208,9 +208,13 @@ def test_serve_recovers_however_it_was_stopped(drawn, tmp_path):
         server.kill()
         assert served.wait(60) == 1
         wait_until(lambda: gone(members), 30)
-    said = (tmp_path / "orphaned.log").read_text()
-    assert "the Prefect server has died" in said
-    assert "Traceback" not in said
+    # Before this line, Prefect logs its own broken connections.
+    assert (
+        (tmp_path / "orphaned.log")
+        .read_text()
+        .splitlines()[-1]
+        .startswith("Error: the Prefect server has died")
+    )
 
 
 def test_another_address_needs_a_password():
