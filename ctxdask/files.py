@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 Parsed = TypeVar("Parsed")
 
 _LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__"})
+_PASSWORD = re.compile(r"(\w+)://[^/:]*:[^/]*@")
 _ATTRIBUTE = "ctxdask"
 _DESCRIPTOR = re.compile(r"/dev/(std(out|err)$|fd/)|/proc/\w+/fd/")
 
@@ -36,6 +37,11 @@ def is_local(location: Location) -> bool:
 def absolute(location: Location) -> str:
     """A name that means the same in a worker with another working folder, with forward slashes."""
     if not is_local(location):
+        if login := _PASSWORD.search(str(location)):
+            raise InputError(
+                f"a password in a {login[1]} URL would be recorded in stores, models and reports; leave it "
+                f"out, and set FSSPEC_{login[1].upper()}_PASSWORD"
+            )
         return str(location).rstrip("/")
     return os.path.abspath(os.path.expanduser(str(location).removeprefix("file://"))).replace(os.sep, "/")
 
@@ -65,10 +71,11 @@ def filesystem(location: Location) -> tuple[Any, str]:
 
     if is_local(location):
         return fsspec.filesystem("file"), absolute(location)
+    url = absolute(location)
     try:
-        fs, path = fsspec.url_to_fs(str(location))
+        fs, path = fsspec.url_to_fs(url)
     except Exception as error:  # Some log in at once, and each has errors of its own.
-        raise InputError(f"cannot reach {re.sub('//[^/]*@', '//', str(location))}: {error}") from error
+        raise InputError(f"cannot reach {url}: {error}") from error
     # Other processes write to the same places. As an option, sftp would pass this on to its SSH client.
     fs.dircache.use_listings_cache = False
     fs.dircache.clear()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -108,8 +107,9 @@ def sftp(tmp_path_factory):
     threading.Thread(target=loop.run_forever, daemon=True).start()
     with pytest.MonkeyPatch.context() as patch:
         # The developer's own keys stay out of it.
-        patch.setitem(fsspec.config.conf, "sftp", {"look_for_keys": False, "allow_agent": False})
-        yield f"sftp://test:{secret}@127.0.0.1:{server.get_port()}"
+        login = {"look_for_keys": False, "allow_agent": False, "password": secret}
+        patch.setitem(fsspec.config.conf, "sftp", login)
+        yield f"sftp://test@127.0.0.1:{server.get_port()}"
     loop.call_soon_threadsafe(server.close)
 
 
@@ -246,10 +246,20 @@ def test_remote_outputs_have_owners_too(place, drawn, tmp_path, monkeypatch):
     assert files.below(place) == before
 
 
-def test_a_refused_login_is_a_plain_error_without_the_password(sftp):
-    said = cli("info", re.sub(":[0-9a-f]+@", ":mistyped@", sftp) + "/store", code=1)
+def test_a_refused_login_is_a_plain_error_without_the_password(sftp, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf["sftp"], "password", "mistyped")
+    said = cli("info", f"{sftp}/store", code=1)
     assert "Authentication failed" in said
     assert "mistyped" not in said
+
+
+def test_a_password_in_a_url_is_refused_before_it_can_be_recorded(sftp, drawn, tmp_path):
+    url = sftp.replace("@", ":s3cret@")
+    for dataset, store in (f"{url}/data", tmp_path / "store"), (drawn / "data", f"{url}/store"):
+        said = cli("ingest", dataset, "--store", store, code=1)
+        assert "FSSPEC_SFTP_PASSWORD" in said
+        assert "s3cret" not in said
+    assert not list(tmp_path.iterdir())
 
 
 _KILLED_AT = """
