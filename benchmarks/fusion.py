@@ -33,7 +33,7 @@ from ctxdask.tables import concat
 
 FOLDS, TIMED_IMAGES = 5, 300
 NAMES = {"voc": ("mobilenet-yolov3", "yolov2", "tiny-yolo"), "kitti": ("fpointnet", "monodle", "pointgnn")}
-TUNED = "Weighted boxes fusion, tuned"
+TUNED = "Weighted boxes fusion, `conf_type` tuned too"
 
 
 def load(name: str) -> tuple[Scenes, Model]:
@@ -78,6 +78,7 @@ def compare(name: str) -> None:
     (scenes, bare), names = load(name), NAMES[name]
     fold, correct = assign_folds(scenes.images, FOLDS), partial(fit_learned, context=bare.counts)
     tuned, parts, fitting = peer.tuned(scenes, fold, len(names)), defaultdict(list), []
+    usual = peer.tuned(scenes, fold, len(names), ("avg",))
     rule = Fusion.rule(Pool.of(scenes), names, len(scenes.classes))
     for held in range(FOLDS):
         training, test, start = scenes[fold != held], scenes[fold == held], time.process_time()
@@ -88,6 +89,7 @@ def compare(name: str) -> None:
             "The best detector": (best.fuse(test), None),
             "The best detector, corrected": (best.fuse(test), correct(best.fuse(training))),
             "Weighted boxes fusion, its defaults": (peer.fuse(test, peer.Options((1.0,) * len(names))), None),
+            "Weighted boxes fusion, weights and overlap tuned": (peer.fuse(test, usual[held]), None),
             TUNED: (peer.fuse(test, tuned[held]), None),
             "The fixed rule": (rule.fuse(test), None),
             "The fixed rule, corrected from annotations alone": (rule.fuse(test), bare.learned),

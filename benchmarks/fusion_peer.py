@@ -15,6 +15,7 @@ from ctxdask.splits import shuffled
 from ctxdask.tables import Ragged
 
 TUNING_IMAGES = 1200
+CONF_TYPES = ("avg", "max", "box_and_model_avg", "absent_model_aware_avg")
 WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0)
 """Of each detector but the first, whose weight is 1."""
 
@@ -65,13 +66,15 @@ def fuse(scenes: Scenes, options: Options) -> Scenes:
     return replace(scenes, detections=Ragged.from_counts(found, [len(one[1]) for one in fused]))
 
 
-def tuned(scenes: Scenes, fold: np.ndarray, detectors: int) -> list[Options]:
+def tuned(
+    scenes: Scenes, fold: np.ndarray, detectors: int, conf_types: tuple[str, ...] = CONF_TYPES
+) -> list[Options]:
     """For each fold, the options found by coordinate ascent on a sample of the other folds."""
     sample = shuffled(scenes.images, "peer")[:TUNING_IMAGES]
     matches = cache(lambda options: match(fuse(scenes[sample], options)))
     choices = {
         "iou_thr": (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8),
-        "conf_type": ("avg", "max", "box_and_model_avg", "absent_model_aware_avg"),
+        "conf_type": conf_types,
         "margins": ("greatest", "rank")[: 1 + (scenes.candidates.rows.score.max() > 1)],
     }
 

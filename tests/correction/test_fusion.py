@@ -135,6 +135,16 @@ def test_a_fusion_that_does_worse_is_not_used(monkeypatch, unseen):
     )
 
 
+def test_a_lead_that_chance_explains_does_not_switch_fusion_off(monkeypatch):
+    scenes = Scenes.pool(outputs(0, 25))
+    check = fitting.fit_fusion(scenes, NAMES, correct)[0].check
+    plain, lift = fitting._gain, iter([check.fused - check.best_corrected + 0.005, 0])
+    monkeypatch.setattr(fitting, "_gain", lambda model: plain(model) + next(lift))
+    fusion, _ = fitting.fit_fusion(scenes, NAMES, correct)
+    assert fusion.check.best_corrected > fusion.check.fused
+    assert not fusion.alone
+
+
 def test_a_flip_of_one_detector_is_fused():
     def pair(seed):
         return [detected(annotated(seed, 120), [seed, view]) for view in range(2)]

@@ -15,7 +15,7 @@ from ctxdask.correction.fusion.order import check_mirrors
 from ctxdask.correction.fusion.vote import Ballots, Vote
 from ctxdask.correction.model import LearnedModel
 from ctxdask.evaluation.matching import COCO_IOUS, Outcomes, Overlaps, has_bit, match
-from ctxdask.evaluation.measures import measure
+from ctxdask.evaluation.measures import bootstrap, measure
 from ctxdask.learning.calibration import fit_lines
 from ctxdask.learning.losses import huber
 from ctxdask.learning.trees import Binned, Trees, boost
@@ -61,7 +61,10 @@ def fit_fusion(
     model, rival = correct(fused), correct(singles[best])
     check = FusionCheck(len(scenes), alone, alone[best] + _gain(rival), _coco_ap(fused) + _gain(model))
     if check.fused < check.best_corrected and count_groups(scenes.images) >= _LEAST_GROUPS:
-        return replace(rule, alone=True, check=check), rival
+        # On a few dozen images, chance alone often puts the single detector ahead.
+        noise = bootstrap(match(fused), match(singles[best]), resamples=60)["coco_ap"]
+        if check.best_corrected - check.fused > (noise.high - noise.low) / 2:
+            return replace(rule, alone=True, check=check), rival
     return replace(fusion, check=check), model
 
 
