@@ -24,6 +24,8 @@ _ANY, _LOOSE, _TIGHT = range(3)
 _USUAL = np.array([0.0, 3.0, 0.3], np.float32)
 _TREE_SHARE = 0.45
 _MOST_ROWS = 60_000
+_AMPLE_GROUPS = 100
+"""With fewer, the shares are themselves unsure, and are shrunk further."""
 _KNOTS, _LEAST_RISE = 24, 0.1
 
 
@@ -141,6 +143,7 @@ def fit_scorer(
         evidence.append(significance(tried - level, *truth, group[rows]))
     if max(evidence) < LEAST_SIGNIFICANCE:
         return None
+    shares *= min(len(np.unique(group[rows])) / _AMPLE_GROUPS, 1) ** 2
     ranking, probability = _rank(corrections, shares, start, _TIGHTNESS)
     curve = _fit_curve(ranking[counted], probability[counted], correct[counted])
     # One fit on every fold is as good as the mean of the members, and answers four times as fast.
