@@ -84,7 +84,10 @@ def test_the_store_the_query_the_export_and_the_report_show_them(lockers, tmp_pa
     assert ", not " in (tmp_path / "run/report.html").read_text()
 
     ctxdask.export(store, "coco-results", tmp_path / "kept.json")
-    assert ctxdask.evaluate(arguments["dataset"], tmp_path / "kept.json")["f2"] == metrics["results"][1]["f2"]
+    assert (
+        ctxdask.evaluate(arguments["dataset"], tmp_path / "kept.json", min_score=0)["f2"]
+        == metrics["results"][1]["f2"]
+    )
     ctxdask.ingest(store, tmp_path / "again.zarr")
     assert len(Store(tmp_path / "again.zarr").scenes().candidates.rows) == len(given) < len(table)
 
