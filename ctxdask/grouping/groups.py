@@ -51,9 +51,11 @@ def repeats(images: Signatures, groups: Groups, own: int) -> Bools:
         same[other[(one < own) & (other >= own)] - own] = True  # Also where a video was cut.
     # Unrelated sets share names such as 0001. Where most namesakes are the same image, all are.
     for names in ("stem", "key"):
-        namesake = among(getattr(theirs, names), sorted_union([getattr(ours, names)]))
-        if 2 * same[namesake].sum() > (theirs.boxes.counts[namesake] > 0).sum():
-            same |= namesake
+        distinct, name = np.unique(getattr(images, names), return_inverse=True)
+        wanted = np.bincount(name[:own], minlength=len(distinct))[name[own:]]
+        if 2 * same[wanted > 0].sum() > (theirs.boxes.counts[wanted > 0] > 0).sum():
+            # Folders may each have a 0001. Once all of ours are found, the rest are other images.
+            same |= np.bincount(name[own:], same)[name[own:]] < wanted
     return np.isin(groups.leader[own:], groups.leader[own:][same])
 
 

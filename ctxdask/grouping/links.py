@@ -88,11 +88,16 @@ def find_links(images: Signatures) -> Links:
         nearest = layouts.nearest_layouts(images.boxes)
         consecutive = _consecutive(images)
         frames = layout.links(consecutive, SEQUENCE, LOOSEST)
+        # An image that two datasets share follows itself, which is no sign of video.
+        alike_in_turn, in_turn = (
+            np.count_nonzero(images.stem[first] != images.stem[second])
+            for first, second in ((frames.first, frames.second), consecutive)
+        )
         tight = layout.links(nearest, LAYOUT, TIGHT)
         found += [
             alike(_distinct([nearest, layouts.nearest_boxes(images.boxes)]), LAYOUT, len(images)),
             _clumps(tight[information[tight.first] >= 0.75], len(images)),
-            frames if len(frames) > VIDEO * len(consecutive[0]) + 2 else alike(consecutive, SEQUENCE, 1),
+            frames if alike_in_turn > VIDEO * in_turn + 2 else alike(consecutive, SEQUENCE, 1),
         ]
     return concat(found)
 

@@ -99,6 +99,13 @@ def test_a_revision_is_known_and_namesakes_are_not():
         assert repeats(both, find_groups(both), 60).tolist() == (np.arange(len(theirs)) < expected).tolist()
 
 
+def test_of_a_dataset_whose_folders_share_names_only_the_part_in_common_is_known():
+    whole = [one._replace(name=f"room{n % 4}/{n // 4:04}") for n, one in enumerate(world(10, 400, (3, 9)))]
+    ours = np.random.default_rng(0).random(400) < 0.75
+    both = signed([one for one, own in zip(whole, ours, strict=True) if own] + whole)
+    assert repeats(both, find_groups(both), ours.sum()).tolist() == ours.tolist()
+
+
 @pytest.mark.parametrize(
     ("name", "least", "most"), [("coco/val.json", 1, 1), ("teeth/train.json", 0.85, 0.98)]
 )
