@@ -163,7 +163,8 @@ def test_models_and_a_registry_live_at_urls(bucket, drawn, tmp_path):
     assert files.read(f"{bucket}/model.ctx") == (tmp_path / "model.ctx").read_bytes()
     assert ctxdask.retrain(drawn / "data", f"{bucket}/registry", **given)["promoted"]
     tally = ctxdask.relabel(drawn / "data", f"{bucket}/registry", f"{bucket}/out.json", **given)
-    assert len(json.loads(files.read(f"{bucket}/out.json"))) == tally["detections"] > 0
+    rows = json.loads(files.read(f"{bucket}/out.json"))
+    assert sum("source_row" not in row for row in rows) == tally["detections"] > 0
 
 
 def test_runs_take_turns(bucket, monkeypatch):
