@@ -22,7 +22,7 @@ from PIL import Image
 import ctxdask
 from benchmarks.common import best_seconds, print_table, real_data
 from ctxdask.flows import FLOWS
-from ctxdask.flows.serving import local_server
+from ctxdask.flows.server import local_server
 
 COMMAND = [str(Path(sys.executable).with_name("ctxdask"))]
 PORT = 4299
@@ -102,7 +102,7 @@ def cases(folder: Path, size: str) -> list[tuple[str, str, Path | None, dict]]:
     ]
 
 
-def time_case(command: str, dataset: Path, options: dict, server: str) -> list[float | str]:
+def time_case(command: str, dataset: Path, options: dict) -> list[float | str]:
     def fresh(job) -> float:
         for name in ("out", "store", "registry", *(["model"] if command == "train" else [])):
             if (output := options.get(name)) and output.exists():
@@ -123,7 +123,7 @@ def time_case(command: str, dataset: Path, options: dict, server: str) -> list[f
     return [
         fresh(shell),
         fresh(lambda: getattr(ctxdask, command)(dataset, **options)),
-        fresh(lambda: shell(PREFECT_API_URL=server)) if command in FLOWS else "",
+        fresh(lambda: shell(PREFECT_API_URL=f"http://127.0.0.1:{PORT}/api")) if command in FLOWS else "",
         "" if dataset.suffix == ".zarr" else round(best_seconds(lambda: baseline(*inputs), 1), 3),
     ]
 
@@ -137,10 +137,10 @@ def main() -> None:
     print(f"ctxdask --help: {help_seconds:.2f} s")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["PREFECT_HOME"] = f"{scratch}/prefect"
-        with local_server(port=PORT) as server:
+        with local_server("127.0.0.1", PORT):
             for size in sizes:
                 rows = (
-                    [command, about, *time_case(command, dataset, options, server)]
+                    [command, about, *time_case(command, dataset, options)]
                     for command, about, dataset, options in cases(Path(scratch), size)
                     if not wanted or command in wanted
                 )

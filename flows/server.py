@@ -24,14 +24,18 @@ START_SECONDS = 180
 STOP_SECONDS = 5
 
 # Its input is a pipe from its parent, which closes however the parent ends.
+# A run that is stopped hangs up in the middle of a request, which is no error of the server's.
 _TETHERED = f"""
-import os, signal, threading, time
+import logging, os, signal, threading, time
 def stop_with_parent():
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep({STOP_SECONDS})
     os._exit(1)
 threading.Thread(target=stop_with_parent, daemon=True).start()
+from starlette.requests import ClientDisconnect
+for logger in map(logging.getLogger, ("prefect.server", "uvicorn.error")):
+    logger.addFilter(lambda record: not (record.exc_info and record.exc_info[0] is ClientDisconnect))
 from prefect.cli import app
 app()
 """

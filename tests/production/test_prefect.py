@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -191,6 +193,9 @@ def test_serve_recovers_however_it_was_stopped(drawn, tmp_path):
         wait_until(lambda: state(manual) == "COMPLETED")
         assert (registry / "current.ctx").exists()
 
+        with socket.create_connection(("127.0.0.1", port)) as cut_short:  # As an interrupted run may.
+            cut_short.sendall(b"POST /api/logs/ HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 9\r\n\r\n[")
+            time.sleep(0.5)
         interrupted = start()
         wait_until(lambda: tasks(interrupted) == {"RUNNING"})
         members = family(served.pid)
