@@ -1,7 +1,7 @@
 """How far apart two images' layouts are, and which pairs are worth comparing."""
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.geometry import box_iou
@@ -67,7 +67,7 @@ def nearest_boxes(boxes: Ragged[Floats]) -> tuple[Ints, Ints]:
 def _nearest(points: Floats, image: Ints, neighbours: int) -> tuple[Ints, Ints]:
     # A tree cannot split equal points, and would compare them all.
     points = points + np.random.default_rng(0).normal(0, 1e-6, points.shape)
-    tree = KDTree(points, balanced_tree=False)
+    tree = scipy.spatial.KDTree(points, balanced_tree=False)
     # In the tree's own order, one query leaves in the cache what the next needs.
     _, found = tree.query(points[tree.indices], neighbours + 1, eps=0.5, distance_upper_bound=REACH)
     row, column = np.nonzero(found < len(points))

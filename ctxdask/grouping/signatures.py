@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.fft import dctn
+import scipy
 
 from ctxdask.arrays import Floats, Ints, Pixels, Strings
 from ctxdask.scenes import Images, Scenes
@@ -129,7 +129,7 @@ def _box(boxes: Ragged[Floats], place: int) -> Ints:
 
 def perceptual_hash(grey: Pixels) -> Ints:
     """The signs of a thumbnail's 256 lowest frequencies, which survive resizing and saving again."""
-    lowest = dctn(grey.astype(np.float32))[:16, :16].ravel()
+    lowest = scipy.fft.dctn(grey.astype(np.float32))[:16, :16].ravel()
     # Every word gets its share of the lowest, which are the steadiest. A blank picture gets no bits.
     bits = (lowest > 1) & (np.arange(256) > 0)
     return np.packbits(bits.reshape(-1, HASH_WORDS).T.ravel()).view(">u8").astype(np.uint64)
