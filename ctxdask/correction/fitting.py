@@ -209,8 +209,8 @@ def _counted_and_correct(matches: Matches) -> tuple[Bools, Bools]:
 
 
 def _cut(matches: Matches, beta: float) -> float:
-    rows = matches.outcomes.rows
-    rows = rows[~has_bit(rows.ignored, KEPT_BIT)]
-    cut = best_cut(rows.score, has_bit(rows.correct, KEPT_BIT), len(matches.truth.rows), beta)
+    counted, correct = _counted_and_correct(matches)
+    score = matches.outcomes.rows.score[counted]
+    cut = best_cut(score, correct[counted], len(matches.truth.rows), beta)
     # Where keeping everything is best, the lowest score must clear the operating point too.
-    return cut if cut > rows.score.min(initial=1) else cut / 2
+    return cut if cut > score.min(initial=1) else cut / 2
