@@ -57,6 +57,8 @@ class Annotations(Table):
     xyxy: Floats
     crowd: Bools
     difficult: Bools
+    area: Floats
+    """In pixels, as the source states it: COCO's size ranges use it. NaN where the source has none."""
     parent: Ints
     """The place, within the same image, of the object that this is a part of; -1 for none."""
     horizontality: Floats
@@ -73,6 +75,7 @@ class Annotations(Table):
         numeric_id: ArrayLike = False,
         crowd: ArrayLike = False,
         difficult: ArrayLike = False,
+        area: ArrayLike = np.nan,
         parent: ArrayLike = -1,
         horizontality: ArrayLike = np.nan,
         masks: Masks | None = None,
@@ -87,6 +90,7 @@ class Annotations(Table):
             xyxy=boxes,
             crowd=_column(crowd, length, np.bool_),
             difficult=_column(difficult, length, np.bool_),
+            area=_column(area, length, np.float64),
             parent=_column(parent, length, np.int32),
             horizontality=_column(horizontality, length, np.float32),
             masks=no_masks(length) if masks is None else masks,

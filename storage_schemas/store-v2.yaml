@@ -14,6 +14,7 @@ added:
   image_checked: {dims: [image], dtype: str, default: "", meaning: "Empty if every class is annotated in full; else the names of those that are, each after a line break"}
   image_group: {dims: [image], dtype: str, default: "", meaning: "The name of one image of its group, which shares a fold; empty if it is alone, or no groups were looked for"}
   image_redundant: {dims: [image], dtype: bool, default: false, meaning: "A copy with all but the same annotations was learned from in its place"}
+  annotation_area: {dims: [annotation], dtype: float64, default: .nan, meaning: "In pixels, as the source states it; NaN where it has none"}
   detection_detector: {dims: [detection], dtype: int16, default: 0, meaning: "Which of several detectors gave it, counted from 0"}
   candidate_proposed: {dims: [candidate], dtype: bool, default: false, meaning: "A setting proposed this class; the detector did not offer it, and its score is 0"}
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -50,6 +51,7 @@ class Instance(msgspec.Struct, gc=False):
     id: Id | None = None
     iscrowd: bool | float | None = None
     difficult: bool | float | None = None
+    area: Any = None
     score: float | None = None
     kept: bool | None = None
     category_name: str | None = None
@@ -67,6 +69,8 @@ class Instance(msgspec.Struct, gc=False):
     def shape(self) -> Shape:
         shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))
         shape.score = math.nan if self.score is None else self.score
+        with suppress(TypeError, ValueError, OverflowError):
+            shape.area = float(self.area)
         if bbox := self.box():
             if len(bbox) != 4:
                 raise InputError(f"a `bbox` of image {self.image_id!r} has {len(bbox)} numbers, not 4")
@@ -202,7 +206,8 @@ def object_rows(job: ExportJob, batch: ExportBatch, annotations: bool) -> Iterat
     names, reserved = list(job.class_ids), ("id", "area", "iscrowd", "difficult") if annotations else ()
     further = further_fields(merged(batch.data, reserved=RESULT_FIELDS + reserved), len(objects))
     box_areas = np.round(as_xywh(objects.xyxy)[:, 2:].prod(axis=1), 6)
-    areas = np.where(objects.masks.counts > 0, masks.areas(objects.masks), box_areas).tolist()
+    areas = np.where(objects.masks.counts > 0, masks.areas(objects.masks), box_areas)
+    areas = np.where(np.isfinite(objects.area), objects.area, areas).tolist()
     shaped = objects.masks.counts > 0
     columns = (
         batch.objects.owner.tolist(),

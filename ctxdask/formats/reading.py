@@ -93,6 +93,7 @@ class Shape(msgspec.Struct, gc=False):
     difficult: bool = False
     parent: int = -1
     score: float = math.nan
+    area: float = math.nan
 
 
 class Picture(msgspec.Struct, gc=False):
@@ -169,6 +170,7 @@ def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> ParsedScene
         numeric_id=[isinstance(shape.id, int) for shape in shapes],
         crowd=[shape.crowd for shape in shapes],
         difficult=[shape.difficult for shape in shapes],
+        area=[shape.area for shape in shapes],
         parent=[shape.parent for shape in shapes],
         masks=filled,
         outlines=outlines,

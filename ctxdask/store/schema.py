@@ -54,7 +54,7 @@ class Variable(msgspec.Struct, frozen=True):
     meaning: str
     sample_dimension: str | None = None
     values: AllowedValues = AllowedValues()
-    default: bool | int | str | None = None
+    default: bool | int | float | str | None = None
     """What it holds in a store of format 1, which lacks it."""
 
     @property

@@ -71,6 +71,11 @@ def test_iscrowd_and_area_may_be_missing_and_a_crowd_is_not_difficult(read):
     assert not objects.difficult.any()
 
 
+def test_a_stated_area_is_kept(read):
+    objects = read(coco({"area": 12.5}, {"area": "7"}, {"area": None}, {"area": "n/a"}, {})).annotations.rows
+    np.testing.assert_array_equal(objects.area, [12.5, 7, np.nan, np.nan, np.nan])
+
+
 def test_one_file_name_in_two_folders(read, tmp_path):
     document = coco({"image_id": 2}, images=(1, 2, 3, 4))
     for image, name in zip(document["images"], ["day/1.jpg", "night\\1.jpg", "x.jpg", "x.jpg"], strict=True):
