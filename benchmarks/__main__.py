@@ -6,7 +6,15 @@ import sys
 
 import benchmarks
 
-NOT_BENCHMARKS = {"__main__", "common", "fusion_peer", "plain_detectors", "real_detectors", "solver_problems"}
+NOT_BENCHMARKS = {
+    "__main__",
+    "common",
+    "fusion_peer",
+    "memory_inputs",
+    "plain_detectors",
+    "real_detectors",
+    "solver_problems",
+}
 
 found = [
     module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name not in NOT_BENCHMARKS

@@ -9,15 +9,16 @@ from itertools import chain
 from pathlib import Path
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("CTXDASK_DATA", Path(tempfile.gettempdir()) / "ctxdask-data"))
+"""Where sets are, or are to be, unpacked."""
 
 
 def real_data(name: str) -> Path:
-    """The folder of a real set. CTXDASK_DATA says where sets are, or are to be, unpacked."""
-    root = Path(os.environ.get("CTXDASK_DATA", Path(tempfile.gettempdir()) / "ctxdask-data"))
-    if not (root / name).exists():
-        root.mkdir(parents=True, exist_ok=True)
-        subprocess.run([SHARED_DATA / "unpack", root, name], check=True)
-    return root / name
+    """The folder of a real set."""
+    if not (DATA / name).exists():
+        DATA.mkdir(parents=True, exist_ok=True)
+        subprocess.run([SHARED_DATA / "unpack", DATA, name], check=True)
+    return DATA / name
 
 
 def best_seconds(
