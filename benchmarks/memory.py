@@ -5,7 +5,6 @@ second. RSS counts the libraries that they share once for each process, and PSS 
 The inputs are kept in `$CTXDASK_DATA/synthetic`; those of `million` take 5 GB.
 """
 
-import subprocess
 import sys
 import tempfile
 import time
