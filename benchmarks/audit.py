@@ -12,7 +12,7 @@ from benchmarks.common import print_table, real_data
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, DetectorProfile, learn_context, learn_fold
 from ctxdask.audit.classifier import Classifier
-from ctxdask.audit.findings import examine
+from ctxdask.audit.examine import examine
 from ctxdask.audit.neighbourhoods import ImageBoxes, sample
 from ctxdask.correction.tables import ContextTables, count_context
 from ctxdask.formats.datasets import read_dataset
@@ -96,7 +96,7 @@ def cleanlab_suspicion(scenes: Scenes) -> Floats:
 
 def score(auditor: Auditor, scenes: Scenes, wrong: Bools, truth: Ints) -> tuple[float, float]:
     """Average precision, and how often a swapped label's suggestion is the original."""
-    issues, _ = examine(auditor, scenes)
+    issues = examine(auditor, scenes).issues
     return average_precision_score(wrong, issues.log_odds), (issues.suggested == truth)[wrong].mean()
 
 
@@ -129,7 +129,7 @@ def coco_missed(coco: Scenes, learned: Classifier) -> None:
     """The list also holds objects that COCO really lacks, so the share that were removed is a lower bound."""
     kept = np.random.default_rng(0).random(len(coco.annotations.rows)) >= SWAPPED
     scenes, removed = coco.keep_annotations(kept), coco.keep_annotations(~kept)
-    _, missed = examine(fitted(scenes, learned)(True), scenes)
+    missed = examine(fitted(scenes, learned)(True), scenes).missed
     missed = missed.first(len(missed))
     row_of = {name: row for row, name in enumerate(coco.images.name.tolist())}
     hit = np.zeros(len(missed), bool)

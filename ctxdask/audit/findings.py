@@ -1,30 +1,39 @@
-"""What the audit reports on a batch of images."""
+"""The five kinds of finding, and the columns of each one's file."""
 
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from ctxdask.arrays import TEXT, Floats, Ints, Strings
-from ctxdask.audit import missed
-from ctxdask.audit.auditor import AuditBatch, Auditor
-from ctxdask.audit.classifier import ERROR_RATE
-from ctxdask.audit.reasons import reasons
-from ctxdask.learning.calibration import logit, sigmoid
-from ctxdask.scenes import Scenes
-from ctxdask.tables import Table
+from ctxdask.arrays import Floats, Ints, Strings
+from ctxdask.learning.calibration import sigmoid
+from ctxdask.tables import Table, concat
 
-NOT_SUSPECT = "fits its surroundings"
+Columns = dict[str, Any]
+EDGES = ("left", "top", "right", "bottom")
+
+
+def _corners(xyxy: Floats, prefix: str = "") -> Columns:
+    return {prefix + edge: values for edge, values in zip(EDGES, xyxy.round(4).T, strict=True)}
+
+
+def _names(classes: Sequence[str], label: Ints) -> Any:
+    return np.array(classes, object)[label]
 
 
 @dataclass(frozen=True, eq=False)
 class Ranked(Table):
     image: Strings
     place: Ints
-    """Among the image's annotations, or its candidates."""
+    """Among the image's annotations, crowds included, or among its candidates."""
     label: Ints
     xyxy: Floats
     log_odds: Floats
+    """Of its being a fault. Above 0, it is likelier one than not."""
 
     @property
     def probability(self) -> Floats:
@@ -39,12 +48,55 @@ class Ranked(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class Issues(Ranked):
-    """Annotations, with the odds that each label is wrong."""
+class Suspects(Ranked):
+    """Annotations, with the odds of one kind of fault."""
 
     annotation_id: Strings
+
+    def _with(self, classes: Sequence[str], own: Columns) -> Columns:
+        shared = {"annotation_id": self.annotation_id.tolist(), "image": self.image.tolist()}
+        shared |= {"suspicion": self.probability, "label": _names(classes, self.label)}
+        return shared | own | _corners(self.xyxy)
+
+
+@dataclass(frozen=True, eq=False)
+class Issues(Suspects):
+    """Labels that may name the wrong class."""
+
     suggested: Ints
     reason: Strings
+
+    def written(self, classes: Sequence[str]) -> Columns:
+        own = {"suggested": _names(classes, self.suggested), "reason": self.reason.tolist()}
+        return self._with(classes, own)
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes(Suspects):
+    """Boxes that may be loose or misplaced."""
+
+    suggested: Floats
+    """As `xyxy`."""
+    reason: Strings
+
+    def written(self, classes: Sequence[str]) -> Columns:
+        return self._with(classes, {"reason": self.reason.tolist()}) | _corners(self.suggested, "suggested_")
+
+
+@dataclass(frozen=True, eq=False)
+class Duplicates(Suspects):
+    """Annotations that may repeat an earlier one of their image, which is the one to keep."""
+
+    original_place: Ints
+    original_id: Strings
+    original_label: Ints
+    iou: Floats
+
+    def written(self, classes: Sequence[str]) -> Columns:
+        original = {"duplicate_of": self.original_id.tolist()}
+        return self._with(
+            classes, original | {"its_label": _names(classes, self.original_label), "iou": self.iou}
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,41 +105,64 @@ class Missed(Ranked):
 
     score: Floats
 
-
-def examine(auditor: Auditor, scenes: Scenes) -> tuple[Issues, Missed]:
-    """Crowds are not judged. Only a label whose suspicion exceeds the prior `ERROR_RATE` gets a reason."""
-    batch, annotations = AuditBatch(auditor, scenes), scenes.annotations
-    log_odds, suggested = batch.label_errors()
-    suspects = np.flatnonzero(sigmoid(log_odds) > ERROR_RATE)
-    reason = np.full(len(log_odds), NOT_SUSPECT, TEXT)
-    reason[suspects] = reasons(batch, suspects, suggested[suspects])
-    rows = np.flatnonzero(~annotations.rows.crowd)
-    image = annotations.owner[rows]
-    issues = Issues(
-        scenes.images.name[image],
-        rows - annotations.offsets[image],
-        annotations.rows.label[rows],
-        annotations.rows.xyxy[rows],
-        log_odds,
-        annotations.rows.id[rows],
-        suggested,
-        reason,
-    )
-    return issues, _missed(batch)
+    def written(self, classes: Sequence[str]) -> Columns:
+        own = {"image": self.image.tolist(), "probability": self.probability}
+        own |= {"label": _names(classes, self.label), "detector_score": self.score}
+        return own | _corners(self.xyxy)
 
 
-def _missed(batch: AuditBatch) -> Missed:
-    scenes, candidates = batch.scenes, batch.scenes.candidates
-    rows: Ints = np.zeros(0, np.int64)
-    probability: Floats = np.zeros(0)
-    if batch.detections is not None:
-        rows, probability = missed.find(scenes, batch.detections, batch.predict, batch.auditor.missed_weights)
-    image, detections = candidates.owner[rows], scenes.detections.rows
-    return Missed(
-        scenes.images.name[image],
-        rows - candidates.offsets[image],
-        candidates.rows.label[rows],
-        detections.xyxy[detections.candidates.owner[rows]],
-        logit(probability),
-        candidates.rows.score[rows],
-    )
+@dataclass(frozen=True, eq=False)
+class Copies(Table):
+    """Images that repeat another, which is the one to keep. Those in another split than it come first."""
+
+    image: Strings
+    split: Strings
+    original: Strings
+    original_split: Strings
+    reason: Strings
+    difference: Floats
+    """0 for the same picture, and 1 for as unlike as unrelated images are."""
+
+    def written(self, classes: Sequence[str]) -> Columns:
+        names = ("image", "split", "copy_of", "its_split", "reason", "difference")
+        return {name: column.tolist() for name, column in zip(names, self.columns().values(), strict=True)}
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The rankings of some images. Copies are found in a whole dataset, apart from these."""
+
+    issues: Issues
+    boxes: Boxes
+    duplicates: Duplicates
+    missed: Missed
+    annotations: int
+    probable: Counter[str]
+    """By the name of each ranking, its rows that are likelier a fault than not, before any was cut."""
+
+    @staticmethod
+    def of(issues: Issues, boxes: Boxes, duplicates: Duplicates, missed: Missed) -> Findings:
+        rankings = {"issues": issues, "boxes": boxes, "duplicates": duplicates, "missed": missed}
+        probable = Counter({name: int((rows.log_odds > 0).sum()) for name, rows in rankings.items()})
+        return Findings(issues, boxes, duplicates, missed, len(issues), probable)
+
+    def first(self, most: int) -> Findings:
+        """With each ranking in order, and cut to `most` rows."""
+        return Findings(
+            self.issues.first(most),
+            self.boxes.first(most),
+            self.duplicates.first(most),
+            self.missed.first(most),
+            self.annotations,
+            self.probable,
+        )
+
+    def __add__(self, other: Findings) -> Findings:
+        return Findings(
+            concat([self.issues, other.issues]),
+            concat([self.boxes, other.boxes]),
+            concat([self.duplicates, other.duplicates]),
+            concat([self.missed, other.missed]),
+            self.annotations + other.annotations,
+            self.probable + other.probable,
+        )

@@ -20,7 +20,10 @@ def _show(result: "AuditResult", arguments: Arguments) -> Lines:
 def audit(
     job: Job,
     dataset: DatasetIn,
-    out: Annotated[Location, out_folder("issues.csv", "missed.csv", "audit.html")],
+    out: Annotated[
+        Location,
+        out_folder("issues.csv", "boxes.csv", "duplicates.csv", "copies.csv", "missed.csv", "audit.html"),
+    ],
     *,
     detections: DetectionsIn = None,
     context_from: ContextFrom = None,
@@ -43,7 +46,7 @@ def audit(
         data = inputs.read(reader, dataset, options, detections, photographs=True)
         data.check_one_detector()
         auditor = audit.fit_auditor(reader, data, context_from)
-        tally = reader.run.stage("audit", audit.rank, reader.run, data, auditor, top)
-        return reader.run.stage(
-            "report", audit.write, reader.run, reader.run.draft, data, tally, bool(auditor.detector)
-        )
+        run = reader.run
+        found = run.stage("audit", audit.rank, run, data, auditor, top)
+        copies = run.stage("audit", audit.copies, run, data)
+        return run.stage("report", audit.write, run, data, found, copies, bool(auditor.detector))

@@ -37,6 +37,9 @@ FOLDERS = {
     },
     "audit": {
         "issues.csv": '"annotation_id","image","suspicion","label","suggested","reason","left",',
+        "boxes.csv": '"annotation_id","image","suspicion","label","reason","left",',
+        "duplicates.csv": '"annotation_id","image","suspicion","label","duplicate_of",',
+        "copies.csv": '"image","split","copy_of","its_split",',
         "missed.csv": '"image","probability","label","detector_score","left",',
         "audit.html": _PAGE % "Audit of",
     },

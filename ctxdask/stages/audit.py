@@ -12,7 +12,9 @@ import pandas as pd
 from ctxdask import files
 from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, DetectorProfile, learn_context, learn_fold
 from ctxdask.audit.classifier import Classifier
-from ctxdask.audit.findings import Issues, Missed, Ranked, examine
+from ctxdask.audit.copies import find_copies
+from ctxdask.audit.examine import examine
+from ctxdask.audit.findings import Boxes, Copies, Duplicates, Findings, Issues, Missed
 from ctxdask.audit.neighbourhoods import ImageBoxes, sample
 from ctxdask.context.counts import Counts
 from ctxdask.correction.layout.counts import count_layout
@@ -38,7 +40,6 @@ MOST_LEARNED = 1_000_000
 MOST_WEIGHED_CANDIDATES = 200_000
 MOST_SCENE_TYPES = 400
 FEW_ANNOTATIONS, MANY_ANNOTATIONS = 500, 30_000
-ISSUES, MISSED, PAGE = "issues.csv", "missed.csv", "audit.html"
 
 
 @dataclass(frozen=True)
@@ -50,22 +51,24 @@ class AuditResult:
     """None without detections."""
     worst: list[dict[str, Any]]
     """The first rows of issues.csv."""
+    boxes: int
+    """Those probably loose or misplaced."""
+    duplicates: int
+    copies: int
+    """Images that repeat another."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Tally:
-    annotations: int
-    suspects: int
-    all_missed: int
-    issues: Issues
-    missed: Missed
+def rank(run: Run, data: Dataset, auditor: Auditor, top: int) -> Findings:
+    found: Findings = run.reduce("audit", _examine, data.shards, partial(_merge, top=top), auditor, top)
+    if found.annotations > top:
+        log.info("The rankings list the first %s of %s annotations", f"{top:,}", f"{found.annotations:,}")
+    return found
 
 
-def rank(run: Run, data: Dataset, auditor: Auditor, top: int) -> _Tally:
-    tally: _Tally = run.reduce("audit", _examine, data.shards, partial(_merge, top=top), auditor, top)
-    if tally.annotations > top:
-        log.info("%s lists the first %s of %s annotations", ISSUES, f"{top:,}", f"{tally.annotations:,}")
-    return tally
+def copies(run: Run, data: Dataset) -> Copies:
+    split = concat(data.each_image(run, "list splits", lambda scenes: scenes.images.split))
+    assert data.grouped.links is not None
+    return find_copies(data.grouped.signatures, data.grouped.links, split)
 
 
 def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) -> Auditor:
@@ -126,64 +129,41 @@ def _collect_boxes(run: Run, data: Dataset, scene_types: Sequence[str]) -> Image
     return image_boxes
 
 
-def _examine(shard: Shard, auditor: Auditor, top: int) -> _Tally:
-    issues, missed = examine(auditor, shard.load())
-    suspects = int((issues.log_odds > 0).sum())
-    return _Tally(len(issues), suspects, len(missed), issues.first(top), missed.first(top))
+def _examine(shard: Shard, auditor: Auditor, top: int) -> Findings:
+    return examine(auditor, shard.load()).first(top)
 
 
-def _merge(first: _Tally, second: _Tally, top: int) -> _Tally:
-    return _Tally(
-        first.annotations + second.annotations,
-        first.suspects + second.suspects,
-        first.all_missed + second.all_missed,
-        concat([first.issues, second.issues]).first(top),
-        concat([first.missed, second.missed]).first(top),
+def _merge(first: Findings, second: Findings, top: int) -> Findings:
+    return (first + second).first(top)
+
+
+def write(run: Run, data: Dataset, found: Findings, copies: Copies, detected: bool) -> AuditResult:
+    tables: dict[str, Issues | Boxes | Duplicates | Copies | Missed] = {
+        "issues": found.issues,
+        "boxes": found.boxes,
+        "duplicates": found.duplicates,
+        "copies": copies,
+    }
+    for name, rows in (tables | {"missed": found.missed} if detected else tables).items():
+        with files.publishing(files.join(run.draft, f"{name}.csv")) as stream:
+            write_csv([pd.DataFrame(rows.written(data.classes))], stream)
+    probable = found.probable
+    result = AuditResult(
+        found.annotations,
+        probable["issues"],
+        probable["missed"] if detected else None,
+        pd.DataFrame(found.issues[:10].written(data.classes)).to_dict("records"),
+        probable["boxes"],
+        probable["duplicates"],
+        len(copies),
     )
-
-
-def _corners(rows: Ranked) -> dict[str, Any]:
-    return dict(zip(("left", "top", "right", "bottom"), rows.xyxy.round(4).T, strict=True))
-
-
-def _issue_rows(issues: Issues, classes: Sequence[str]) -> pd.DataFrame:
-    names = np.array(classes, object)
-    columns = {
-        "annotation_id": issues.annotation_id.tolist(),
-        "image": issues.image.tolist(),
-        "suspicion": issues.probability,
-        "label": names[issues.label],
-        "suggested": names[issues.suggested],
-        "reason": issues.reason.tolist(),
-    }
-    return pd.DataFrame(columns | _corners(issues))
-
-
-def _missed_rows(missed: Missed, classes: Sequence[str]) -> pd.DataFrame:
-    columns = {
-        "image": missed.image.tolist(),
-        "probability": missed.probability,
-        "label": np.array(classes, object)[missed.label],
-        "detector_score": missed.score,
-    }
-    return pd.DataFrame(columns | _corners(missed))
-
-
-def write(run: Run, out: Location, data: Dataset, tally: _Tally, detected: bool) -> AuditResult:
-    worst = _issue_rows(tally.issues[:10], data.classes).to_dict("records")
-    result = AuditResult(tally.annotations, tally.suspects, tally.all_missed if detected else None, worst)
-    issues, missed = tally.issues[:MOST_ISSUES], tally.missed[:MOST_MISSED]
+    issues, missed = found.issues[:MOST_ISSUES], found.missed[:MOST_MISSED]
     shown = np.concatenate([issues.image, missed.image])
     scenes = concat(data.each_image(run, "draw scenes", _named, frozenset(shown.tolist())))
     page = audit_page(
         data.location, scenes, issues, missed, result.annotations, result.suspects, result.missed
     )
-    with files.publishing(files.join(out, ISSUES)) as stream:
-        write_csv([_issue_rows(tally.issues, data.classes)], stream)
-    if result.missed is not None:
-        with files.publishing(files.join(out, MISSED)) as stream:
-            write_csv([_missed_rows(tally.missed, data.classes)], stream)
-    files.publish(files.join(out, PAGE), page)
+    files.publish(files.join(run.draft, "audit.html"), page)
     return result
 
 

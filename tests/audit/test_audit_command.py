@@ -7,7 +7,7 @@ import pytest
 import ctxdask
 from ctxdask.audit.auditor import FOLDS, Auditor, DetectorProfile, learn_fold
 from ctxdask.audit.classifier import Classifier
-from ctxdask.audit.findings import NOT_SUSPECT, examine
+from ctxdask.audit.examine import NOT_SUSPECT, examine
 from ctxdask.audit.neighbourhoods import ImageBoxes
 from ctxdask.tables import concat
 
@@ -122,10 +122,11 @@ def test_crowds_empty_images_rare_classes_and_a_blind_detector_raise_no_alarm():
     auditor = Auditor.fit(
         scenes, (), classifiers, np.bincount(scenes.annotations.rows.label), detector=detector
     )
-    issues, missed = examine(auditor, scenes)
+    found = examine(auditor, scenes)
+    issues, missed = found.issues, found.missed
     assert (len(issues), len(missed)) == (359, 0)
     assert issues.probability.max() < 0.5
-    assert [len(found) for found in examine(auditor, bare)] == [0, 0]
+    assert examine(auditor, bare).annotations == 0
 
 
 def test_one_class_is_refused(tmp_path):
