@@ -1,5 +1,6 @@
 # Format 2 holds all that store-v1.yaml declares, the variables under `added`, and further named columns.
 # A store of format 1 reads as if each added variable held its `default`.
+# An image with more than 128 annotations has no rows along `annotation_pair`.
 #
 # The root's attribute `columns` lists them: each variable's name, with the column's own `name`, its `dtype`,
 # its `width` if a row is a vector, and its `setting` if it is a result. Each has a row for every candidate.

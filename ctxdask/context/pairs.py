@@ -7,7 +7,7 @@ itself. An object's pixel profiles are cumulated once, so a pair costs the same 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,6 +71,13 @@ def pair_features(objects: ObjectRows) -> Ragged[Pairs]:
     places, features = np.empty((2, offsets[-1]), np.int32), np.empty((7, offsets[-1]), np.float32)
     _fill_features(*shapes_of(objects), objects.offsets, places, features)
     return Ragged(Pairs(*places, *features), offsets)
+
+
+def features_between(shapes: Shapes, first: Ints, reference: Ints) -> Floats:
+    """(7, pairs): the features of `Pairs`, for only these rows of `shapes`."""
+    features = np.empty((7, len(first)), np.float32)
+    _fill_chosen(*shapes, first, reference, features)
+    return features
 
 
 def pair_cells(objects: ObjectRows) -> Ints:
@@ -201,6 +208,36 @@ def cells_of(
     )
 
 
+@inlined
+def _measure(
+    span: Floats,
+    horizontality: Floats,
+    profile: Floats,
+    profile_start: Ints,
+    one: Any,
+    other: Any,
+    out: Floats,
+) -> None:
+    for axis in range(2):
+        found = _along(span[one, axis], span[other, axis], profile, profile_start[axis, one])
+        out[axis], out[2 + 2 * axis], out[3 + 2 * axis] = found
+    out[6] = horizontality[one] - horizontality[other]
+
+
+@kernel()
+def _fill_chosen(
+    span: Floats,
+    horizontality: Floats,
+    profile: Floats,
+    profile_start: Ints,
+    first: Ints,
+    reference: Ints,
+    features: Floats,
+) -> None:
+    for pair in range(len(first)):
+        _measure(span, horizontality, profile, profile_start, first[pair], reference[pair], features[:, pair])
+
+
 # The kernels index with unsigned numbers, which Numba does not check for wrapping around.
 
 
@@ -221,12 +258,7 @@ def _fill_features(
             for other in range(first, stop):
                 if other != one:
                     places[0, pair], places[1, pair] = one - first, other - first
-                    for axis in range(2):
-                        found = _along(span[one, axis], span[other, axis], profile, profile_start[axis, one])
-                        features[axis, pair], features[2 + 2 * axis, pair], features[3 + 2 * axis, pair] = (
-                            found
-                        )
-                    features[6, pair] = horizontality[one] - horizontality[other]
+                    _measure(span, horizontality, profile, profile_start, one, other, features[:, pair])
                     pair += np.uintp(1)
 
 

@@ -1,6 +1,6 @@
 """The store stage: shards, their pair features, counts and labels are streamed into one Zarr group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import TEXT, Bools, Floats, Ints
 from ctxdask.context.counts import Counts
-from ctxdask.context.pairs import pair_features, pair_offsets
+from ctxdask.context.pairs import pair_features, pair_offsets, runs_of_images
 from ctxdask.files import Location
 from ctxdask.labelled import add_proposed
 from ctxdask.named_columns import Data, take
@@ -21,8 +21,11 @@ from ctxdask.store import bundles, columns, writer
 from ctxdask.store.columns import Columns, DataBySetting
 from ctxdask.store.manifest import Manifest, StoredColumn
 
-SHARDS_A_WRITER = 4
-"""A writer reads on past its own shards to fill its last chunks, so it takes several."""
+SHARDS_A_WRITER = 4, 32
+"""The least and most. A writer reads on past its own shards to fill its last chunks, so it takes several."""
+MOST_PAIRED = 128
+"""The pairs of an image with more annotations are not stored, so that a store grows with its objects."""
+_PAIRS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +62,12 @@ class _Block:
     labels: Part[Labels] | None
     detection_pairs: bool
 
-    def columns(self, declared: Mapping[str, StoredColumn]) -> Columns:
+    def columns(self, declared: Mapping[str, StoredColumn]) -> Iterator[Columns]:
         block, data, paired = self._load()
+        yield block | columns.data_columns(declared, data, len(block["candidate_label"]))
         for kind, objects in paired.items():
-            block |= columns.table_columns(f"{kind}_pair", pair_features(objects).rows)
-        return block | columns.data_columns(declared, data, len(block["candidate_label"]))
+            for run in runs_of_images(objects.counts, _PAIRS_AT_ONCE):
+                yield columns.table_columns(f"{kind}_pair", pair_features(objects[run]).rows)
 
     def measure(self) -> tuple[dict[str, int], DataBySetting]:
         """Its rows along each dimension, and the first row of its further columns."""
@@ -75,7 +79,9 @@ class _Block:
         """The schema's variables but for pair features, the further columns, and the objects to pair."""
         labels = self.labels.load() if self.labels else None
         scenes = labels.scenes(self.shard) if labels else self.shard.load()
-        paired: dict[str, Any] = {"annotation": scenes.annotations}
+        objects = scenes.annotations
+        few = objects.counts <= MOST_PAIRED
+        paired: dict[str, Any] = {"annotation": objects if few.all() else objects.where(few[objects.owner])}
         paired |= {"detection": scenes.detections} if self.detection_pairs else {}
         block = columns.scene_columns(scenes) | {
             "image_detection_pair_count": np.zeros(len(scenes), np.int64)
@@ -121,12 +127,10 @@ def write_store(
     manifest = replace(manifest, columns=columns.declare_columns(samples))
     run.check_claim()
     plan = writer.begin(location, manifest, [*sizes, writer.sizes_of(whole)])
-    groups = [
-        range(start, min(start + SHARDS_A_WRITER, len(blocks)))
-        for start in range(0, len(blocks), SHARDS_A_WRITER)
-    ]
+    step = int(np.clip(len(blocks) // 16, *SHARDS_A_WRITER))
+    groups = [range(start, min(start + step, len(blocks))) for start in range(0, len(blocks), step)]
     run.map("write", _write, groups, plan, blocks, manifest.columns)
-    writer.write_blocks(plan, range(len(blocks), len(blocks) + 1), lambda _: whole)
+    writer.write_blocks(plan, range(len(blocks), len(blocks) + 1), lambda _: [whole])
     writer.finish(plan, run.check_claim)
 
 

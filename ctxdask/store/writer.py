@@ -7,7 +7,8 @@ root then turns readers to that folder, the arrays are copied into place, and a 
 import re
 import uuid
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -133,20 +134,27 @@ def _remove_staged(location: str) -> None:
     files.remove_empty(f"{location}/{PRIVATE}")
 
 
-def write_blocks(plan: WritePlan, own: range, block: Callable[[int], Columns]) -> None:
-    """Write the chunks that begin in the `own` blocks, reading on into later blocks to fill the last ones."""
+def write_blocks(plan: WritePlan, own: range, block: Callable[[int], Iterable[Columns]]) -> None:
+    """Write the chunks that begin in the `own` blocks, reading on into later blocks to fill the last ones.
+
+    A block comes in pieces, each with the next rows of some variables. A list's counts come in one.
+    """
     spans = {dim: _whole_chunks(plan, dim, own) for dim in plan.offsets}
     writers: dict[str, _ChunkWriter] = {}
     for index in range(own.start, len(plan.offsets["image"]) - 1):
         wanted = {dim: _within(span, plan.offsets[dim][index : index + 2]) for dim, span in spans.items()}
         if all(rows.start >= rows.stop for rows in wanted.values()):
             continue
-        for name, values in _with_starts(block(index), plan, index).items():
-            variable = plan.variables[name]
-            dim = variable.dims[0]
-            if name not in writers:
-                writers[name] = _ChunkWriter(plan, name, spans[dim].start)
-            writers[name].add(values[wanted[dim]].astype(variable.numpy_dtype, copy=False))
+        done: Counter[str] = Counter()
+        for piece in block(index):
+            for name, values in _with_starts(piece, plan, index).items():
+                variable = plan.variables[name]
+                dim = variable.dims[0]
+                if name not in writers:
+                    writers[name] = _ChunkWriter(plan, name, spans[dim].start)
+                rows = _within(wanted[dim], np.array([0, len(values)]) + done[name])
+                writers[name].add(values[rows].astype(variable.numpy_dtype, copy=False))
+                done[name] += len(values)
     for writer in writers.values():
         writer.flush(everything=True)
 

@@ -54,7 +54,7 @@ def store_of(tmp_path_factory):
             }.items():
                 patch.setitem(store_schema().dimensions, name, Dimension(rows))
             plan = writer.begin(str(location), manifest, [writer.sizes_of(block)])
-            writer.write_blocks(plan, range(1), lambda _: block)
+            writer.write_blocks(plan, range(1), lambda _: [block])
             writer.finish(plan)
         return location
 

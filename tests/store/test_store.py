@@ -47,6 +47,7 @@ def test_chunks_come_out_whole_however_shards_cut_them(tmp_path, monkeypatch, se
     for name, dimension in dimensions.items():
         rows = chunk * (20 if "run" in name or "cell" in name else 1)
         monkeypatch.setitem(dimensions, name, msgspec.structs.replace(dimension, chunk=rows))
+    monkeypatch.setattr("ctxdask.stages.store._PAIRS_AT_ONCE", 30)
     scenes = random_scenes(seed, images=26, with_masks=True)
     class_file, counts = ClassFile.of(scenes.classes), count_published(scenes)
     with open_run(workers=1) as run:
@@ -60,6 +61,21 @@ def test_chunks_come_out_whole_however_shards_cut_them(tmp_path, monkeypatch, se
     assert_same(stored.counts(), counts)
     assert_same(stored.read("detection_pair_low_90"), pair_features(scenes.detections).rows.low_90)
     assert problems(stored) == []
+
+
+def test_a_crowded_image_stores_no_pairs_and_answers_the_same(drawn, store, tmp_path, monkeypatch):
+    counts = Store(store).read("image_annotation_count")
+    monkeypatch.setattr("ctxdask.stages.store.MOST_PAIRED", most := int(np.median(counts)))
+    monkeypatch.setattr("ctxdask.store.view.pairs._PAIRS_A_BLOCK", 7)
+    ctxdask.ingest(drawn / "data", tmp_path / "lean", workers=1)
+    lean, whole = Store(tmp_path / "lean"), Store(store)
+    assert problems(lean) == []
+    few = np.repeat(counts <= most, counts * (counts - 1))
+    assert 0 < few.sum() < len(few)
+    assert_same(lean.read("annotation_pair_low_0"), whole.read("annotation_pair_low_0")[few])
+    asked = ctxdask.open_store(tmp_path / "lean").pairs()
+    for name in ("overlap_0", "overlap_90", "low_0", "high_0", "low_90", "high_90"):
+        assert_same(asked[name].to_numpy(), whole.read(f"annotation_pair_{name}"))
 
 
 def test_plain_xarray_opens_what_the_schema_declares(store, drawn):

@@ -1,14 +1,16 @@
-"""The ordered pairs between two sets of classes, as tables."""
+"""The ordered pairs between two sets of classes, as tables.
+
+Their features are computed, which is quicker than unpacking those that a store holds.
+"""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 
-from ctxdask.arrays import Bools, Floats, Ints
-from ctxdask.context.pairs import pair_features, pair_row, runs_of_images
-from ctxdask.scenes import Annotations, Masks
+from ctxdask.arrays import Bools
+from ctxdask.context.pairs import Shapes, features_between, shapes_of
+from ctxdask.scenes import Annotations
 from ctxdask.store.reader import Store
 from ctxdask.store.view.tables import ObjectRows, ids_of, named, of_images
 from ctxdask.tables import Ragged, counting_up
@@ -23,65 +25,39 @@ def pair_tables(
 ) -> Iterator[pd.DataFrame]:
     """The two sets are marked by label."""
     objects = objects[is_object[objects.label] | is_reference[objects.label]]
-    by_image = Ragged.from_counts(objects.label, np.unique(objects.image, return_counts=True)[1])
-    for run in list(runs_of_images(by_image.counts, _PAIRS_A_BLOCK)) or [slice(0, 0)]:
-        labels, some = by_image[run], objects[by_image.offsets[run.start] : by_image.offsets[run.stop]]
-        references = Ragged(np.arange(len(labels.rows)), labels.offsets).where(is_reference[labels.rows])
-        ones = np.flatnonzero(is_object[labels.rows])
-        others = references[labels.owner[ones]]
-        one, other = ones[others.owner], others.rows
+    image = np.unique(objects.image, return_inverse=True)[1]
+    references = Ragged.from_counts(np.arange(len(image)), np.bincount(image)).where(
+        is_reference[objects.label]
+    )
+    shapes, ids, of_image = _shapes(store, objects), ids_of(store, objects), of_images(store, objects.image)
+    ones = np.flatnonzero(is_object[objects.label])
+    block = np.cumsum(references.counts[image[ones]]) // _PAIRS_A_BLOCK
+    for some in np.split(ones, np.flatnonzero(np.diff(block)) + 1):
+        others = references[image[some]]
+        one, other = some[others.owner], others.rows
         one, other = one[one != other], other[one != other]
-
-        features = (
-            _stored(store, some, one, other)
-            if some.kind == "annotation"
-            else _measured(store, some, labels.offsets, one, other)
-        )
-        ids = ids_of(store, some)
-        columns = {name: values.take(one) for name, values in of_images(store, some.image).items()}
+        columns = {name: values.take(one) for name, values in of_image.items()}
         columns |= {
-            "object": named(some.label[one], store.classes),
-            "reference": named(some.label[other], store.classes),
+            "object": named(objects.label[one], store.classes),
+            "reference": named(objects.label[other], store.classes),
+            **dict(zip(FEATURES, features_between(shapes, one, other), strict=True)),
         }
         yield pd.DataFrame(
-            columns | features | {"object_id": ids.take(one), "reference_id": ids.take(other)}, copy=False
+            columns | {"object_id": ids.take(one), "reference_id": ids.take(other)}, copy=False
         )
 
 
-def _stored(store: Store, objects: ObjectRows, one: Ints, other: Ints) -> dict[str, Floats]:
-    first_pair, first, count = (
-        store.take(f"image_annotation_{name}", objects.image) for name in ("pair_start", "start", "count")
-    )
-    place = objects.row - first
-    rows = (first_pair + place * (count - 1))[one] + place[other] - (other > one)
-    # Unpacking chunks frees the GIL.
-    with ThreadPoolExecutor(4) as pool:
-        return dict(
-            zip(
-                FEATURES,
-                pool.map(lambda name: store.take(f"annotation_pair_{name}", rows), FEATURES),
-                strict=True,
-            )
-        )
-
-
-def _measured(store: Store, objects: ObjectRows, offsets: Ints, one: Ints, other: Ints) -> dict[str, Floats]:
-    """Pairs of detections are stored only on request. A pair depends on its two objects alone."""
+def _shapes(store: Store, objects: ObjectRows) -> Shapes:
+    kind, rows = objects.kind, objects.row
+    start, count = (store.take(f"{kind}_run_{name}", rows) for name in ("start", "count"))
+    if (start + count > store.manifest.sizes[f"{kind}_run"]).any():
+        store.refuse(f"{kind}_run_start and {kind}_run_count name rows that {kind}_mask lacks")
+    runs = store.take(f"{kind}_mask", counting_up(start, count))
     shapes = Annotations.of(
         objects.label,
-        store.take("detection_xyxy", objects.row),
+        store.take(f"{kind}_xyxy", rows),
         id="",
-        horizontality=store.take("detection_horizontality", objects.row),
-        masks=_masks(store, objects.row),
+        horizontality=store.take(f"{kind}_horizontality", rows),
+        masks=store.check_runs(f"{kind}_mask", Ragged.from_counts(runs, count)),
     )
-    by_image = Ragged(shapes, offsets)
-    pairs = pair_features(by_image).rows[pair_row(by_image, one, other)]
-    return {name: getattr(pairs, name) for name in FEATURES}
-
-
-def _masks(store: Store, detections: Ints) -> Masks:
-    start, count = (store.take(f"detection_run_{name}", detections) for name in ("start", "count"))
-    if (start + count > store.manifest.sizes["detection_run"]).any():
-        store.refuse("detection_run_start and detection_run_count name rows that detection_mask lacks")
-    runs = store.take("detection_mask", counting_up(start, count))
-    return store.check_runs("detection_mask", Ragged.from_counts(runs, count))
+    return shapes_of(Ragged.from_counts(shapes, [len(shapes)]))
