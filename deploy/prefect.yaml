@@ -15,8 +15,8 @@ deployments:
     parameters:
       dataset: "{{ $CTXDASK_DATASET }}"
       registry: "{{ $CTXDASK_REGISTRY }}"
-  - {name: on-demand, entrypoint: ctxdask.flows.commands.crossval_flow, work_pool: *pool}
-  - {name: on-demand, entrypoint: ctxdask.flows.commands.ingest_flow, work_pool: *pool}
-  - {name: on-demand, entrypoint: ctxdask.flows.commands.detect_flow, work_pool: *pool}
-  - {name: on-demand, entrypoint: ctxdask.flows.commands.train_flow, work_pool: *pool}
-  - {name: on-demand, entrypoint: ctxdask.flows.commands.relabel_flow, work_pool: *pool}
+  - {name: crossval-on-pool, entrypoint: ctxdask.flows.commands.crossval_flow, work_pool: *pool}
+  - {name: ingest-on-pool, entrypoint: ctxdask.flows.commands.ingest_flow, work_pool: *pool}
+  - {name: detect-on-pool, entrypoint: ctxdask.flows.commands.detect_flow, work_pool: *pool}
+  - {name: train-on-pool, entrypoint: ctxdask.flows.commands.train_flow, work_pool: *pool}
+  - {name: relabel-on-pool, entrypoint: ctxdask.flows.commands.relabel_flow, work_pool: *pool}

@@ -15,13 +15,12 @@ from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
-from ctxdask import files
-from ctxdask.commands import COMMANDS, Parameter
+from ctxdask.commands import COMMANDS
 from ctxdask.errors import CtxdaskError, InputError
-from ctxdask.options import Input, Output
 from ctxdask.runtime.limits import lease_seconds, wait_seconds
 
 from .commands import FLOWS
+from .forms import located
 from .heartbeat import DeadRuns
 from .server import local_server
 
@@ -31,7 +30,7 @@ log = logging.getLogger("ctxdask.flows")
 def serve_flows(retraining: dict[str, Any] | None, cron: str | None, host: str, port: int) -> None:
     """Serve the flows until interrupted. With `cron`, `retrain` runs on that schedule, as given."""
     declared = COMMANDS["retrain"].parameters
-    parameters = {one.name: _located(one, retraining[one.name]) for one in declared} if retraining else {}
+    parameters = {one.name: located(one, retraining[one.name]) for one in declared} if retraining else {}
     deployments = [
         _deployment(name, parameters, cron) if name == "retrain" else _deployment(name) for name in FLOWS
     ]
@@ -85,7 +84,7 @@ def _deployment(name: str, parameters: dict[str, Any] | None = None, cron: str |
     # It has no concurrency limit, since a killed run would keep the slot. A lock dies with its run.
     try:
         return FLOWS[name].to_deployment(
-            "ctxdask",
+            name,
             cron=cron,
             parameters=parameters,
             entrypoint_type=EntrypointType.MODULE_PATH,
@@ -94,11 +93,3 @@ def _deployment(name: str, parameters: dict[str, Any] | None = None, cron: str |
         raise InputError(
             f"{cron!r} is not a cron schedule, such as '0 2 * * *'" if cron else str(error)
         ) from error
-
-
-def _located(one: Parameter, value: Any) -> Any:
-    """Runs may start in another folder."""
-    if not isinstance(one.option, Input | Output) or value in (None, "thesis"):
-        return value
-    several = isinstance(value, list | tuple)
-    return [files.absolute(each) for each in value] if several else files.absolute(value)

@@ -1,16 +1,19 @@
-"""Shows a run in Prefect's dashboard: stages as tasks, shards as progress bars, messages as logs."""
+"""Shows a run in Prefect's dashboard: stages as tasks, one progress bar, messages as logs."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect import get_run_logger, task
-from prefect.artifacts import create_link_artifact, create_progress_artifact, update_progress_artifact
+from prefect.artifacts import create_link_artifact, create_progress_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import filters
+from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.exceptions import CancelledRun
 
 from ctxdask.errors import CtxdaskError
@@ -28,10 +31,20 @@ class Busy(Exception):
 class _Dashboard(Watcher):
     wants_dashboard = True
 
-    def __init__(self, may_wait: bool) -> None:
-        self._may_wait = may_wait
-        self._bar: UUID | None = None
-        self._updated = 0.0
+    def __init__(self, client: SyncPrefectClient, run: UUID, may_wait: bool) -> None:
+        self._client, self._may_wait, self._updated = client, may_wait, 0.0
+        # A run that is retried takes up the bar of its first try.
+        bars = client.read_artifacts(
+            artifact_filter=filters.ArtifactFilter(
+                flow_run_id=filters.ArtifactFilterFlowRunId(any_=[run]),
+                type=filters.ArtifactFilterType(any_=["progress"]),
+            )
+        )
+        self._bar: Any = bars[0].id if bars else create_progress_artifact(0.0, key="progress")
+
+    def show(self, percent: float, description: str) -> None:
+        self._client.update_artifact(self._bar, ArtifactUpdate(data=percent, description=description))
+        self._updated = time.monotonic()
 
     def stage(self, name: str, work: Callable[[], Result]) -> Result:
         # The result stays out of the task: Prefect would walk it, and might be set to pickle it.
@@ -41,21 +54,13 @@ class _Dashboard(Watcher):
         def run_stage() -> None:
             results.append(work())
 
+        self.show(0.0, name)
         run_stage()
         return results[-1]
 
     def progress(self, task: str, done: int, total: int) -> None:
-        if total < 2:
-            return
-        description = f"{task}: {done} of {total} shards"
-        if done == 0:
-            created: Any = create_progress_artifact(0.0, description=description)
-            self._bar = created
-        elif self._bar is not None and (done == total or time.monotonic() - self._updated > UPDATE_SECONDS):
-            update_progress_artifact(self._bar, 100 * done / total, description=description)
-        else:
-            return
-        self._updated = time.monotonic()
+        if total > 1 and time.monotonic() - self._updated > UPDATE_SECONDS:
+            self.show(100 * done / total, f"{task}: {done} of {total}")
 
     def waiting(self) -> None:
         if not self._may_wait:
@@ -87,5 +92,8 @@ for _name in ("prefect.flow_runs", "prefect.task_runs"):
     logging.getLogger(_name).addFilter(_without_traceback)
 
 
-def on_dashboard(may_wait: bool) -> AbstractContextManager[None]:
-    return watched_by(_Dashboard(may_wait), _ToRunLog())
+@contextmanager
+def on_dashboard(client: SyncPrefectClient, run: UUID, may_wait: bool) -> Iterator[None]:
+    with watched_by(dashboard := _Dashboard(client, run, may_wait), _ToRunLog()):
+        yield
+    dashboard.show(100.0, "Finished")

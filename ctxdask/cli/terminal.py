@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Table
 from rich.text import Text
 
+from ctxdask.commands import cell_text
 from ctxdask.runtime.watching import Watcher, watched_by
 
 Result = TypeVar("Result")
@@ -67,13 +68,7 @@ def on_terminal() -> AbstractContextManager[None]:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    """Cells are plain text, never markup. Floats get three decimals, and None a dash."""
-
-    def cell(value: object) -> Text:
-        if isinstance(value, str) and not value.isprintable():
-            value = repr(value)  # A name must not be able to steer the terminal.
-        return Text("-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value))
-
+    """Cells are plain text, never markup."""
     listed = [list(row) for row in rows]
     table = Table(
         title=Text(title) if title else None, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
@@ -82,6 +77,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
         textual = any(isinstance(row[place], str) for row in listed)
         table.add_column(Text(name), justify="left" if textual else "right", overflow="fold")
     for row in listed:
-        table.add_row(*map(cell, row))
+        table.add_row(*(Text(cell_text(cell)) for cell in row))
     console = Console()
     (console if console.is_terminal else Console(width=1000)).print(table)

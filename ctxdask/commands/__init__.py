@@ -35,6 +35,13 @@ class TextTable(NamedTuple):
 Lines = Iterator[str | TextTable]
 
 
+def cell_text(value: object) -> str:
+    """Floats get three decimals, and None a dash."""
+    if isinstance(value, str) and not value.isprintable():
+        return repr(value)  # A name must not be able to steer the terminal.
+    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
 class Parameter(NamedTuple):
     name: str
     hint: Any

@@ -5,17 +5,18 @@ from ctxdask.errors import InputError
 from ctxdask.options import REGISTRY, DatasetIn, Location, Option, TrainOptions
 
 
-def _show(entry: dict[str, Any], _: Arguments) -> Lines:
+def _show(entry: dict[str, Any], arguments: Arguments) -> Lines:
+    if entry["restored"]:
+        yield "Not promoted: the current model was restored, and the data have not changed since."
+    else:
+        yield "Promoted." if entry["promoted"] else "Not promoted."
     yield f"Model {entry['version']}: held-out F-beta {entry['held_out']['f_beta']:.4f}"
     if entry["current_held_out"]:
         yield f"Model {entry['current']}, which was current: {entry['current_held_out']['f_beta']:.4f}"
     if moved := entry["drift"]:
         keys = ["images", "of", "measure", "was", "now"]
         yield TextTable(keys, [[one[key] for key in keys] for one in moved], "Drift, in means for an image")
-    if entry["restored"]:
-        yield "Not promoted: the current model was restored, and the data have not changed since."
-    else:
-        yield "Promoted." if entry["promoted"] else "Not promoted."
+    yield f"The registry is {arguments['registry']}"
 
 
 @command(_show, flow=True)

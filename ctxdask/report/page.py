@@ -3,15 +3,12 @@
 import base64
 import io
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from PIL import Image
 
 from ctxdask.arrays import Pixels
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @cache
@@ -38,8 +35,3 @@ def picture_uri(picture: Pixels, format: str = "jpeg", longest_side: int = 560) 
     image.thumbnail((longest_side, longest_side))
     image.save(content := io.BytesIO(), format, quality=82)
     return _data_uri(content, format)
-
-
-def figure_uri(figure: "Figure") -> str:
-    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
-    return _data_uri(content, "png")

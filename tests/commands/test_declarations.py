@@ -48,6 +48,8 @@ def test_forms_have_the_help_and_the_choices(census):
     assert form.required == ["dataset"]
     assert form.properties["top"]["description"] == "The most classes to list."
     assert FLOWS["crossval"].parameters.properties["solver"]["enum"] == ["exact", "lp"]
+    assert "learned" in FLOWS["crossval"].parameters.properties["settings"]["anyOf"][0]["items"]["enum"]
+    assert "yolo" in FLOWS["ingest"].parameters.properties["format"]["anyOf"][0]["enum"]
     assert all(one["description"] for flow in FLOWS.values() for one in flow.parameters.properties.values())
 
 

@@ -102,10 +102,18 @@ def test_serve_fires_its_schedule_and_shows_commands_as_flows(drawn, tmp_path):
         of_run = {"flow_runs": {"id": {"any_": [run["id"]]}}}
         wait_until(lambda: {one["name"] for one in api.list("task_runs", **of_run)} == stages)
         artifacts = api.list("artifacts", **of_run)
-        assert {"crossval-metrics", "crossval-settings", "dask-dashboard"} <= {
-            one["key"] for one in artifacts
-        }
-        assert {one["data"] for one in artifacts if one["type"] == "progress"} == {100}
+        shown = {one["key"]: one["data"] for one in artifacts}
+        assert sorted(one["key"] for one in artifacts) == ["crossval-summary", "dask-dashboard", "progress"]
+        assert shown["progress"] == 100
+        assert f"{folder}/run/report.html" in shown["crossval-summary"]
+
+        # As the form sends them, after Enter in a box.
+        [ingest] = (one["id"] for one in deployments if one["name"] == "ingest")
+        typed = {"dataset": " data\n", "store": "typed.zarr\n", "classes": "", "format": None}
+        started = api.client.post(f"/deployments/{ingest}/create_flow_run", json={"parameters": typed})
+        of_run = {"flow_runs": {"id": {"any_": [started.raise_for_status().json()["id"]]}}}
+        wait_until(lambda: len(api.list("artifacts", **of_run)) == 2, 240)
+        assert (folder / "typed.zarr").is_dir()
 
         def history():
             return json.loads((folder / "registry/history.json").read_text())
@@ -118,6 +126,7 @@ def test_serve_fires_its_schedule_and_shows_commands_as_flows(drawn, tmp_path):
         api.client.post("/work_pools/", json={"name": "ctxdask", "type": "process"}).raise_for_status()
         subprocess.run([*prefect, "deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml"], **joined)
         assert sum(one["work_pool_name"] == "ctxdask" for one in api.list("deployments")) == 6
+        assert len({one["name"] for one in api.list("deployments")}) == 12
 
         members = family(served.pid)
         served.terminate()
