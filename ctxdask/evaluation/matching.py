@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, Strings, kernel
-from ctxdask.geometry import box_area, box_intersection, iou_of_areas, mask_intersection
+from ctxdask.evaluation.overlaps import Overlaps as Overlaps
 from ctxdask.labelled import as_labelled
-from ctxdask.masks import areas
 from ctxdask.scenes import Labelling, Scenes
 from ctxdask.tables import Ragged, Table
 
@@ -23,36 +22,6 @@ VOC_BIT = 10
 KEPT_BIT = 11
 """Matching at IoU 0.5 among the kept candidates alone."""
 _COCO_BITS = (1 << VOC_BIT) - 1
-
-
-@dataclass(frozen=True, eq=False)
-class Overlaps:
-    """For each candidate, the annotations of its class that it overlaps by `least_iou` or more."""
-
-    offsets: Ints
-    annotation: Ints
-    iou: Floats
-    """Against a crowd, the share of the detection that lies in it."""
-
-    @staticmethod
-    def of(scenes: Scenes, least_iou: float = 0.5) -> Overlaps:
-        truth, found = scenes.annotations.rows, scenes.detections.rows
-        size = len(scenes.classes)
-        truth_key = scenes.annotations.owner * size + truth.label
-        by_key = np.argsort(truth_key, kind="stable")
-        key = scenes.candidates.owner * size + scenes.candidates.rows.label
-        return Overlaps(
-            *_overlaps(
-                by_key,
-                np.searchsorted(truth_key[by_key], key, "left"),
-                np.searchsorted(truth_key[by_key], key, "right"),
-                found.candidates.owner,
-                (found.xyxy, found.masks.rows, found.masks.offsets, areas(found.masks)),
-                (truth.xyxy, truth.masks.rows, truth.masks.offsets, areas(truth.masks)),
-                truth.crowd,
-                least_iou,
-            )
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +48,13 @@ class Matches(Table):
     """The labels of the annotations that count."""
     outcomes: Ragged[Outcomes]
 
+    @staticmethod
+    def of(scenes: Scenes, outcomes: Ragged[Outcomes]) -> Matches:
+        images, truth = scenes.images, scenes.annotations
+        padded: Any = np.strings.zfill(images.id, np.where(images.numeric_id, 40, 0))
+        counted = Ragged(truth.rows.label, truth.offsets).where(~(truth.rows.crowd | truth.rows.difficult))
+        return Matches(scenes.classes, padded, images.name, images.unit, counted, outcomes)
+
 
 def match(
     scenes: Scenes,
@@ -100,38 +76,85 @@ def match(
         most: How many detections of a class `ap` and `coco_ap` look at in an image (default: COCO's 100).
             Fits and their checks pass None, since a limit hides much of a crowded scene.
     """
-    candidates, truth = scenes.candidates, scenes.annotations
-    score = np.ascontiguousarray(candidates.rows.score if score is None else score, np.float64)
+    score = np.ascontiguousarray(scenes.candidates.rows.score if score is None else score, np.float64)
     keep = np.ones(len(score), np.bool_) if keep is None else keep
-    overlaps = Overlaps.of(scenes) if overlaps is None else overlaps
     ranked = np.ones_like(keep) if rank_all else keep
+    overlaps = Overlaps.of(scenes) if overlaps is None else overlaps
+    found = assign(scenes, by_image(scenes, score, ranked), keep, overlaps, most=most)
+    outcomes = Outcomes(scenes.candidates.rows.label, score, found.correct, found.ignored)
+    listed = Ragged(outcomes, scenes.candidates.offsets)
+    return Matches.of(scenes, listed if ranked.all() else listed.where(ranked))
+
+
+def best_first(group: Ints, score: Floats) -> Ints:
+    """`np.lexsort((-score, group))`. NumPy's unstable sorts are several times as fast, so keys are packed."""
+    bits = len(score).bit_length()
+    if 2 * bits + int(group.max(initial=0)).bit_length() > 63:
+        return np.lexsort((-score, group))
+    order = np.argsort(-score)
+    ordered = score[order]
+    rank = np.cumsum(np.concatenate([ordered[:1] > np.inf, ordered[1:] != ordered[:-1]]))
+    keys: Ints = np.sort((group[order].astype(np.int64) << bits | rank) << bits | order)
+    return keys & (1 << bits) - 1
+
+
+def by_image(scenes: Scenes, score: Floats, ranked: Bools) -> Ints:
+    """The `ranked` candidates, image by image and best first."""
     rows = np.flatnonzero(ranked)
-    group = candidates.owner * len(scenes.classes) + candidates.rows.label
-    spared = truth.rows.crowd | truth.rows.difficult
-    correct, ignored = _match(
-        rows[np.lexsort((-score[rows], group[rows]))],
-        group,
-        keep,
-        overlaps.offsets,
-        overlaps.annotation,
-        overlaps.iou,
-        spared,
-        truth.rows.crowd,
-        len(score) if most is None else most,
+    return rows[best_first(scenes.candidates.owner[rows], score[rows])]
+
+
+class Assignment(NamedTuple):
+    """A row for each candidate."""
+
+    correct: Ints
+    ignored: Ints
+    annotation: Ints
+    """The one that it took at the first level; -1 for none."""
+    rank: Ints
+    """Its place among those of its class in its image."""
+
+
+def assign(
+    scenes: Scenes,
+    order: Ints,
+    keep: Bools,
+    overlaps: Overlaps,
+    levels: range = range(KEPT_BIT + 1),
+    *,
+    most: int | None = COCO_MOST,
+    outside: Bools | None = None,
+) -> Assignment:
+    """Let each candidate in turn take the free annotation that it overlaps most.
+
+    Args:
+        scenes: The annotations and detections.
+        order: From `by_image`.
+        keep: The candidates that take part at `KEPT_BIT`.
+        overlaps: With annotations of the same class, from an IoU of 0.5.
+        levels: The bits to work out.
+        most: As for `match`.
+        outside: Annotations of another size. Each excuses one candidate that matches nothing else.
+    """
+    truth, candidates = scenes.annotations.rows, scenes.candidates
+    found = Assignment(
+        *_assign(
+            order,
+            candidates.owner,
+            candidates.rows.label,
+            keep,
+            (overlaps.offsets, overlaps.annotation, overlaps.iou),
+            truth.crowd | truth.difficult,
+            truth.crowd,
+            np.zeros_like(truth.crowd) if outside is None else outside,
+            (levels.start, levels.stop),
+            len(keep) if most is None else most,
+            len(scenes.classes),
+        )
     )
     # Where a class is not annotated in full, a detection that matches nothing may still be right.
-    ignored[scenes.unchecked] |= ~correct[scenes.unchecked] & ((2 << KEPT_BIT) - 1)
-    outcomes = Ragged(Outcomes(candidates.rows.label, score, correct, ignored), candidates.offsets)
-    images = scenes.images
-    padded: Any = np.strings.zfill(images.id, np.where(images.numeric_id, 40, 0))
-    return Matches(
-        scenes.classes,
-        padded,
-        images.name,
-        images.unit,
-        Ragged(truth.rows.label, truth.offsets).where(~spared),
-        outcomes if len(rows) == len(score) else outcomes.where(ranked),
-    )
+    found.ignored[scenes.unchecked] |= ~found.correct[scenes.unchecked] & ((2 << KEPT_BIT) - 1)
+    return found
 
 
 def match_labelling(
@@ -146,90 +169,59 @@ def has_bit(outcome: Ints, bit: int) -> Bools:
     return marked
 
 
-_Shapes = tuple[Floats, Ints, Ints, Ints]
-
-
 @kernel()
-def _overlaps(
-    by_key: Ints,
-    start: Ints,
-    stop: Ints,
-    detection: Ints,
-    found: _Shapes,
-    truth: _Shapes,
-    crowd: Bools,
-    least_iou: float,
-) -> tuple[Ints, Ints, Floats]:
-    boxes, runs, first_run, pixels = found
-    true_boxes, true_runs, true_first_run, true_pixels = truth
-    offsets = np.zeros(len(start) + 1, np.int64)
-    annotations = [0][:0]
-    ious = [0.0][:0]
-    for candidate in range(len(start)):
-        one = detection[candidate]
-        for place in range(start[candidate], stop[candidate]):
-            other = by_key[place]
-            shared = box_intersection(boxes, one, true_boxes, other)
-            area, true_area = box_area(boxes, one), box_area(true_boxes, other)
-            if shared > 0 and pixels[one] and true_pixels[other]:
-                mask = runs[first_run[one] : first_run[one + 1]]
-                shared = mask_intersection(mask, true_runs[true_first_run[other] : true_first_run[other + 1]])
-                area, true_area = pixels[one], true_pixels[other]
-            iou = iou_of_areas(shared, area, true_area, crowd[other])
-            if iou >= least_iou:
-                annotations.append(other)
-                ious.append(iou)
-        offsets[candidate + 1] = len(ious)
-    return offsets, np.array(annotations), np.array(ious)
-
-
-@kernel()
-def _match(
+def _assign(
     order: Ints,
-    group: Ints,
+    image: Ints,
+    label: Ints,
     keep: Bools,
-    offsets: Ints,
-    annotation: Ints,
-    iou: Floats,
+    overlaps: tuple[Ints, Ints, Floats],
     spared: Bools,
     crowd: Bools,
+    outside: Bools,
+    levels: tuple[int, int],
     most: int,
-) -> tuple[Ints, Ints]:
-    """`order` lists the candidates by group (image and class), best first."""
-    correct = np.zeros(len(keep), np.uint16)
-    ignored = np.zeros(len(keep), np.uint16)
+    classes: int,
+) -> tuple[Ints, Ints, Ints, Ints]:
+    offsets, annotation, iou = overlaps
+    correct, ignored = np.zeros(len(keep), np.uint16), np.zeros(len(keep), np.uint16)
+    took, rank = np.full(len(keep), -1, np.int32), np.zeros(len(keep), np.int32)
     taken = np.zeros(len(spared), np.uint16)
-    rank = 0
-    for place in range(len(order)):
-        candidate = order[place]
-        rank = rank + 1 if place and group[order[place - 1]] == group[candidate] else 0
-        if rank >= most:
-            ignored[candidate] |= _COCO_BITS
-        if not keep[candidate]:
-            ignored[candidate] |= 1 << KEPT_BIT
+    seen, seen_in = np.zeros(classes, np.int32), np.full(classes, -1)
+    for candidate in order:
+        own = label[candidate]
+        rank[candidate] = seen[own] if seen_in[own] == image[candidate] else 0
+        seen[own], seen_in[own] = rank[candidate] + 1, image[candidate]
+        ignored[candidate] = (rank[candidate] >= most) * _COCO_BITS | (not keep[candidate]) << KEPT_BIT
         if offsets[candidate] == offsets[candidate + 1]:
             continue
-        for level in range(KEPT_BIT + 1):
+        for level in range(levels[0], levels[1]):
             bit = 1 << level
             if ignored[candidate] & bit:
                 continue
-            least = COCO_IOUS[level] if level < VOC_BIT else 0.5
-            best, best_iou, excused = -1, least, False
+            best = excuse = -1
+            best_iou = excuse_iou = COCO_IOUS[level] if level < VOC_BIT else 0.5
             for pair in range(offsets[candidate], offsets[candidate + 1]):
                 other = annotation[pair]
                 if level == VOC_BIT:
                     # VOC takes the closest object, even if it is difficult or already found.
                     if crowd[other]:
-                        excused = True
+                        excuse = other
                     elif best < 0 or iou[pair] > best_iou:
                         best, best_iou = other, iou[pair]
-                elif spared[other]:
-                    excused = excused or iou[pair] >= least
-                elif not taken[other] & bit and iou[pair] >= best_iou:
+                elif taken[other] & bit:
+                    continue
+                elif spared[other] or outside[other]:
+                    if iou[pair] >= excuse_iou:
+                        excuse, excuse_iou = other, iou[pair]
+                elif iou[pair] >= best_iou:
                     best, best_iou = other, iou[pair]
             if best >= 0 and not spared[best] and not taken[best] & bit:
                 taken[best] |= bit
                 correct[candidate] |= bit
-            elif excused or (best >= 0 and spared[best]):
+                took[candidate] = best if level == levels[0] else took[candidate]
+            elif excuse >= 0 or (best >= 0 and spared[best]):
                 ignored[candidate] |= bit
-    return correct, ignored
+                if excuse >= 0 and not spared[excuse]:
+                    taken[excuse] |= bit
+    return correct, ignored, took, rank

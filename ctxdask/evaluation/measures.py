@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ctxdask.arrays import Floats, Ints, Strings, kernel
+from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.evaluation.matching import KEPT_BIT, VOC_BIT, Matches
+from ctxdask.evaluation.ranking import RECALLS as RECALLS
+from ctxdask.evaluation.ranking import Question, Ranked, in_id_order
 
-RECALLS = np.linspace(0, 1, 101)
 MEASURES = ("precision", "recall", "f2", "ap", "coco_ap", "voc_ap")
+RESAMPLES = 400
+
+ONE_LEVEL = np.ones((1, 1))
+_AP_LEVELS = np.array([np.eye(VOC_BIT + 1)[0], [1 / VOC_BIT] * VOC_BIT + [0], np.eye(VOC_BIT + 1)[VOC_BIT]])
 
 
 @dataclass(frozen=True)
@@ -60,10 +67,8 @@ def measure(matches: Matches, classes: Collection[str] | None = None) -> Measure
         matches: From `match`. To measure one fold, index it by that fold's images.
         classes: The names of the classes to score; by default all.
     """
-    ranking = _Ranking.of(matches, classes)
-    totals, curves = ranking.totals(np.ones(len(matches), np.int64))
-    by_class = {matches.classes[label]: _scores(totals[[label]]) for label in ranking.scored}
-    return Measures(_scores(totals[ranking.scored]), by_class, curves[ranking.scored])
+    ranked = Ranked.of(matches, np.zeros(len(matches), np.int64))
+    return Totals.of(ranked, np.ones((1, 1), np.uint8), classes).measures()
 
 
 def bootstrap(
@@ -71,7 +76,7 @@ def bootstrap(
     baseline: Matches | None = None,
     classes: Collection[str] | None = None,
     *,
-    resamples: int = 400,
+    resamples: int = RESAMPLES,
     confidence: float = 0.95,
 ) -> dict[str, Interval]:
     """A percentile interval around each measure that is defined, by resampling groups of images.
@@ -83,141 +88,99 @@ def bootstrap(
         resamples: How many seeded resamples to draw.
         confidence: The share of the resamples that an interval covers.
     """
-    values, draws = resample(matches, baseline, classes, resamples)
-    tail = (1 - confidence) / 2
-    intervals = {}
-    for name, value, column in zip(MEASURES, values.tolist(), draws.T, strict=True):
-        if not np.isnan(value):
-            # Resamples lose rare classes, which shifts their AP. Only their spread is of use.
-            low, middle, high = np.nanquantile(column, [tail, 0.5, 1 - tail]).tolist()
-            least = 0.0 if baseline is None else -1.0
-            intervals[name] = Interval(
-                value, max(value - (middle - low), least), min(value + (high - middle), 1.0)
-            )
-    return intervals
+    return intervals(resample(matches, baseline, classes, resamples), baseline is not None, confidence)
 
 
 def resample(
     matches: Matches, baseline: Matches | None, classes: Collection[str] | None, resamples: int
-) -> tuple[Floats, Floats]:
-    """The `MEASURES`, less the baseline's, and a row of them for each seeded resample of the groups."""
+) -> Floats:
+    """A row of the `MEASURES`, less the baseline's: first as they are, then for each seeded resample."""
     if baseline is not None and not np.array_equal(np.sort(matches.name), np.sort(baseline.name)):
         raise ValueError("a paired interval needs the same images on both sides")
-    rankings = [_Ranking.of(side, classes) for side in (matches, baseline) if side is not None]
-    numbers: dict[str, int] = {}
-    group = np.array([numbers.setdefault(unit, len(numbers)) for unit in rankings[0].unit.tolist()], np.int64)
-    size = len(numbers)
+    in_order = dict.fromkeys(matches.unit[in_id_order(matches)].tolist())
+    numbers = {unit: number for number, unit in enumerate(in_order)}
+    weights = resampling(len(numbers), resamples)
 
-    def estimate(copies: Ints) -> Floats:
-        sides = [_scores(ranking.totals(copies[group])[0][ranking.scored]) for ranking in rankings]
-        values = np.array([[getattr(side, name) for name in MEASURES] for side in sides], np.float64)
-        difference: Floats = values[0] - values[1:].sum(axis=0)
-        return difference
+    def values(side: Matches) -> Floats:
+        unit = np.array([numbers[unit] for unit in side.unit.tolist()], np.int64)
+        return Totals.of(Ranked.of(side, unit), weights, classes).values()
 
-    rng = np.random.default_rng(0)
-    draws = [estimate(np.bincount(rng.integers(size, size=size), minlength=size)) for _ in range(resamples)]
-    return estimate(np.ones(size, np.int64)), np.array(draws)
+    return values(matches) if baseline is None else values(matches) - values(baseline)
 
 
-# The columns of a table of totals, which has a row for each class.
-_TRUTHS, _KEPT, _CORRECT, _AP, _COCO_AP, _VOC_AP = range(6)
+def resampling(units: int, resamples: int) -> Ints:
+    """(units, 1 + resamples): how often each unit counts, as it is and then in each seeded resample."""
+    rng, weights = np.random.default_rng(0), np.ones((1 + resamples, units), np.uint8)
+    for row in weights[1:]:
+        row[:] = np.bincount(rng.integers(units, size=units), minlength=units)
+    return np.ascontiguousarray(weights.T)
 
 
-def _scores(totals: Floats) -> Scores:
-    truths, kept, correct = (int(totals[:, column].sum()) for column in (_TRUTHS, _KEPT, _CORRECT))
-    present = totals[totals[:, _TRUTHS] > 0]
-    ap, coco_ap, voc_ap = present[:, _AP:].mean(axis=0).tolist() if truths else (None, None, None)
-    f2 = float(f_beta(correct, kept, truths, 2))
-    return Scores(
-        correct / max(kept, 1), correct / max(truths, 1), f2, ap, coco_ap, voc_ap, truths, kept, correct
-    )
+def intervals(values: Floats, paired: bool, confidence: float = 0.95) -> dict[str, Interval]:
+    """For each measure that is defined, from rows such as `resample` gives."""
+    tail, least, found = (1 - confidence) / 2, -1.0 if paired else 0.0, {}
+    for name, value, draws in zip(MEASURES, values[0].tolist(), values[1:].T, strict=True):
+        if not np.isnan(value) and len(draws := draws[~np.isnan(draws)]):
+            # Resamples lose rare classes, which shifts their AP. Only their spread is of use.
+            low, middle, high = np.quantile(draws, [tail, 0.5, 1 - tail]).tolist()
+            found[name] = Interval(
+                value, max(value - (middle - low), least), min(value + (high - middle), 1.0)
+            )
+    return found
 
 
 @dataclass(frozen=True, eq=False)
-class _Ranking:
-    """Outcomes sorted once, by class and then best first. Images are numbered in order of id."""
+class Totals:
+    """What the measures are made of, for each class and each weighting of the images."""
 
-    scored: Ints
-    offsets: Ints
-    image: Ints
-    correct: Ints
-    ignored: Ints
-    truth_label: Ints
-    truth_image: Ints
-    unit: Strings
+    classes: tuple[str, ...]
+    counts: Floats
+    """(classes, 3, weightings): annotations, kept detections, and correct ones."""
+    aps: Floats
+    """(classes, 3, weightings): `ap`, `coco_ap` and `voc_ap`."""
+    curves: Floats
 
     @staticmethod
-    def of(matches: Matches, classes: Collection[str] | None) -> _Ranking:
-        by_name = np.argsort(matches.name, kind="stable")
-        ordered = matches[by_name[np.argsort(matches.tie_key[by_name], kind="stable")]]
-        rows = ordered.outcomes.rows
-        order = np.lexsort((-rows.score, rows.label))
-        wanted = set(matches.classes if classes is None else classes)
-        return _Ranking(
-            np.flatnonzero([name in wanted for name in matches.classes]),
-            np.searchsorted(rows.label[order], np.arange(len(matches.classes) + 1)),
-            ordered.outcomes.owner[order],
-            rows.correct[order],
-            rows.ignored[order],
-            ordered.truth.rows,
-            ordered.truth.owner,
-            ordered.unit,
+    def of(ranked: Ranked, weights: Ints, classes: Collection[str] | None = None) -> Totals:
+        """`weights` is (units, weightings). `classes` are the names of those to score; by default all."""
+        truths = ranked.truths(weights)
+        kept, areas = ranked.answer(
+            [Question(KEPT_BIT, ONE_LEVEL, weights, truths), Question(0, _AP_LEVELS, weights, truths)]
+        )
+        scored = [label for label, name in enumerate(ranked.classes) if classes is None or name in classes]
+        return Totals(
+            tuple(ranked.classes[label] for label in scored),
+            np.stack([truths, kept.counted[:, 0], kept.correct[:, 0]], axis=1)[scored],
+            areas.ap[scored],
+            np.where(truths[:, :1] > 0, areas.curves, np.nan)[scored],
         )
 
-    def totals(self, copies: Ints) -> tuple[Floats, Floats]:
-        """Totals and curves by class, with each image counted `copies` times."""
-        truths = np.bincount(self.truth_label, copies[self.truth_image], len(self.offsets) - 1)
-        return _totals(self.offsets, copies[self.image], self.correct, self.ignored, truths.astype(float))
+    def values(self, labels: Sequence[int] | slice = slice(None)) -> Floats:
+        """(weightings, `MEASURES`) over some of the classes. AP is NaN where they have no annotations."""
+        return _values(
+            self.counts[labels].sum(axis=0), self.aps[labels].sum(axis=0), self._present[labels].sum(0)
+        )
+
+    def overall(self, weighting: int = 0) -> Scores:
+        return _scores(self.values()[weighting], self.counts[:, :, weighting].sum(axis=0))
+
+    def measures(self) -> Measures:
+        """Under the first weighting."""
+        counts = self.counts[:, :, 0]
+        by_class = map(_scores, _values(counts.T, self.aps[:, :, 0].T, self._present[:, 0]), counts)
+        return Measures(self.overall(), dict(zip(self.classes, by_class, strict=True)), self.curves)
+
+    @cached_property
+    def _present(self) -> Bools:
+        return self.counts[:, 0] > 0
 
 
-@kernel()
-def _totals(
-    offsets: Ints, copies: Ints, correct: Ints, ignored: Ints, truths: Floats
-) -> tuple[Floats, Floats]:
-    totals = np.zeros((len(truths), 6))
-    curves = np.full((len(truths), len(RECALLS)), np.nan)
-    # Only true positives and ignored rows change a curve, and those are few.
-    turns = np.empty(len(copies), np.int64)
-    seen = np.empty(len(copies), np.int64)
-    precision = np.empty(len(copies))
-    found = np.empty(len(copies))
-    for label in range(len(truths)):
-        turn_count = everything = 0
-        for row in range(offsets[label], offsets[label + 1]):
-            everything += copies[row]
-            if not ignored[row] >> KEPT_BIT:
-                totals[label, _KEPT] += copies[row]
-                totals[label, _CORRECT] += copies[row] * (correct[row] >> KEPT_BIT)
-            if copies[row] and (correct[row] | ignored[row]) & ((1 << KEPT_BIT) - 1):
-                turns[turn_count], seen[turn_count] = row, everything
-                turn_count += 1
-        totals[label, _TRUTHS] = truths[label]
-        if truths[label] == 0:
-            continue
-        for level in range(VOC_BIT + 1):
-            points = hits = skipped = 0
-            for turn in range(turn_count):
-                row = turns[turn]
-                if ignored[row] >> level & 1:
-                    skipped += copies[row]
-                elif correct[row] >> level & 1:
-                    hits += copies[row]
-                    precision[points], found[points] = hits / (seen[turn] - skipped), hits / truths[label]
-                    points += 1
-            for point in range(points - 2, -1, -1):
-                precision[point] = max(precision[point], precision[point + 1])
-            if level == VOC_BIT:
-                for point in range(points):
-                    step = found[point] - (found[point - 1] if point else 0.0)
-                    totals[label, _VOC_AP] += precision[point] * step
-                continue
-            point = 0
-            for sample in range(len(RECALLS)):
-                while point < points and found[point] < RECALLS[sample]:
-                    point += 1
-                value = precision[point] if point < points else 0.0
-                totals[label, _COCO_AP] += value / len(RECALLS) / VOC_BIT
-                if level == 0:
-                    curves[label, sample] = value
-                    totals[label, _AP] += value / len(RECALLS)
-    return totals, curves
+def _values(counts: Floats, aps: Floats, classes: Any) -> Floats:
+    truths, kept, correct = counts
+    pooled = correct / np.maximum(kept, 1), correct / np.maximum(truths, 1), f_beta(correct, kept, truths, 2)
+    return np.column_stack([*pooled, *np.minimum(aps / np.where(classes, classes, np.nan), 1)])
+
+
+def _scores(values: Floats, counts: Floats) -> Scores:
+    measures: list[Any] = [None if math.isnan(value) else value for value in values.tolist()]
+    return Scores(*measures, *map(int, counts.tolist()))

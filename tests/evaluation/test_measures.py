@@ -185,11 +185,11 @@ def test_a_resample_equals_measuring_copies_of_the_images():
     # Scores that never tie across images, whose order among copies would be arbitrary.
     matches = match(scenes, rng.random(len(scenes))[scenes.candidates.owner])
     copied = measure(matches[np.random.default_rng(0).integers(12, size=12)]).overall
-    [drawn] = resample(matches, None, None, 1)[1]
+    drawn = resample(matches, None, None, 1)[1]
     assert drawn[:3] == pytest.approx([copied.precision, copied.recall, copied.f2])
     matches = match(scenes, rng.random(len(scenes.candidates.rows)))
     copied = measure(matches[np.random.default_rng(0).integers(12, size=12)]).overall
-    [drawn] = resample(matches, None, None, 1)[1]
+    drawn = resample(matches, None, None, 1)[1]
     assert drawn == pytest.approx([getattr(copied, name) for name in MEASURES])
 
 
