@@ -1,6 +1,6 @@
 """AP taken apart: COCO's twelve numbers, and what mending each kind of error would add.
 
-Each is AP under another way of matching, so each gets further bits in the outcomes, and all share one ranking.
+Each is AP under another way of matching, so each gets further bits of an outcome, and all share one ranking.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def match_in_detail(
     touching = order[np.diff(overlaps.offsets)[order] > 0]
     counted = ~(truth.crowd | truth.difficult)
 
-    def by_class(labels: Ints, weights: Floats | None = None) -> Floats:
+    def by_class(labels: Ints, weights: Ints | None = None) -> Floats:
         return np.bincount(labels, weights, len(scenes.classes)).astype(np.float64)
 
     columns = []
@@ -71,7 +71,7 @@ def match_in_detail(
         columns.append(by_class(truth.label[counted & true_inside]))
     for few in FEW:
         first = touching[found.rank[touching] < few]
-        columns.append(by_class(label[first], np.bitwise_count(found.correct[first] & _IOUS) / VOC_BIT))
+        columns.append(by_class(label[first], np.bitwise_count(found.correct[first] & _IOUS)))
     diagnosis = Diagnosis.of(scenes, near, order, ranked, found)
     columns += [by_class(truth.label[counted]), by_class(truth.label[diagnosis.truth_outcome == MISSED])]
     outcomes = Ragged(Outcomes(label, score, correct, ignored), scenes.candidates.offsets)
@@ -102,7 +102,7 @@ def object_sizes(scenes: Scenes, boxed: bool = True) -> tuple[Floats, Floats]:
 
 
 def _with_mended(outcomes: Ragged[Outcomes], diagnosis: Diagnosis, true_label: Ints) -> Ragged[Outcomes]:
-    """At a kind's bit its errors are dropped, but for the best on each unfound object, which is made correct."""
+    """At a kind's bit its errors are dropped, but the best on each unfound object is made correct."""
     rows = outcomes.rows
     dropped = np.array(
         [1 << _MENDED_BITS[kind] if kind in _MENDED_BITS else 0 for kind in range(len(OUTCOMES))]
@@ -112,7 +112,7 @@ def _with_mended(outcomes: Ragged[Outcomes], diagnosis: Diagnosis, true_label: I
     moved = diagnosis.candidate[diagnosis.truth_outcome == LOCATION]
     correct[moved] |= dropped[LOCATION]
     ignored[moved] &= ~dropped[LOCATION]
-    # A mended class ranks among another class's detections, so it is a further row that counts at that bit alone.
+    # A mended class ranks among another class's rows, so it is a further row, which counts at that bit alone.
     objects = np.flatnonzero(diagnosis.truth_outcome == CLASS)
     objects = objects[np.argsort(diagnosis.candidate[objects])]
     at = diagnosis.candidate[objects]
@@ -158,7 +158,7 @@ class Breakdown:
 
         coco = [mean(answers[0].ap[:, column, 0]) for column in range(3)]
         coco += [mean(answers[size].ap[:, 0, 0], size) for size in (1, 2, 3)]
-        coco += [mean(recalled, share=True) for recalled in counts[:, _RECALLED].T]
+        coco += [mean(recalled / VOC_BIT, share=True) for recalled in counts[:, _RECALLED].T]
         coco += [mean(answers[size].correct[:, 0, 0], size, share=True) for size in range(4)]
         before = answers[0].ap[:, 1, 0]
         after = np.column_stack([one.ap[:, 0, 0] for one in answers[4:]])

@@ -38,7 +38,7 @@ class Diagnosis:
     iou: Floats
     """With that annotation; else 0."""
     truth_outcome: Ints
-    """For each annotation: correct if it was found, ignored, missed, or the error that stands in its place."""
+    """For each annotation: correct if it was found, ignored, missed, or the error made in its place."""
     candidate: Ints
     """The candidate that found it, or the best one that would with its class or location mended; else -1."""
 
