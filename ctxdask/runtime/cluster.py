@@ -155,9 +155,14 @@ class Tasks:
 
     def gather(self, on_done: Callable[[], None], on_crash: Callable[[], Any] | None) -> list[Any]:
         results = dict.fromkeys(future.key for future in self._futures)
+        pending = {future.key: future for future in self._futures}
         del self._futures  # A result leaves its worker as soon as nothing here refers to it.
         for future in self._finished:
-            results[future.key] = self._result(future, on_crash)
+            if future.status == "error" and on_crash is None:
+                # Report the first item's failure, as one process would: later ones may only follow from it.
+                for earlier in pending.values():
+                    self._result(earlier)
+            results[future.key] = self._result(pending.pop(future.key), on_crash)
             on_done()
         return list(results.values())
 

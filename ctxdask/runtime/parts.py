@@ -2,9 +2,10 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Collection
+import weakref
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -16,8 +17,13 @@ from ctxdask.store import bundles
 
 Value = TypeVar("Value")
 
-RECENT_BYTES = 24 << 20
-"""How much, in stored bytes, each process remembers of the parts that it has used."""
+RECENT_BYTES = 64 << 20
+"""How much each process remembers of the parts that it has used."""
+
+HELD_BYTES = 128 << 20
+"""How much of a run's parts the driver may hold in place of storing them."""
+
+_SUFFIX = ".zarr.zip"
 
 _recent: LRUCache[str, tuple[Any, int]] = LRUCache(
     RECENT_BYTES, getsizeof=lambda entry: min(entry[1], RECENT_BYTES)
@@ -25,7 +31,8 @@ _recent: LRUCache[str, tuple[Any, int]] = LRUCache(
 _recent_lock = threading.Lock()
 
 
-def _remember(url: str, value: Any, size: int) -> None:
+def _remember(url: str, value: Any, stored: int) -> None:
+    size = stored + bundles.size_of(value)
     with _recent_lock:
         _recent[url] = (value, size)
 
@@ -66,9 +73,55 @@ class Part(Generic[Value]):
         return value
 
 
-@dataclass(frozen=True)
+class HeldPart(Part[Value]):
+    """A value on the driver. It is hashed when its name is asked for, and stored when a worker needs it."""
+
+    _prefix: str
+    _value: Value
+
+    def __init__(self, folder: str, prefix: str, value: Value) -> None:
+        vars(self).update(folder=folder, kind=type(value), _prefix=prefix, _value=value)
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self._prefix}-{bundles.digest(self._value)}{_SUFFIX}"
+
+    def load(self) -> Value:
+        return self._value
+
+    @cached_property
+    def _stored(self) -> Part[Value]:
+        return Parts(self.folder)._ensure(self.name.removesuffix(_SUFFIX), self.kind, self.load)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Part, (self.folder, self._stored.name, self.kind)
+
+
+@dataclass
 class Parts:
     folder: str
+    room: int = 0
+    """Bytes that `hold` may still keep in memory. A worker's copy has none."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parts, (self.folder,)
+
+    def hold(self, prefix: str, value: Value) -> Part[Value]:
+        """`put` for a value that no later run looks for. A small job then hashes and writes nothing."""
+        if (size := bundles.size_of(value)) >= self.room:
+            return self.put(prefix, value)
+        part = HeldPart(self.folder, prefix, value)
+        self.room -= size
+        weakref.finalize(part, self._release, size)
+        return part
+
+    def _release(self, size: int) -> None:
+        self.room += size
+
+    def discard(self, parts: Iterable[Part[Any]]) -> None:
+        """Free the storage of parts that no task will load again."""
+        stored = {part.url for part in parts if not isinstance(part, HeldPart)}
+        files.map_near(files.remove_file, list(stored), self.folder)
 
     def put(self, prefix: str, value: Value) -> Part[Value]:
         """Store a value under the hash of its content."""
@@ -81,7 +134,7 @@ class Parts:
         return self._ensure(f"{prefix}-{bundles.digest(code_digest(), inputs)}", kind, compute)
 
     def _ensure(self, stem: str, kind: type[Value], compute: Callable[[], Value]) -> Part[Value]:
-        part = Part(self.folder, f"{stem}.zarr.zip", kind)
+        part = Part(self.folder, stem + _SUFFIX, kind)
         if not files.exists(part.url):
             value = compute()
             content = bundles.dumps(value)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from ctxdask import files
 from ctxdask.errors import InputError, StoreError
 from ctxdask.files import Location
 from ctxdask.ownership.target import Refused, Target
 from ctxdask.runtime.claims import Claim, claim
-from ctxdask.runtime.parts import Part, Parts, code_digest
+from ctxdask.runtime.parts import HELD_BYTES, HeldPart, Part, Parts, code_digest
 from ctxdask.runtime.watching import current_watcher
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Run:
 
     def keep(self, *parts: Part[Any]) -> None:
         """Keep these parts when the unused ones are removed at the end of the run."""
-        self.used_parts.update(part.name for part in parts)
+        self.used_parts.update(part.name for part in parts if not isinstance(part, HeldPart))
 
     def publish(self, folder: Location, contents: dict[str, bytes]) -> None:
         """Write these files, by name, into the `draft` or a folder within it."""
@@ -149,7 +150,7 @@ class Run:
                 return
             start = time.perf_counter()
             # One thread, as on a worker: sums then round the same way in both places.
-            with threadpool_limits(1):
+            with _thread_pools(len(sys.modules)).limit(limits=1):
                 result = function(item, *shared)
             seconds_left = (time.perf_counter() - start) * (len(items) - done)
             on_done()
@@ -166,6 +167,12 @@ class Run:
 
         advance()
         return advance
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import brings new ones."""
+    return ThreadpoolController()
 
 
 def _look_at(probe: Part[str]) -> tuple[bool, str]:
@@ -188,7 +195,7 @@ def open_run(
     with claim(target) as held, ExitStack() as stack:
         # Commands may share a folder, and must not clear away one another's parts.
         name = "parts" if keep or target is None else f"parts-{target.output.kind}"
-        run = Run(stack, held, Parts(f"{held.private}/{name}"), workers, scheduler)
+        run = Run(stack, held, Parts(f"{held.private}/{name}", HELD_BYTES), workers, scheduler)
         stack.callback(files.remove_empty, run.parts.folder)
         earlier = set(files.names_in(run.parts.folder))
         if workers is not None or scheduler is not None:

@@ -5,14 +5,16 @@ Loading is led by the type that the caller expects, so a file cannot choose what
 
 import hashlib
 import io
+import json
 import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
+from numcodecs import CRC32C, VLenUTF8, Zstd
 from scipy.sparse import csr_array
 
 from ctxdask.arrays import TEXT
@@ -24,10 +26,9 @@ DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, RuntimeError, EOFError, NotI
 """What `loads` and `header` raise on bytes that are not a whole bundle."""
 
 
-def codecs() -> list[Any]:
-    from zarr.codecs import Crc32cCodec, ZstdCodec
-
-    return [ZstdCodec(level=1), Crc32cCodec()]
+class _Metadata(msgspec.Struct):
+    shape: tuple[int, ...]
+    data_type: Annotated[str, msgspec.Meta(pattern="^(string|bool|u?int(8|16|32|64)|float(16|32|64))$")]
 
 
 def _split(value: Any, arrays: dict[str, Array], path: str = "") -> Any:
@@ -64,28 +65,48 @@ def digest(*values: Any) -> str:
     return hashed.hexdigest()[:32]
 
 
-def dumps(value: Any, **header: Any) -> bytes:
-    import zarr
-
+def size_of(value: Any) -> int:
+    """About how many bytes its arrays take in memory."""
     arrays: dict[str, Array] = {}
-    entries: dict[str, Any] = {}
-    store = zarr.storage.MemoryStore(entries)
-    zarr.create_group(store, attributes={**header, "value": _split(value, arrays)})
-    for name, array in arrays.items():
-        # A store of its own spares each array the look-ups of its parents.
-        own: dict[str, Any] = {}
-        zarr.create_array(
-            zarr.storage.MemoryStore(own),
-            data=array,
-            chunks=array.shape,
-            compressors=codecs(),
-            config={"write_empty_chunks": True},
-        )
-        entries |= {f"{name}/{key}": content for key, content in own.items()}
+    _split(value, arrays)
+    return sum(array.nbytes for array in arrays.values())
+
+
+def _chunk_key(dimensions: int) -> str:
+    return "/".join(["c", *"0" * dimensions])
+
+
+def _as_zarr(array: Array) -> dict[str, bytes]:
+    """An array of one chunk. Zarr's own writer takes 2 ms for each, and a shard has thirty."""
+    text, fill = array.dtype == TEXT, np.zeros((), array.dtype).item()
+    encoding = ("vlen-utf8", {}) if text else ("bytes", {"endian": "little"})
+    steps: Any = encoding, ("zstd", {"level": 1, "checksum": False}), ("crc32c", {})
+    metadata = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": array.shape,
+        "data_type": "string" if text else array.dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": array.shape}},
+        "chunk_key_encoding": {"name": "default"},
+        "fill_value": fill,
+        "codecs": [{"name": name, "configuration": settings} for name, settings in steps],
+    }
+    flat = array.ravel()
+    content = VLenUTF8().encode(flat.astype(object)) if text else flat.astype(flat.dtype.newbyteorder("<"))
+    chunk = bytes(CRC32C().encode(Zstd(level=1).encode(content)))
+    return {"zarr.json": msgspec.json.encode(metadata), _chunk_key(array.ndim): chunk}
+
+
+def dumps(value: Any, **header: Any) -> bytes:
+    arrays: dict[str, Array] = {}
+    attributes = {**header, "value": _split(value, arrays)}
+    group = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for key in sorted(entries):
-            archive.writestr(zipfile.ZipInfo(key), entries[key].to_bytes())
+        for name, array in arrays.items():
+            for key, content in _as_zarr(array).items():
+                archive.writestr(zipfile.ZipInfo(f"{name}/{key}"), content)
+        archive.writestr(zipfile.ZipInfo("zarr.json"), json.dumps(group))
     return buffer.getvalue()
 
 
@@ -97,9 +118,6 @@ def header(content: bytes) -> dict[str, Any]:
 
 def array_reader(content: bytes) -> Callable[[dict[str, Any]], Array]:
     """A function that loads the array which a reference in the header names."""
-    import zarr
-
-    buffer = zarr.core.buffer.cpu.Buffer
     archive = zipfile.ZipFile(io.BytesIO(content))
 
     def array(reference: dict[str, Any] | Array) -> Array:
@@ -108,11 +126,12 @@ def array_reader(content: bytes) -> Callable[[dict[str, Any]], Array]:
         if "array" not in reference:
             return np.zeros(0, reference["dtype"]).reshape(reference["shape"])
         name = reference["array"]
-        metadata = msgspec.json.decode(archive.read(f"{name}/zarr.json"))
-        # Asking for the one chunk by name fails if it is missing, where Zarr would give zeros.
-        key = "/".join(["c", *"0" * len(metadata["shape"])])
-        store = zarr.storage.MemoryStore({key: buffer.from_bytes(archive.read(f"{name}/{key}"))})
-        return np.asarray(zarr.Array.from_dict(zarr.storage.StorePath(store), metadata)[...])
+        about = msgspec.json.decode(archive.read(f"{name}/zarr.json"), type=_Metadata)
+        chunk = Zstd().decode(CRC32C().decode(archive.read(f"{name}/{_chunk_key(len(about.shape))}")))
+        if about.data_type == "string":
+            return np.array(VLenUTF8().decode(chunk), TEXT).reshape(about.shape)
+        stored = np.frombuffer(chunk, np.dtype(about.data_type).newbyteorder("<"))
+        return stored.astype(about.data_type).reshape(about.shape)
 
     return array
 

@@ -16,12 +16,12 @@ from typing import Any
 import msgspec
 import numpy as np
 import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
 from ctxdask import files
 from ctxdask.named_columns import Array
 from ctxdask.ownership.records import PRIVATE
-from ctxdask.store import bundles
 from ctxdask.store.columns import Columns
 from ctxdask.store.manifest import COLUMN_PREFIXES, ROOT, STAGED, Manifest
 from ctxdask.store.schema import Variable, store_schema
@@ -66,7 +66,7 @@ def _describe(manifest: Manifest) -> dict[str, bytes]:
             shape=shape,
             dtype=variable.numpy_dtype,
             chunks=tuple(max(length, 1) for length in chunks),
-            compressors=bundles.codecs(),
+            compressors=[ZstdCodec(level=1), Crc32cCodec()],
             dimension_names=variable.dims,
             attributes={"long_name": variable.meaning, **ragged},
         )

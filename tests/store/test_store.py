@@ -128,6 +128,8 @@ def test_a_bundle_is_a_zarr_group_with_the_same_bytes_each_time(tmp_path):
     group = zarr.open_group(tmp_path / "part", mode="r")
     boxes = group[group.attrs["value"]["annotations"]["rows"]["xyxy"]["array"]]
     np.testing.assert_array_equal(boxes, scenes.annotations.rows.xyxy)
+    for name, column in scenes.images.columns().items():
+        np.testing.assert_array_equal(group[group.attrs["value"]["images"][name]["array"]][:], column)
 
 
 def test_a_digest_follows_every_column():
