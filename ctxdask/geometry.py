@@ -66,6 +66,15 @@ def iou_of(inside: float, covered: float) -> float:
     return iou_of_areas(inside * covered, inside, covered, False)
 
 
+@kernel()
+def paired_iou(first: Floats, second: Floats) -> Floats:
+    """The IoU of each box of `first` with the box in the same row of `second`."""
+    iou = np.empty(len(first))
+    for row in range(len(first)):
+        iou[row] = box_iou(first, row, second, row)
+    return iou
+
+
 def pairwise_iou(first: Floats, second: Floats, crowd: Bools | None = None) -> Floats:
     """The IoU of each box of `first` (rows) with each of `second` (columns).
 

@@ -15,7 +15,7 @@ from ctxdask.learning.trees import Binned, boost
 from ctxdask.scenes import Scenes
 from ctxdask.splits import group_numbers
 
-_LOSS = huber(0.25)
+EDGE_LOSS = huber(0.25)
 """Nearly the absolute error, to which a box's loss of IoU is proportional."""
 _LEAST_IOU = 0.4
 _MOST_ROWS, _LEAST_ROWS = 20_000, 20
@@ -42,10 +42,10 @@ def fit_refiner(
     def fit(seen: Ints, seed: int, shares: Floats, subsample: float = 1.0) -> Refiner:
         examples = label[rows][seen], len(scenes.classes), start[seen], target[seen], weight[seen, None]
         left, top, right, bottom = (
-            boost(binned, seen, start[:, edge], target[:, edge], count, seed, _LOSS, weight, subsample)
+            boost(binned, seen, start[:, edge], target[:, edge], count, seed, EDGE_LOSS, weight, subsample)
             for edge in range(4)
         )
-        network = train(sample[seen], *examples, seed, _LOSS, _EPOCHS)
+        network = train(sample[seen], *examples, seed, EDGE_LOSS, _EPOCHS)
         return Refiner(REFINING_EVIDENCE, bias, network, (left, top, right, bottom), shares)
 
     offsets = np.zeros((len(label), 4, 3))
@@ -56,9 +56,9 @@ def fit_refiner(
 
     tried, group = offsets[rows], group_numbers(scenes.images)[scenes.candidates.owner[rows]].repeat(4)
     flat = tried.sum(axis=2).ravel(), zeros.repeat(4), target.ravel(), weight.repeat(4)
-    if significance(*flat, _LOSS, group) < LEAST_SIGNIFICANCE:
+    if significance(*flat, EDGE_LOSS, group) < LEAST_SIGNIFICANCE:
         return None
-    shares = np.array([stack(tried[:, edge], zeros, target[:, edge], weight, _LOSS) for edge in range(4)])
+    shares = np.array([stack(tried[:, edge], zeros, target[:, edge], weight, EDGE_LOSS) for edge in range(4)])
     # One fit on every fold answers four times as fast as the members would.
     refiner = fit(np.arange(len(rows)), 0, shares)
     return refiner, move(*boxes_and_frames(scenes), np.flatnonzero(movable), offsets[movable], shares)

@@ -34,14 +34,19 @@ _SIDE = PRIOR_GRIDS[0][0]
 
 
 def _compute(inputs: Inputs) -> list[Floats | Records]:
-    count = len(inputs.confidence)
+    slopes, anchors = np.empty(len(inputs.confidence), _SLOPES), inputs.anchors
+    _look_up_slopes(inputs.objects, anchors.place, anchors.size, inputs.tables.priors, slopes)
+    return [*edge_votes(inputs.objects, inputs.confidence), slopes]
+
+
+def edge_votes(objects: Objects, confidence: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each object, where its edges are put by whole boxes, by nearby edges, and by the frame."""
+    count = len(confidence)
     boxes = np.zeros((count, len(_BOX_VOTERS), 5), np.float32)
     edges, own = np.zeros((count, len(_EDGE_VOTERS), 2, 4), np.float32), np.empty((count, 2, 4), np.float32)
-    _collect_votes(inputs.objects, inputs.confidence, boxes, edges)
-    _summarise(inputs.objects.shape, inputs.confidence, boxes, edges, own)
-    slopes, anchors = np.empty(count, _SLOPES), inputs.anchors
-    _look_up_slopes(inputs.objects, anchors.place, anchors.size, inputs.tables.priors, slopes)
-    return [boxes, edges, own, slopes]
+    _collect_votes(objects, confidence, boxes, edges)
+    _summarise(objects.shape, confidence, boxes, edges, own)
+    return boxes, edges, own
 
 
 @kernel()
