@@ -43,4 +43,6 @@ def markdown(lines: Iterable[str | TextTable]) -> str:
 
 
 def summarise(command: str, lines: Iterable[str | TextTable]) -> None:
-    create_markdown_artifact(markdown(lines), key=f"{command}-summary")
+    text = markdown(lines)
+    verdict = text.partition("\n")[0].removeprefix("### ") if text.startswith("#") else None
+    create_markdown_artifact(text, key=f"{command}-summary", description=verdict)

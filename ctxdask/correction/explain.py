@@ -1,26 +1,26 @@
-"""Why the model decided as it did, measured by taking each neighbour away from its input."""
+"""Why the model decided as it did, as causes that add up to the whole change in a score."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.correction.explain_class import class_changes
+from ctxdask.correction.explain_removal import Removals
 from ctxdask.correction.features.evidence import DetectorOutput
 from ctxdask.correction.model import LearnedModel
-from ctxdask.correction.shapes import Objects
 from ctxdask.correction.wording import relation
 from ctxdask.geometry import box_shares, iou_of
 from ctxdask.labelled import flatten
 from ctxdask.learning.calibration import logit, sigmoid
-from ctxdask.scenes import Labelling, Scenes
-from ctxdask.tables import Ragged
+from ctxdask.scenes import Scenes
 
-MOST_REMOVED = 48
-"""In a crowded image, only this many of the best-scored detections are tried as neighbours."""
 LEAST_EFFECT = 0.1
+SURE = 7.0
+"""Log-odds beyond this say no more to a reader, and calibration may give 20."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,18 @@ class Influence:
     name: str
     relation: str
     effect: float
-    """The candidate's log-odds with this neighbour, less its log-odds without."""
+    """The candidate's log-odds with this neighbour, less those without it and its duplicates."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    words: str
+    effect: float
+    """In log-odds."""
+    boxes: tuple[tuple[float, ...], ...] = ()
+    """The detector's `xyxy` for each box that the words name."""
+    names: tuple[str, ...] = ()
+    """The class of each."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +60,14 @@ class Explanation:
     neighbours: tuple[Influence, ...]
     """The strongest first."""
     other_effects: float
-    """The weaker neighbours, what several do only together, and `layout_effect`."""
+    """The rest of the change, which `causes` divides."""
     layout_effect: float
     """The change that joint labelling made to the detector's score."""
     instead_of: str | None
     """The detector's class, if joint labelling gave the object this one in its place."""
     text: str
+    causes: tuple[Cause, ...]
+    """Those that speak for the decision first. They sum to `log_odds` less `detector_log_odds`."""
 
 
 def explain(
@@ -66,88 +79,139 @@ def explain(
     """
     if len(image) != 1:
         raise ValueError(f"explanations are for one image at a time, not {len(image)}")
-    given = DetectorOutput.of(image)
-    reclassified, (image, labelling, _) = model.reclassify(given), flatten(image, model.label(image))
-    changes = class_changes(model.reclassifier, given, model.classes) if model.reclassifier else {}
-    rows, found, objects = image.candidates.rows, reclassified.found, reclassified.found.objects
-    log_odds = logit(labelling.score)
-    joint = model.calibration.log_odds(found.score, rows.label, rows.family)
-    plain = model.reclassifier.group(given)[0][reclassified.source] if model.reclassifier else rows.score
-    calibrated = sigmoid(model.calibration.log_odds(plain, rows.label, rows.family))
-    calibrated = np.where(rows.proposed, sigmoid(joint), calibrated)
-    shares, shape_effects = logit(calibrated), log_odds - logit(model.scores(found, typical_shapes=True))
-    # A detection goes by the name of its best reading.
-    best_first = np.argsort(-labelling.score, kind="stable")
-    readings = best_first[np.sort(np.unique(objects.owner[best_first], return_index=True)[1])][:MOST_REMOVED]
-    effects = log_odds - _without_each(model, image.with_scores(found.score), objects.owner[readings])
+    if not len(image.candidates.rows) or (candidates is not None and not len(candidates)):
+        return []
+    return _Explainer(model, image, candidates, most).explanations()
 
-    def explained(one: int) -> Explanation:
-        influences, reasons = [], [(shape_effects[one], "its size and place")]
-        for place in np.argsort(-np.abs(effects[:, one]), kind="stable")[:most]:
-            other, effect = readings[place], float(effects[place, one])
-            if abs(effect) >= LEAST_EFFECT:
-                name, where = model.classes[rows.label[other]], relation(objects.shape, one, other)
-                influences.append(Influence(int(objects.owner[other]), name, where, effect))
-                reasons.append((effect, f"{where} {_named(model, objects, labelling, one, other)}"))
-        rest = float(log_odds[one] - shares[one] - sum(effect for effect, _ in reasons))
-        layout = float(logit(sigmoid(joint[one])) - shares[one])
-        reasons.append((layout, "the layout"))
-        told = [*sorted(reasons, key=lambda reason: -abs(reason[0])), (rest - layout, "all else")]
-        why = "; ".join(f"{words}, {effect:+.1f}" for effect, words in told if abs(effect) >= LEAST_EFFECT)
-        scores = f"detector {rows.score[one]:.2f}, calibrated {calibrated[one]:.2f}"
-        scores = "proposed" if rows.proposed[one] else scores
-        name, instead_of = model.classes[rows.label[one]], None
-        verdict, change = (
-            f"{name} {_verdict(model, objects, labelling, one)}",
-            changes.get(reclassified.leader[one]),
+
+class _Explainer:
+    def __init__(self, model: LearnedModel, image: Scenes, candidates: Ints | None, most: int) -> None:
+        given, reclassifier = DetectorOutput.of(image), model.reclassifier
+        self.model, self.reclassified = model, model.reclassify(given)
+        self.changes = class_changes(reclassifier, given, model.classes) if reclassifier else {}
+        image, self.labelling, _ = flatten(image, model.label(image))
+        found, self.rows, log_odds = (
+            self.reclassified.found,
+            image.candidates.rows,
+            logit(self.labelling.score),
         )
-        if change and rows.label[one] == change.new and labelling.kept[one]:
-            instead_of = model.classes[change.old]
-            verdict, why = f"{name}, not {instead_of}", change.reason
-        elif change and rows.label[one] == change.old:
-            verdict, why = f"{name} dropped for {model.classes[change.new]}", change.reason
+        self.objects, self.xyxy, self.log_odds = found.objects, image.detections.rows.xyxy, log_odds
+        plain = reclassifier.group(given)[0][self.reclassified.source] if reclassifier else found.score
+        bounds = np.minimum(log_odds, -SURE), np.maximum(log_odds, SURE)
+        self.calibrated, self.joint = (
+            model.calibration.log_odds(score, self.rows.label, self.rows.family).clip(*bounds)
+            for score in (np.where(found.proposed, found.score, plain), found.score)
+        )
+        self.shape_effect = log_odds - logit(model.scores(found, typical_shapes=True))
+        wanted = np.arange(len(log_odds)) if candidates is None else candidates
+        self.removals = Removals(model, found, log_odds, wanted)
+        self.strongest = {one: _strongest(self.removals, log_odds, one, most) for one in wanted.tolist()}
+        self.together = log_odds - self.removals.alone
+        self.together[list(self.strongest)] -= [sum(own.values()) for own in self.strongest.values()]
+        self.alone = self.removals.alone - self.joint
+        # Calibration has counted the usual company of such a box, so where these two cancel, neither is news.
+        net, opposed = self.alone + self.together, self.alone * self.together < 0
+        self.together[opposed] = np.where(net * self.together > 0, net, 0)[opposed]
+        self.alone = net - self.together
+
+    def explanations(self) -> list[Explanation]:
+        shared = [one for one in self.strongest if abs(self.together[one]) >= LEAST_EFFECT]
+        supporters = self.removals.supporters(shared, np.sign(self.together), LEAST_EFFECT)
+        return [self._explained(one, supporters.get(one, [])) for one in self.strongest]
+
+    def _explained(self, one: int, supporters: Sequence[int]) -> Explanation:
+        kept, strongest = bool(self.labelling.kept[one]), self.strongest[one]
+        # No one of these matters alone, since each covers for the others.
+        named = [other for other in supporters if other not in strongest][:2]
+        places = " and ".join(dict.fromkeys(self._where(one, other) for other in named))
+        layout, by_shape = (
+            self._layout(one),
+            self.shape_effect[one] * np.sign(self.alone[one]) > abs(self.alone[one]) / 2,
+        )
+        causes = [
+            *(self._cause(self._where(one, other), effect, [other]) for other, effect in strongest.items()),
+            self._cause(f"{places}, among others" if named else "the other boxes", self.together[one], named),
+            Cause("its size and place" if by_shape else "the box on its own", float(self.alone[one])),
+            layout,
+        ]
+        causes.sort(key=lambda cause: ((cause.effect > 0) != kept, -abs(cause.effect)))
+        told = (
+            f"{cause.words}, {cause.effect:+.1f}" for cause in causes if abs(cause.effect) >= LEAST_EFFECT
+        )
+        why, instead_of = "; ".join(told) or "by its score alone", None
+        label, change = self.rows.label[one], self.changes.get(self.reclassified.leader[one])
+        verdict = f"{self._name(one)} {self._verdict(one)}"
+        if change and (label == change.old or (label == change.new and kept)):
+            old, new = self.model.classes[change.old], self.model.classes[change.new]
+            instead_of, why = old if kept and label == change.new else None, change.reason
+            verdict = f"{new}, not {old}" if instead_of else f"{old} dropped for {new}"
+            rows = self.reclassified.source.searchsorted(list(change.neighbours)).tolist()
+            names = tuple(self.model.classes[label] for label in change.neighbours.values())
+            causes.remove(layout)
+            causes.insert(0, replace(self._cause(why, layout.effect, rows), names=names))
+        score, detector_score = float(self.labelling.score[one]), float(self.rows.score[one])
+        scores = f"detector {detector_score:.2f}, calibrated {sigmoid(self.calibrated[[one]])[0]:.2f}"
         return Explanation(
             one,
-            bool(labelling.kept[one]),
-            float(labelling.score[one]),
-            float(rows.score[one]),
-            float(log_odds[one]),
-            float(shares[one]),
-            float(shape_effects[one]),
-            tuple(influences),
-            rest,
-            layout,
+            kept,
+            score,
+            detector_score,
+            float(self.log_odds[one]),
+            float(self.calibrated[one]),
+            float(self.shape_effect[one]),
+            tuple(self._influence(one, other, effect) for other, effect in strongest.items()),
+            float(self.together[one] + self.alone[one] + layout.effect - self.shape_effect[one]),
+            layout.effect,
             instead_of,
-            f"{verdict}: {why or 'by its score alone'} ({scores}, final {labelling.score[one]:.2f})",
+            f"{verdict}: {why} ({'proposed' if self.rows.proposed[one] else scores}, final {score:.2f})",
+            tuple(cause for cause in causes if cause.effect or cause.boxes),
         )
 
-    return [explained(int(one)) for one in (range(len(rows)) if candidates is None else candidates)]
+    def _layout(self, one: int) -> Cause:
+        effect, rows = self.joint[one] - self.calibrated[one], self.reclassified
+        chosen = np.flatnonzero(rows.allowed & (rows.leader == rows.leader[one])).tolist()
+        if effect >= 0 or one in chosen:
+            return self._cause(f"the layout {'confirms' if effect >= 0 else 'doubts'} its class", effect, [])
+        if not chosen:
+            return self._cause("the layout has no place for it", effect, [])
+        return self._cause(
+            f"the layout takes it for {self._as_seen_from(one, chosen[0])}", effect, chosen[:1]
+        )
+
+    def _cause(self, words: str, effect: float, others: Sequence[int]) -> Cause:
+        boxes = self.xyxy[self.objects.owner[list(others)]].tolist()
+        return Cause(words, float(effect), tuple(map(tuple, boxes)), tuple(map(self._name, others)))
+
+    def _influence(self, one: int, other: int, effect: float) -> Influence:
+        where = relation(self.objects.shape, one, other)
+        return Influence(int(self.objects.owner[other]), self._name(other), where, effect)
+
+    def _verdict(self, one: int) -> str:
+        labelling = self.labelling
+        if labelling.kept[one]:
+            return "kept"
+        if labelling.score[one] <= self.model.operating_point or not labelling.kept.any():
+            return "dropped"
+        kept = np.flatnonzero(labelling.kept).tolist()
+        winner = max(kept, key=lambda other: iou_of(*box_shares(self.objects.shape, one, other)))
+        return f"dropped for {self._as_seen_from(one, winner)}"
+
+    def _name(self, one: int) -> str:
+        return str(self.model.classes[self.rows.label[one]])
+
+    def _as_seen_from(self, one: int, other: int) -> str:
+        alike = self.rows.label[other] == self.rows.label[one]
+        article = "a dropped" if not self.labelling.kept[other] else "another" if alike else "the"
+        return f"{article} {self._name(other)}"
+
+    def _where(self, one: int, other: int) -> str:
+        return f"{relation(self.objects.shape, one, other)} {self._as_seen_from(one, other)}"
 
 
-def _without_each(model: LearnedModel, image: Scenes, removed: Ints) -> Floats:
-    """For each removed detection, every candidate's log-odds without it; NaN for its own."""
-    detections = image.detections.rows
-    stays = removed[:, None] != np.arange(len(detections))
-    copies = Ragged.from_counts(detections[np.nonzero(stays)[1]], stays.sum(axis=1))
-    scenes = Scenes.of(image.classes, image.images[np.zeros(len(removed), np.int64)], None, copies)
-    log_odds = np.full((len(removed), len(image.candidates.rows)), np.nan)
-    log_odds[stays[:, detections.candidates.owner]] = logit(model.scores(DetectorOutput.of(scenes)))
-    return log_odds
-
-
-def _verdict(model: LearnedModel, objects: Objects, labelling: Labelling, one: int) -> str:
-    if labelling.kept[one]:
-        return "kept"
-    if labelling.score[one] <= model.operating_point or not labelling.kept.any():
-        return "dropped"
-    winner = max(
-        np.flatnonzero(labelling.kept).tolist(),
-        key=lambda kept: iou_of(*box_shares(objects.shape, one, kept)),
-    )
-    return f"dropped for {_named(model, objects, labelling, one, winner)}"
-
-
-def _named(model: LearnedModel, objects: Objects, labelling: Labelling, one: int, other: int) -> str:
-    alike = objects.label[other] == objects.label[one]
-    article = "a dropped" if not labelling.kept[other] else "another" if alike else "the"
-    return f"{article} {model.classes[objects.label[other]]}"
+def _strongest(removals: Removals, log_odds: Floats, one: int, most: int) -> dict[int, float]:
+    """The objects whose removal changes the candidate most, each by its best-scored box."""
+    effects = dict(zip(removals.named.tolist(), removals.effects[:, one].tolist(), strict=True))
+    if len(repeats := removals.duplicates(one)):
+        effects[int(repeats[log_odds[repeats].argmax()])] = float(removals.own_effect[one])
+    ranked = sorted(effects.items(), key=lambda pair: -abs(pair[1]))[:most]
+    return {other: effect for other, effect in ranked if abs(effect) >= LEAST_EFFECT}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctxdask.arrays import Floats
+from ctxdask.arrays import Floats, Ints
 from ctxdask.correction.features.evidence import DetectorOutput
 from ctxdask.correction.infer import Inference
 from ctxdask.correction.reclassify import Reclassifier
@@ -21,6 +21,8 @@ class ClassChange(NamedTuple):
     old: int
     new: int
     reason: str
+    neighbours: dict[int, int]
+    """The objects that the reason names: each one's best-scored candidate, and its class."""
 
 
 def class_changes(model: Reclassifier, found: DetectorOutput, names: Sequence[str]) -> dict[int, ClassChange]:
@@ -38,12 +40,22 @@ def class_changes(model: Reclassifier, found: DetectorOutput, names: Sequence[st
                     if taken and old not in given[problem.measures.nearest[one]]
                     else ""
                 )
-                changes[leader] = ClassChange(old, int(given[one]), reason)
+                named = {image.leaders[other]: given[other] for other in _in_favour(image.inference, one)}
+                changes[leader] = ClassChange(old, int(given[one]), reason, named)
     return changes
 
 
 def why_there(inference: Inference, shape: Floats, one: int, names: Sequence[str]) -> str:
-    """Names the nearest neighbours whose terms favour the new class over the detector's."""
+    others, given = _in_favour(inference, one), inference.labels
+    if len(others) > 1:
+        return f"{BETWEEN} {' and '.join(names[label] for label in sorted(given[others]))}"
+    if len(others):
+        return f"it is {relation(shape, one, others[0])} {names[given[others[0]]]}"
+    return f"its size and place suit {names[given[one]]}"
+
+
+def _in_favour(inference: Inference, one: int) -> Ints:
+    """The nearest neighbour whose terms favour the new class over the detector's, or two on either side."""
     problem, chosen, given = inference.problem, inference.chosen, inference.labels
     new, old = np.flatnonzero(chosen & (problem.owner == one))[0], problem.offsets[one]
     favour = (problem.pairwise[new] - problem.pairwise[old]) * chosen[: problem.pairwise.shape[1]]
@@ -52,8 +64,5 @@ def why_there(inference: Inference, shape: Floats, one: int, names: Sequence[str
     ranks = [rank for rank, other in enumerate(nearest) if other >= 0 and support[other] > 0]
     for first, second in combinations(ranks, 2):
         if offset[first] @ offset[second] < _OPPOSITE * np.hypot(*offset[first]) * np.hypot(*offset[second]):
-            sides = [names[label] for label in sorted(given[nearest[[first, second]]])]
-            return f"{BETWEEN} {sides[0]} and {sides[1]}"
-    if ranks:
-        return f"it is {relation(shape, one, nearest[ranks[0]])} {names[given[nearest[ranks[0]]]]}"
-    return f"its size and place suit {names[given[one]]}"
+            return np.asarray(nearest[[first, second]])
+    return np.asarray(nearest[ranks[:1]])

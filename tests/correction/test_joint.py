@@ -170,6 +170,8 @@ def test_an_explanation_names_the_neighbours(model):
     found = explain(model, wall(label))
     [changed] = [one for one in found if one.instead_of]
     assert changed.text.startswith("4, not 5: it lies between 3 and 5")
+    assert sorted(changed.causes[0].names) == ["3", "5"]
+    assert sorted(changed.causes[0].boxes) == sorted(map(tuple, wall(label).detections.rows.xyxy[[2, 4]]))
     assert found[changed.candidate - 1].text.startswith("5 dropped for 4")
     for one in found:
         parts = one.detector_log_odds + one.shape_effect + one.other_effects

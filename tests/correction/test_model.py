@@ -197,7 +197,8 @@ def test_many_classes_and_a_detector_that_is_never_right(with_masks):
 def test_an_explanation_measures_each_neighbour_by_taking_it_away(model):
     image = TEST[:1]
     keyboard, mouse, car, stray = explain(model, image, most=5)
-    assert mouse.text.startswith("mouse kept: beside the keyboard, +")
+    assert mouse.text.startswith("mouse kept: ")
+    assert "beside the keyboard, +" in mouse.text
     assert car.text.startswith("car dropped")
     assert keyboard.detector_score == image.candidates.rows.score[0]
     parts = [stray.detector_log_odds, stray.shape_effect, stray.other_effects]
@@ -212,6 +213,35 @@ def test_an_explanation_measures_each_neighbour_by_taking_it_away(model):
     assert explain(replace(model, operating_point=1e-9), image)[2].text.startswith(
         "car dropped for the mouse"
     )
+
+
+def test_causes_add_up_and_the_boxes_that_they_name_move_the_score(model):
+    named = 0
+    for image in (TEST[row : row + 1] for row in range(6)):
+        # A weaker copy of every box would cover for it, if boxes were taken away one at a time.
+        found = image.detections.rows[np.repeat(np.arange(4), 2)]
+        image = replace(image, detections=Ragged.from_counts(found, [8]))
+        image = image.with_scores(image.candidates.rows.score * np.tile([1, 0.9], 4))
+
+        def without(one, gone, image=image):
+            stays = ~gone | (np.arange(8) == one.candidate)
+            return logit(model.label(image.keep_candidates(stays)).score)[stays[: one.candidate].sum()]
+
+        for one in explain(model, image):
+            assert sum(cause.effect for cause in one.causes) == pytest.approx(
+                one.log_odds - one.detector_log_odds
+            )
+            single = [cause for cause in one.causes if cause.boxes and "among others" not in cause.words]
+            for cause in single:
+                gone = (found.xyxy == cause.boxes[0]).all(axis=1)
+                gone &= image.candidates.rows.label == image.classes.index(cause.names[0])
+                assert cause.effect == pytest.approx(one.log_odds - without(one, gone), abs=1e-5)
+            left = one.log_odds - without(one, np.ones(8, bool)) - sum(cause.effect for cause in single)
+            for cause in one.causes:
+                if "other boxes" in cause.words or "among others" in cause.words:
+                    assert 0 < cause.effect / left < 1 + 1e-4
+            named += len(single)
+    assert named > 48
 
 
 def test_the_model_needs_no_learning_library():
