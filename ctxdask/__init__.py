@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ctxdask.errors import CtxdaskError, InputError, StoreError
 
 if TYPE_CHECKING:
+    from ctxdask.commands.apply import apply as apply
     from ctxdask.commands.audit import audit as audit
     from ctxdask.commands.compile import compile as compile
     from ctxdask.commands.crossval import crossval as crossval
@@ -44,6 +45,7 @@ COMMAND_NAMES = (
     "detect",
     "maps",
     "audit",
+    "apply",
     "relations",
     "export",
     "query",

@@ -18,7 +18,7 @@ from ctxdask.formats.photographs import load_mask, photograph_size
 from ctxdask.formats.reading import Entry, Picture, Shape
 
 _CIRCLE_ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
-_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 class _Drawn(msgspec.Struct):
@@ -31,7 +31,7 @@ class _Drawn(msgspec.Struct):
     flags: dict[str, Any] | None = None
 
     def is_object(self) -> bool:
-        return bool(self.points and str(self.label).strip()) and self.shape_type not in _WITHOUT_AREA
+        return bool(self.points and str(self.label).strip()) and self.shape_type not in WITHOUT_AREA
 
     def is_rectangle(self) -> bool:
         return self.shape_type == "rectangle" or (self.shape_type == "mask" and not self.mask)

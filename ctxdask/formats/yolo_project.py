@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 MADE_UP = "split_by_ctxdask"
 """The key of an export whose dataset had no splits, which Ultralytics cannot do without."""
-_KEYS = ("train", "val", "valid", "validation", "test")
+SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _NOTHING = ("", "null", "~", "None")
 
 Found = tuple[str, str]
@@ -35,7 +35,7 @@ def list_project(location: str, every_label: bool = False) -> Listing | None:
         document = parse_yaml(location)
         document = document if isinstance(document, dict) else {}
         path = msgspec.convert(document.get("path", ""), str)
-        keys = msgspec.convert({key: document.get(key, "") for key in _KEYS}, dict[str, str | list[str]])
+        keys = msgspec.convert({key: document.get(key, "") for key in SPLIT_KEYS}, dict[str, str | list[str]])
     finder = _Finder(_bases(location, "" if path in _NOTHING else files.forward(path)), every_label)
     members: dict[str, list[Found]] = {}
     missing = []
@@ -75,7 +75,7 @@ def _is_absolute(path: str) -> bool:
     return bool(re.match(r"/|~|[A-Za-z]:", path))
 
 
-def _label_folders(folder: str) -> list[str]:
+def label_folders(folder: str) -> list[str]:
     """The last `images` of a path becomes `labels`. Without one, labels lie beside their photographs."""
     parts = folder.split("/")
     places = [place for place, part in enumerate(parts) if part in layout.PHOTOGRAPH_FOLDERS][-1:]
@@ -103,7 +103,7 @@ class _Finder:
             written, _, name = line.rpartition("/")
             if written not in folders:
                 places = [*_places(written, bases), *bases, *(f"{base}/images" for base in bases)]
-                folders[written] = [one for one in places if any(map(files.is_folder, _label_folders(one)))]
+                folders[written] = [one for one in places if any(map(files.is_folder, label_folders(one)))]
             image = next(filter(any, (self._image(f"{folder}/{name}") for folder in folders[written])), None)
             if image is None:
                 raise InputError(f"{location} lists {line}, which has no labels and no photograph here")
@@ -115,7 +115,7 @@ class _Finder:
         found = [self._image(f"{folder}/{path}") for tree in trees for path in layout.paths(tree.photographs)]
         if found and not self.every_label:
             return found
-        trees += map(FileTree.scan, filter(files.is_folder, _label_folders(folder)[:-1]))
+        trees += map(FileTree.scan, filter(files.is_folder, label_folders(folder)[:-1]))
         labels = {f"{tree.root}/{path}" for tree in trees for path in layout.paths(tree.with_suffix(".txt"))}
         others = sorted(labels.difference(label for label, _ in found))
         return found + [
@@ -125,7 +125,7 @@ class _Finder:
     def _image(self, photograph: str) -> Found:
         folder, _, name = photograph.rpartition("/")
         names = [layout.plain_name(f"{stem}.txt") for stem in (name.rpartition(".")[0], name)]
-        labels = (self._files(place).get(label) for place in _label_folders(folder) for label in names)
+        labels = (self._files(place).get(label) for place in label_folders(folder) for label in names)
         return next(filter(None, labels), ""), self._files(folder).get(layout.plain_name(name), "")
 
     def _files(self, folder: str) -> dict[str, str]:

@@ -35,6 +35,7 @@ CALLS = {
     "detect": DATA | {"detectors": None},
     "maps": DATA | {"target": "keyboard", "splits": 1, "restarts": 1},
     "audit": DATA,
+    "apply": {"dataset": "in/data", "decisions": "in/decisions.csv"},
     "relations": DATA | {"relations": "in/relations.csv"},
     "export": STORE | {"format": "coco"},
     "export yolo": STORE | {"format": "yolo"},
@@ -135,6 +136,7 @@ def made(tmp_path_factory):
     def make(folder):
         draw_dataset(folder / "in", 20)
         with chdir(folder):
+            write("in/decisions.csv", "decision,action,image\naccept,drop_image,scene0003\n")
             ctxdask.ingest(**DETECTED, **STORE)
             ctxdask.train(**DATA, model="in/model.ctx")
             for name in MAKERS:
