@@ -6,21 +6,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from ctxdask.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Named int64 tables, with one column a bin. They are sparse because most class pairs are rare."""
+    """Named int64 tables, with one column a bin. They are sparse because most class pairs are rare.
+
+    They are kept by column: by row, a thousand classes would cost a million offsets for each table.
+    """
 
     classes: tuple[str, ...]
-    by_pair: dict[str, csr_array] = field(default_factory=dict)
+    by_pair: dict[str, csc_array] = field(default_factory=dict)
     """Row `u * len(classes) + v` counts objects of class u against references of class v."""
-    by_class: dict[str, csr_array] = field(default_factory=dict)
-    overall: dict[str, csr_array] = field(default_factory=dict)
+    by_class: dict[str, csc_array] = field(default_factory=dict)
+    overall: dict[str, csc_array] = field(default_factory=dict)
     """Tables of one row."""
+
+    def __post_init__(self) -> None:
+        for kind in ("by_pair", "by_class", "overall"):
+            object.__setattr__(self, kind, {name: one.tocsc() for name, one in getattr(self, kind).items()})
 
     def __add__(self, other: Counts) -> Counts:
         """Classes are joined by name, and a table that one side lacks counts as zeros."""
@@ -33,7 +40,7 @@ class Counts:
         classes = tuple(dict.fromkeys(self.classes + other.classes))
         ours, theirs = self.with_classes(classes), other.with_classes(classes)
 
-        def merged(first: dict[str, csr_array], second: dict[str, csr_array]) -> dict[str, csr_array]:
+        def merged(first: dict[str, csc_array], second: dict[str, csc_array]) -> dict[str, csc_array]:
             signed = second if sign > 0 else {name: -table for name, table in second.items()}
             return first | signed | {name: first[name] + signed[name] for name in first if name in signed}
 
@@ -44,11 +51,11 @@ class Counts:
             merged(ours.overall, theirs.overall),
         )
 
-    def named(self, prefix: str) -> Counts:
-        """Only the tables whose names start so."""
+    def named(self, *prefixes: str) -> Counts:
+        """Only the tables whose names start with one of these."""
         kinds = self.by_pair, self.by_class, self.overall
         by_pair, by_class, overall = (
-            {name: kind[name] for name in kind if name.startswith(prefix)} for kind in kinds
+            {name: kind[name] for name in kind if name.startswith(prefixes)} for kind in kinds
         )
         return Counts(self.classes, by_pair, by_class, overall)
 
@@ -76,5 +83,5 @@ class Counts:
         )
 
 
-def _row_mover(new: Ints, old: Ints, new_rows: int, old_rows: int) -> csr_array:
-    return csr_array((np.ones(len(new), np.int64), (new, old)), shape=(new_rows, old_rows))
+def _row_mover(new: Ints, old: Ints, new_rows: int, old_rows: int) -> csc_array:
+    return csc_array((np.ones(len(new), np.int64), (new, old)), shape=(new_rows, old_rows))

@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, kron
+from scipy.sparse import csc_array, csr_array, kron
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
 from ctxdask.context.pairs import BINS, FEATURES, cells_of, pair_cells, pair_offsets, shapes_of
@@ -115,14 +115,14 @@ def _smoothing(cells: int) -> csr_array:
     return line if cells == BINS else csr_array(kron(line, line))
 
 
-def log_ratios(counts: csr_array) -> Floats:
+def log_ratios(counts: csr_array | csc_array) -> Floats:
     """For each row of counts, the logarithm of the smoothed density over the uniform density, by cell.
 
     The uniform density is that of a pair with `unknown`, so these are pair terms as the solver takes them.
     """
     cells = counts.shape[1]
     # Smoothing leaves the one added to each cell as it is, so only cells near a count differ from the rest.
-    smoothed = counts @ _smoothing(cells)
+    smoothed = counts.tocsr() @ _smoothing(cells)
     empty_cell = -np.log1p(counts.sum(axis=1) / cells)
     table = np.repeat(empty_cell.astype(np.float32), cells).reshape(-1, cells)
     row = np.repeat(np.arange(len(table)), np.diff(smoothed.indptr))
@@ -137,11 +137,12 @@ class Lookup(NamedTuple):
     table: Floats
 
 
-def lookup_of(counts: csr_array, wanted: Bools) -> Lookup:
+def lookup_of(table: csc_array, wanted: Bools) -> Lookup:
     """For the class pairs `wanted`; the others get zeros.
 
     With a thousand classes most pairs are rare and have the same few histograms, which share a row.
     """
+    counts = table.tocsr()
     pairs = np.flatnonzero(wanted.ravel() & (np.diff(counts.indptr) > 0))
     seen = counts[pairs]
     hashes = seen.astype(np.uint64) @ np.random.default_rng(0).integers(

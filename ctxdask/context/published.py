@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Literal
 
@@ -12,10 +13,10 @@ from scipy.sparse import csr_array
 
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.context.counts import Counts
-from ctxdask.context.histograms import count_cells, feature_terms, lookup_of
+from ctxdask.context.histograms import Lookup, count_cells, feature_terms, lookup_of
 from ctxdask.context.pairs import FEATURES, runs_of_images
 from ctxdask.errors import InputError
-from ctxdask.scenes import Labelling, Scenes
+from ctxdask.scenes import Annotations, Labelling, Scenes
 from ctxdask.solver.exact import Problems, Solutions, solve_batch
 from ctxdask.tables import Ragged
 
@@ -35,24 +36,33 @@ LEAST_PROBABILITY = 1e-6
 _PAIRS_COUNTED_AT_ONCE = 2**22
 _PAIRS_SOLVED_AT_ONCE = 2**17
 """Few enough for their terms to stay in the cache from one setting to the next."""
+_FEW_CLASSES = 100
+"""With no more, every pair's histograms are smoothed once, and kept: up to 48 MB."""
 
 
 def count_published(scenes: Scenes) -> Counts:
     """Count the histograms and co-occurrences of the annotations of `scenes`, without crowds."""
-    objects = scenes.annotations
-    if objects.rows.crowd.any():
-        objects = objects.where(~objects.rows.crowd)
-    classes = len(scenes.classes)
-    instances = _instances(objects.owner, objects.rows.label, len(objects), classes)
+    objects, classes = _without_crowds(scenes), len(scenes.classes)
+    runs = runs_of_images(objects.counts, _PAIRS_COUNTED_AT_ONCE)
+    histograms = (Counts(scenes.classes, count_cells(objects[run], classes)) for run in runs)
+    return sum(histograms, count_co_occurrence(scenes))
+
+
+def count_co_occurrence(scenes: Scenes) -> Counts:
+    objects = _without_crowds(scenes)
+    instances = _instances(objects.owner, objects.rows.label, len(objects), len(scenes.classes))
     present = instances.sign()
     together = (present.T @ present).toarray()
     images = together.diagonal().copy()
     np.fill_diagonal(together, (instances > 1).sum(axis=0))
-    counts = Counts(
+    return Counts(
         scenes.classes, {"co": csr_array(together.reshape(-1, 1))}, {"co": csr_array(images[:, None])}
     )
-    runs = runs_of_images(objects.counts, _PAIRS_COUNTED_AT_ONCE)
-    return sum((Counts(scenes.classes, count_cells(objects[run], classes)) for run in runs), counts)
+
+
+def _without_crowds(scenes: Scenes) -> Ragged[Annotations]:
+    objects = scenes.annotations
+    return objects.where(~objects.rows.crowd) if objects.rows.crowd.any() else objects
 
 
 def _instances(image: Ints, label: Ints, images: int, classes: int) -> csr_array:
@@ -80,7 +90,11 @@ def unary_terms(scenes: Scenes) -> Floats:
 @dataclass(frozen=True, eq=False)
 class PublishedModel:
     counts: Counts
-    """Kept sparse. Histograms are smoothed on use, and only for the class pairs that a batch holds."""
+    """Kept sparse. Histograms are smoothed on use: with many classes, only those that a batch needs."""
+
+    @cached_property
+    def _smoothed(self) -> dict[str, Lookup]:
+        return {}
 
     @staticmethod
     def fit(counts: Counts) -> PublishedModel:
@@ -141,8 +155,11 @@ class PublishedModel:
             return
         counts = self.counts.with_classes(scenes.classes)
         features = {feature for setting in settings for feature in SPATIAL.get(setting, ())}
-        wanted = class_pairs_in(scenes)
-        tables = {feature: lookup_of(counts.by_pair[feature], wanted) for feature in features}
+        keep = counts is self.counts and len(self.classes) <= _FEW_CLASSES
+        known = self._smoothed if keep else {}
+        wanted = np.ones((len(self.classes),) * 2, np.bool_) if keep else class_pairs_in(scenes)
+        known |= {feature: lookup_of(counts.by_pair[feature], wanted) for feature in features - known.keys()}
+        tables = {feature: known[feature] for feature in features}
         co_occurrence = _co_occurrence_terms(counts) if "co" in settings else np.empty(0)
 
         for run in runs_of_images(scenes.candidates.counts, _PAIRS_SOLVED_AT_ONCE):

@@ -169,7 +169,7 @@ class RelationModel:
         seen = histograms[0][:, : CELLS["O"]].sum(axis=1) + 1
         listed = [(needed, 0 * needed, seen, np.arange(len(needed)), np.searchsorted(needed, mirror))]
         for code, name in enumerate(self.names, 1):
-            table = tables[_NAMED + name][needed]
+            table = tables[_NAMED + name][needed].tocsr()
             used = np.flatnonzero(np.diff(table.indptr))
             table = table[used]
             forth = sum(one.shape[0] for one in histograms) + np.arange(len(used))

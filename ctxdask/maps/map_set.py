@@ -76,10 +76,10 @@ class MapSet:
         moments[0] += _any_box()
         moments[1:] += SCENE_TYPE_IMAGES * moments[0] / moments[0, :, :1, :1]
 
-        table = counts.by_pair[statistics.PAIRS]
+        table = counts.by_pair[statistics.PAIRS].tocsr()
         both = table[:, [0]].toarray()[:, 0]
         keys = np.flatnonzero(both)
-        fitted = both[keys] >= FEWEST_PAIR_IMAGES
+        fitted = (both[keys] >= FEWEST_PAIR_IMAGES) & (np.diff(table.indptr)[keys] > 1)
         pairs = []
         for batch in np.array_split(keys[fitted], len(keys) // PAIRS_AT_ONCE + 1):
             sides = table[batch].toarray()[:, 1:].reshape(-1, 2, statistics.MOMENTS)

@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from ctxdask.arrays import Floats, Ints, kernel
+from ctxdask.arrays import Bools, Floats, Ints, kernel
 from ctxdask.context.counts import Counts
 from ctxdask.maps.frame import (
     SOURCE_TERMS,
@@ -36,8 +36,11 @@ TERMS = 1 + TARGET_TERMS + SOURCE_TERMS
 MOMENTS = TERMS * (TERMS + 1) // 2
 
 
-def count_maps(scenes: Scenes) -> Counts:
-    """An image weighs the same for a class, or a pair of classes, however many such objects it holds."""
+def count_maps(scenes: Scenes, mapped: Bools | None = None) -> Counts:
+    """An image weighs the same for a class, or a pair of classes, however many such objects it holds.
+
+    `mapped` marks the rows of `PAIRS` that get moments, by default all. The others get only their images.
+    """
     classes = len(scenes.classes)
     single = ~scenes.annotations.rows.crowd
     boxes = annotated_boxes(scenes)[single]
@@ -67,7 +70,11 @@ def count_maps(scenes: Scenes) -> Counts:
 
     groups = Ragged.from_owners(np.arange(len(group_key)), group_image, len(scenes))
     first, second = np.repeat(groups.rows, groups.counts[group_image]), groups.row_index(group_image)
-    by_pair = summed(first, second, group_label[first] * classes + group_label[second], classes**2, True)
+    pair = group_label[first] * classes + group_label[second]
+    wanted = np.ones(len(pair), np.bool_) if mapped is None else mapped[pair]
+    by_pair = summed(first[wanted], second[wanted], pair[wanted], classes**2, True)
+    if len(bare := pair[~wanted & ((first != second) | (sizes[first] > 1))]):
+        by_pair += csr_array((np.ones(len(bare), np.int64), (bare, 0 * bare)), by_pair.shape)
 
     by_class, overall = {CENTRES: centres}, {}
     scene_types, type_of, images = np.unique(

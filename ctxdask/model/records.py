@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from ctxdask.correction.features.registry import KINDS, columns
 
@@ -47,6 +47,8 @@ def to_plain(value: Any, record: str, records: Records) -> dict[str, Any]:
     def plain(item: Any, field: Field) -> Any:
         if field.features:
             return [_block(name) for name in item]
+        if field.tables:
+            return {name: table.tocsr() for name, table in item.items()}
         if field.record is None or item is None:
             return item
         if field.many:
@@ -112,7 +114,7 @@ class Checker(msgspec.Struct):
                 raise ValueError(f"{path} holds a value that is out of range, or not a number")
         return value
 
-    def _tables(self, stored: Any, field: Field, sizes: Sizes, path: str) -> dict[str, csr_array]:
+    def _tables(self, stored: Any, field: Field, sizes: Sizes, path: str) -> dict[str, csc_array]:
         widths, rows = field.tables or {}, field.dims or ()
         if missing := [name for name in widths if "*" not in name and name not in stored]:
             raise ValueError(f"{path} lacks the table {missing[0]}")
@@ -121,8 +123,9 @@ class Checker(msgspec.Struct):
             width = next((width for pattern, width in widths.items() if fnmatchcase(name, pattern)), -1)
             _check_shape(tuple(table["shape"]), (*rows, width), sizes, f"{path}.{name}")
             data, indices, starts = (self.array(table[part]) for part in ("data", "indices", "indptr"))
-            tables[name] = csr_array((data, indices, starts), shape=tuple(table["shape"]))
-            tables[name].check_format(full_check=True)
+            by_row = csr_array((data, indices, starts), shape=tuple(table["shape"]))
+            by_row.check_format(full_check=True)
+            tables[name] = by_row.tocsc()
             negative = (data < 0).any() and not any(fnmatchcase(name, one) for one in field.signed)
             if data.dtype != np.int64 or negative or starts[-1] != len(data):
                 raise ValueError(f"{path}.{name} is not a whole table of counts")

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from importlib.metadata import version
 from itertools import islice
 from operator import add
@@ -13,7 +12,8 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Ints
 from ctxdask.context.counts import Counts
-from ctxdask.context.published import SPATIAL
+from ctxdask.context.pairs import FEATURES
+from ctxdask.context.published import SPATIAL, PublishedModel
 from ctxdask.context.scene_type import restrict
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
@@ -27,24 +27,18 @@ from ctxdask.options import FitOptions
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images, Scenes
-from ctxdask.splits import among, assign_folds, sorted_union, stable_hash
+from ctxdask.splits import among, assign_folds, sorted_union
 from ctxdask.stages import inputs
 from ctxdask.stages.choose_detectors import check_choice
-from ctxdask.stages.count import count
+from ctxdask.stages.count import count, count_folds
 from ctxdask.stages.ingest import Reader
+from ctxdask.stages.sample import sample
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.stages.warm_up import warm_up
 
 log = logging.getLogger(__name__)
 
-MOST_IMAGES = 20_000
-MOST_CANDIDATES = 500_000
-"""Weights are fitted on a sample within both. The tables count every image."""
-
-UNUSABLE = np.iinfo(np.uint64).max
-
-MOST_WITHOUT_DETECTIONS = 1000
-"""Annotations alone only have to show how far to trust the layout."""
+_FITTED_ON = ("learned/", "co", *FEATURES)
 MANY_CANDIDATES = 20_000
 """From here on, the fits of a cross-validation alone pay for a cluster."""
 
@@ -56,8 +50,8 @@ class Fitted:
     seen: Ints
     """The fingerprints of the images counted."""
     profile: Profile
-    folds: dict[int, tuple[Counts, tuple[Labeller, ...]]]
-    """For each fold, the counts without it and a labeller for each variant."""
+    folds: dict[int, tuple[Part[PublishedModel], tuple[Part[Labeller], ...]]]
+    """For each fold, the thesis's model without it and a labeller for each variant."""
 
 
 def check_options(options: FitOptions) -> None:
@@ -84,33 +78,45 @@ def count_and_fit(
         run.stage(
             "check input", tested.each_image, run, "check input", check_scenes, _expected(profile, tested)
         )
-    by_fold = run.stage("count", count, run, data.shards, folds)
-    if folds > 1 and len(by_fold) < 2:
-        raise InputError(f"{data.location} has too few images, or groups of them, to cross-validate")
-    counts = reduce(add, by_fold.values())
+    counts, by_fold = run.stage("count", _count_by_fold, run, data, folds)
     seen, barred = [data.grouped.signatures.fingerprints], [] if tested is None else [tested]
     for source in filter(None, (training_split, options["context_from"])):
         context, theirs, others = read_context(reader, source, data, *barred)
         counts, seen, barred = counts + context, [*seen, theirs], barred + others
-    rest = {fold: counts - by_fold[fold] for fold in sorted(by_fold)} if folds > 1 else {0: counts}
-    typed = bool(data.summary.scene_types)
-    fits = [
-        Fit(own.named("learned/"), options["beta"], (fold, folds) if folds > 1 else None, typed, **variant)
-        for fold, own in rest.items()
-        for variant in variants
-    ]
+    tables, fits, typed = {}, [], bool(data.summary.scene_types)
+    for fold, own in by_fold.items():
+        rest = counts.named(*_FITTED_ON) - own.load()
+        tables[fold] = run.parts.hold("tables", PublishedModel.fit(rest))
+        learned, left_out = (
+            run.parts.hold("counts", rest.named("learned/")),
+            (fold, folds) if folds > 1 else None,
+        )
+        fits += [Fit(learned, options["beta"], left_out, typed, **variant) for variant in variants]
     labellers = iter(run.stage("fit", _fit_labellers, run, data, fits))
-    fitted = {fold: (own, tuple(islice(labellers, len(variants)))) for fold, own in rest.items()}
+    fitted = {fold: (own, tuple(islice(labellers, len(variants)))) for fold, own in tables.items()}
     return Fitted(counts, sorted_union(seen), profile, fitted)
+
+
+def _count_by_fold(run: Run, data: Dataset, folds: int) -> tuple[Counts, dict[int, Part[Counts]]]:
+    """All the counts, and for each fold those that its fits must do without."""
+    counts, by_fold = Counts(data.classes), {}
+    for fold, own in count_folds(run, data.shards, folds):
+        counts += own
+        by_fold[fold] = run.parts.hold(
+            "counts", own.named(*_FITTED_ON) if folds > 1 else Counts(data.classes)
+        )
+    if folds > 1 and len(by_fold) < 2:
+        raise InputError(f"{data.location} has too few images, or groups of them, to cross-validate")
+    return counts, by_fold
 
 
 def profile_of(run: Run, data: Dataset) -> Profile:
     """Refuses boxes that no model could learn from. Scores may be on any scale."""
-    profile: Profile = reduce(add, data.each_image(run, "check input", _profile, data.detector_count))
-    return profile
+    return run.reduce("check input", _profile, data.shards, add, data.detector_count)
 
 
-def _profile(scenes: Scenes, detectors: int) -> Profile:
+def _profile(shard: Shard, detectors: int) -> Profile:
+    scenes = shard.load()
     check_scenes(scenes, ["margins"] * detectors)
     return Profile.of(scenes, detectors)
 
@@ -149,7 +155,7 @@ def fit_model(
     if "H" in SPATIAL.get(setting, ()) and not summary.horizontal:
         raise InputError(f"the setting {setting} needs horizontality, which ctxdask's own detectors measure")
     fitted = count_and_fit(reader, data, options, [{}], 1, held_out)
-    counts, [labeller] = fitted.folds[0]
+    counts, labeller = fitted.counts, fitted.folds[0][1][0].load()
     training = Training(
         dataset=data.location,
         images=len(data),
@@ -188,7 +194,7 @@ def read_context(
     """A context's counts without the groups of these datasets, its fingerprints, and what is left of it."""
     if isinstance(location, Dataset) or not is_model(location):
         others = inputs.read_others(reader, location, data, *barred)
-        counts = reader.run.stage("count", count, reader.run, others.shards)[0] if others else None
+        counts = reader.run.stage("count", count, reader.run, others.shards) if others else None
         return counts or Counts(data.classes), others.grouped.signatures.fingerprints, [others]
     model = load_model(location)
     if any(among(one.grouped.signatures.fingerprints, model.seen).any() for one in (data, *barred)):
@@ -203,38 +209,11 @@ def read_context(
     return model.counts.with_classes(data.classes, renaming), model.seen, []
 
 
-def sample(run: Run, dataset: Dataset, use: str = "Weights are fitted") -> Sequence[Shard]:
-    """The images to fit weights on: those with the lowest hashes, none of them set aside or redundant."""
-    most = MOST_IMAGES if dataset.detected else MOST_WITHOUT_DETECTIONS
-    ranks, costs = zip(*dataset.each_image(run, "sample", _rank_and_cost), strict=True)
-    rank, cost = np.concatenate(ranks), np.concatenate(costs)
-    usable = rank < UNUSABLE
-    if usable.sum() <= most and cost[usable].sum() <= MOST_CANDIDATES:
-        return dataset.where([own < UNUSABLE for own in ranks]).shards
-    order = np.argsort(rank)[: min(most, usable.sum())]
-    last = rank[order[np.cumsum(cost[order]) <= MOST_CANDIDATES]].max(initial=0)
-    chosen = dataset.where([own <= last for own in ranks])
-    log.info("%s on a sample of %s images", use, f"{len(chosen):,}")
-    copies = run.map("sample", _copy, chosen.shards, run.parts)
-    run.keep(*(shard.part for shard in copies))
-    return copies
-
-
-def _rank_and_cost(scenes: Scenes) -> tuple[Ints, Ints]:
-    images = scenes.images
-    rank = np.where(images.set_aside | images.redundant, UNUSABLE, stable_hash(images.name, "sample"))
-    return rank, scenes.candidates.counts
-
-
-def _copy(shard: Shard, parts: Parts) -> Shard:
-    return Shard(parts.put("sample", shard.load()), len(shard), shard.class_file)
-
-
 @dataclass(frozen=True, eq=False)
 class Fit:
     """One labeller to fit."""
 
-    counts: Counts
+    counts: Part[Counts]
     """Of all its training images."""
     beta: float
     left_out: tuple[int, int] | None
@@ -245,13 +224,13 @@ class Fit:
     """Only the classes of each image's scene type remain."""
 
 
-def _fit_labellers(run: Run, dataset: Dataset, fits: Sequence[Fit]) -> list[Labeller]:
+def _fit_labellers(run: Run, dataset: Dataset, fits: Sequence[Fit]) -> list[Part[Labeller]]:
     shards = sample(run, dataset)
     parts = run.map(
         "fit", _fit, fits, shards, dataset.classes, dataset.summary.margins > 0, dataset.fused, run.parts
     )
     run.keep(*parts)
-    return [part.load() for part in parts]
+    return parts
 
 
 def _fit(
@@ -272,7 +251,7 @@ def _fit(
             scenes = restrict(scenes, shards[0].class_file.specs)
         return Labeller.fit(
             scenes,
-            fit.counts,
+            fit.counts.load(),
             beta=fit.beta,
             use_scene_type=fit.use_scene_type,
             margins=margins,

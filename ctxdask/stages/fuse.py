@@ -12,8 +12,9 @@ from ctxdask.model.trained import Model
 from ctxdask.runtime.parts import Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
-from ctxdask.stages.fit import Fitted, sample
+from ctxdask.stages.fit import Fitted
 from ctxdask.stages.ingest import Reader
+from ctxdask.stages.sample import sample
 from ctxdask.stages.shards import Dataset, Shard
 
 
@@ -38,11 +39,11 @@ def read_several(reader: Reader, data: Dataset, detections: Sequence[Location], 
 
 def for_test(run: Run, fitted: Fitted, tested: Dataset) -> Fitted:
     """The same check for `crossval --test`, which has one fold."""
-    counts, labellers = fitted.folds[0]
+    tables, parts = fitted.folds[0]
+    labellers = [part.load() for part in parts]
     fusion = _fusion_for(run, tested, labellers[0].fusion, tested.class_file)
-    return replace(
-        fitted, folds={0: (counts, tuple(replace(one, fusion=one.fusion or fusion) for one in labellers))}
-    )
+    fused = (run.parts.hold("labeller", replace(one, fusion=one.fusion or fusion)) for one in labellers)
+    return replace(fitted, folds={0: (tables, tuple(fused))})
 
 
 def _fusion_for(run: Run, data: Dataset, fitted: Fusion | None, classes: ClassFile) -> Fusion:

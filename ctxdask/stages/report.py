@@ -63,7 +63,7 @@ def changed_scenes(
 def _draw(
     job: tuple[Shard, Part[Labels], int, bool],
     columns: list[int],
-    models: dict[int, Labeller],
+    models: dict[int, Part[Labeller]],
     classes: Collection[str] | None,
 ) -> Change:
     shard, part, row, helped = job
@@ -99,7 +99,7 @@ def _draw(
     changes = np.flatnonzero(differs[own])
     told = changes[np.lexsort((-sides[0].score[own][changes], ~(was_right | is_right)[own][changes]))]
     labeller, given = (
-        models[labels.fold[row]],
+        models[labels.fold[row]].load(),
         shard.load()[images].without_scene_types().framed_by_detections(),
     )
     assert labeller.learned is not None

@@ -1,7 +1,9 @@
 """The solve stage of cross-validation: every setting on every scored image, a shard at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +27,17 @@ from ctxdask.store import bundles
 
 @dataclass(frozen=True, eq=False)
 class FoldModel:
-    tables: PublishedModel
-    labellers: tuple[Labeller, ...]
+    tables: Part[PublishedModel]
+    labellers: tuple[Part[Labeller], ...]
     """The one that `train` would fit and, if the dataset has scene types, one for their classes alone."""
+
+    @cached_property
+    def loaded(self) -> tuple[PublishedModel, list[Labeller]]:
+        """A worker keeps these for as long as it has the plan, and with them the smoothed histograms."""
+        return replace(self.tables.load()), [part.load() for part in self.labellers]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FoldModel, (self.tables, self.labellers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +51,7 @@ class Plan:
 
     @staticmethod
     def of(fitted: Fitted, scored: Dataset, folds: int, settings: tuple[str, ...], solver: Solver) -> "Plan":
-        models = {
-            fold: FoldModel(PublishedModel.fit(own), each) for fold, (own, each) in fitted.folds.items()
-        }
+        models = {fold: FoldModel(*parts) for fold, parts in fitted.folds.items()}
         scene_types = (False, True) if scored.summary.scene_types else (False,)
         return Plan(folds, models, settings, scene_types, solver, scored.summary.horizontal > 0)
 
@@ -55,7 +63,7 @@ class Plan:
     @property
     def modes(self) -> list[str]:
         """For each fold, what gives the scores of `learned` after its self-check."""
-        return [own.mode for model in self.models.values() if (own := model.labellers[0].learned)]
+        return [own.mode for model in self.models.values() if (own := model.labellers[0].load().learned)]
 
     @property
     def column_names(self) -> list[str]:
@@ -103,18 +111,21 @@ def _label_folds(
     """For each fold and available column: the column, the images, their candidates, and the labelling."""
     for own, model in plan.models.items():
         images = np.flatnonzero(fold == own)
-        for known, labeller in zip(plan.scene_types, model.labellers, strict=True) if len(images) else ():
+        if not len(images):
+            continue
+        tables, labellers = model.loaded
+        for known, labeller in zip(plan.scene_types, labellers, strict=True):
             part, rows = scenes[images], scenes.candidates.row_index(images)
             # `learned` is the model that `train` ships, which is told the scene type or not.
             if "learned" in plan.settings:
                 told = part if known else part.without_scene_types()
-                learned = model.labellers[0].label(told, ["learned"], model.tables)["learned"]
+                learned = labellers[0].label(told, ["learned"], tables)["learned"]
                 assert learned is not None
                 yield plan.columns.index(("learned", known)), images, rows, learned
             if known:
                 part, rows = restrict(part, specs), rows[allowed(part, specs)]
             others = [setting for setting in plan.settings if setting != "learned"]
-            found = labeller.label(part, others, model.tables, plan.solver, plan.photographs)
+            found = labeller.label(part, others, tables, plan.solver, plan.photographs)
             for setting, labelling in found.items():
                 if labelling is not None:
                     yield plan.columns.index((setting, known)), images, rows, labelling

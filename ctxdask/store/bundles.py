@@ -15,7 +15,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import numpy as np
 from numcodecs import CRC32C, VLenUTF8, Zstd
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, issparse
 
 from ctxdask.arrays import TEXT
 
@@ -39,7 +39,7 @@ def _split(value: Any, arrays: dict[str, Array], path: str = "") -> Any:
         name = f"{len(arrays)}{re.sub(r'[^A-Za-z0-9_.]', '_', path)}"
         arrays[name] = value
         return {"array": name}
-    if isinstance(value, csr_array):
+    if issparse(value):
         # One matrix has many spellings in memory; this picks one, so that digests agree.
         matrix = value.sorted_indices()
         matrix.eliminate_zeros()
@@ -140,9 +140,9 @@ def loads(content: bytes, kind: type[Value]) -> Value:
     array = array_reader(content)
 
     def build(expected: type, plain: dict[str, Any]) -> Any:
-        if expected is csr_array:
+        if expected is csc_array:
             pieces = tuple(array(plain[name]) for name in ("data", "indices", "indptr"))
-            return csr_array(pieces, shape=tuple(plain["shape"]))
+            return csc_array(pieces, shape=tuple(plain["shape"]))
         return array(plain)
 
     return msgspec.convert(header(content)["value"], kind, dec_hook=build)

@@ -51,7 +51,7 @@ def count_columns(counts: Counts) -> Columns:
     listed = [
         (kind, name, table) for kind in TABLE_KINDS for name, table in sorted(getattr(counts, kind).items())
     ]
-    cells = [table.sorted_indices().tocoo() for _, _, table in listed]
+    cells = [table.tocsr().tocoo() for _, _, table in listed]
 
     def joined(attribute: str) -> Array:
         return np.concatenate(

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numcodecs import CRC32C, VLenUTF8, Zstd
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from ctxdask import files
 from ctxdask.arrays import Ints
@@ -139,7 +139,7 @@ class Store:
                 row, bin, value = (self.read(f"table_cell_{part}", cells) for part in ("row", "bin", "value"))
                 if (row >= heights[kind]).any() or (bin >= bins).any():
                     self.refuse(f"table_cell_row and table_cell_bin name a cell outside the table {name}")
-                getattr(counts, kind)[name] = csr_array((value, (row, bin)), shape=(heights[kind], bins))
+                getattr(counts, kind)[name] = csc_array((value, (row, bin)), shape=(heights[kind], bins))
         return counts
 
     def masks(self, kind: str, objects: slice) -> Masks:

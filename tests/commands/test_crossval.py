@@ -172,7 +172,7 @@ def test_the_test_protocol_scores_only_annotated_classes_and_never_trains_on_the
 
 
 def test_a_big_dataset_is_fitted_on_a_sample_that_shards_do_not_change(drawn, tmp_path, monkeypatch):
-    monkeypatch.setattr("ctxdask.stages.fit.MOST_IMAGES", 25)
+    monkeypatch.setattr("ctxdask.stages.sample.MOST_IMAGES", 25)
     first, second = (
         ctxdask.train(
             drawn / "data", tmp_path / f"{size}.ctx", detections=drawn / "detections.json", shard_size=size

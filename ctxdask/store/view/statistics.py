@@ -55,7 +55,7 @@ def histograms(store: Store, feature: str) -> xr.DataArray:
     import dask.array
 
     axes = _AXES[one_of(feature, _AXES, "feature")]
-    table = store.counts(lambda name: name == feature).by_pair[feature]
+    table = store.counts(lambda name: name == feature).by_pair[feature].tocsr()
     classes = len(store.classes)
     shape = (classes, *[BINS] * len(axes))
 
