@@ -386,6 +386,8 @@ def _renamed_checks(images: Images, renamed: Mapping[str, str | None]) -> Images
     return replace(images, checked=checked)
 
 
+SCENE = "scene_"
+"""With a scene type's name, the column of candidates that gives its probability, from their photograph."""
 MOVED = "xyxy"
 """The column of a labelling that holds the boxes it moved; NaN where it left one as it was."""
 OBJECT = "object"

@@ -199,6 +199,7 @@ records:
     pretrained: {record: HubDetector, optional: true}
     features: {record: HubFeatures, optional: true}
     layout: {record: SurfaceLayout, optional: true}
+    scene: {record: SceneClassifier, optional: true}
     knows_geometry: {}
     notes: {}
 
@@ -229,6 +230,10 @@ records:
   RegionDetector:
     classes: {}
     scorer: {record: Network}
+
+  SceneClassifier:
+    scene_types: {}
+    network: {record: Network}
 
   SurfaceLayout:
     network: {record: Network}

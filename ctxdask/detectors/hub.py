@@ -13,11 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ctxdask.arrays import Floats, Pixels
 from ctxdask.errors import InputError
 
 GPU_BATCH = 8
+
+Inputs = dict[str, Floats]
+"""A network's arguments for a batch of one picture."""
 
 _TIMM_RESNETS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 _TIMM_NAMES = {
@@ -69,41 +73,46 @@ class HubModel:
         with _in_use:
             return _processor(self)
 
-    def run(self, task: str, pictures: Sequence[Pixels], outputs: Sequence[str]) -> list[list[Floats]]:
-        """The named outputs for each picture. `task` names an auto class; the pictures are not resized."""
+    def inputs(self, picture: Pixels, **settings: Any) -> Inputs:
+        """What the network's own image processor makes of a picture, with `settings` in place of its own."""
+        made = self.processor()(Image.fromarray(picture), **settings)
+        inputs = {name: np.stack(values) for name, values in made.items()}
+        # A mask that hides nothing would only slow the attention down.
+        return {name: values for name, values in inputs.items() if name != "pixel_mask" or not values.all()}
+
+    def run(self, task: str, inputs: Sequence[Inputs], outputs: Sequence[str]) -> list[list[Floats]]:
+        """The named outputs for each picture's inputs. `task` names an auto class."""
         results: dict[int, list[Floats]] = {}
+        shapes = [one["pixel_values"].shape for one in inputs]
         with _in_use:
             network = _network(self, task)
             # Batches are all of one size and are never padded to a common shape, so that a picture's
             # result does not depend on its batch. On one core a batch gains nothing.
             batch = GPU_BATCH if network.device.type == "cuda" else 1
-            for shape in dict.fromkeys(picture.shape for picture in pictures):
-                alike = [place for place, picture in enumerate(pictures) if picture.shape == shape]
+            for shape in dict.fromkeys(shapes):
+                alike = [place for place, own in enumerate(shapes) if own == shape]
                 for start in range(0, len(alike), batch):
                     places = alike[start : start + batch]
-                    values = self._forward(
-                        network, [pictures[place] for place in np.resize(places, batch)], outputs
-                    )
+                    values = _forward(network, [inputs[place] for place in np.resize(places, batch)], outputs)
                     results |= {place: [value[row] for value in values] for row, place in enumerate(places)}
-        return [results[place] for place in range(len(pictures))]
+        return [results[place] for place in range(len(inputs))]
 
-    def _forward(self, network: Any, pictures: Sequence[Pixels], outputs: Sequence[str]) -> list[Floats]:
-        import torch
 
-        processor = self.processor()
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with torch.inference_mode():
-                pixels = torch.from_numpy(np.stack(pictures)).to(network.device) / 255
-                if processor.do_normalize:
-                    pixels = (pixels - pixels.new_tensor(processor.image_mean)) / pixels.new_tensor(
-                        processor.image_std
-                    )
-                result = network(pixel_values=pixels.permute(0, 3, 1, 2))
-                return [result[name].cpu().numpy() for name in outputs]
-        finally:
-            torch.set_num_threads(threads)
+def _forward(network: Any, inputs: Sequence[Inputs], outputs: Sequence[str]) -> list[Floats]:
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.inference_mode():
+            tensors = {
+                name: torch.from_numpy(np.concatenate([one[name] for one in inputs])).to(network.device)
+                for name in inputs[0]
+            }
+            result = network(**tensors)
+            return [result[name].cpu().numpy() for name in outputs]
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager
@@ -113,6 +122,7 @@ def _loading(name: str) -> Iterator[Any]:
             "the pretrained detectors need torch and transformers: install ctxdask's extra `pretrained`"
         )
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then faults in its large maps by huge pages.
     import transformers
 
     # Missing weights are checked for here; the rest of the loader's report would only alarm.
@@ -163,4 +173,11 @@ def _network(model: HubModel, task: str) -> Any:
             raise ValueError(
                 f"it lacks weights that {type(network).__name__} needs, such as {min(report['missing_keys'])}"
             )
-    return network.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    network.eval().requires_grad_(False)
+    if torch.cuda.is_available():
+        return network.to("cuda")
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available():
+        from ctxdask.detectors.resnet import fuse
+
+        fuse(network)
+    return network

@@ -10,7 +10,7 @@ import scipy
 
 from ctxdask.arrays import Floats, Ints, Pixels
 from ctxdask.detectors import grid
-from ctxdask.detectors.hub import HubModel
+from ctxdask.detectors.hub import HubModel, Inputs
 from ctxdask.detectors.pyramid import MOST_ENLARGEMENT
 from ctxdask.detectors.view import CellChannels
 from ctxdask.errors import InputError
@@ -20,10 +20,11 @@ from ctxdask.tables import Ragged
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 DEFAULT_FEATURES = "facebook/dinov2-small"
+SHORT_SIDE, LONG_SIDE = 736, 1226
+"""The default detector's input. Its own 800 and 1,333 take a sixth longer."""
 
 LEAST_OBJECT_PROBABILITY = 0.05
 LEAST_CLASS_PROBABILITY = 0.001
-MOST_DETECTIONS = 50
 TOKENS_A_SIDE = 16
 TOKEN_CHANNELS = 128
 UNUSED_IN_COCO = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
@@ -58,37 +59,40 @@ class HubDetector:
         return self.detect([picture])[0]
 
     def detect(self, pictures: Sequence[Pixels]) -> list[Detections]:
-        inputs = [grid.resized(picture, *self._input_size(picture.shape)) for picture in pictures]
-        outputs = self.model.run("AutoModelForObjectDetection", inputs, ["logits", "pred_boxes"])
+        prepared = [self._inputs(picture) for picture in pictures]
+        outputs = self.model.run(
+            "AutoModelForObjectDetection", [inputs for inputs, _ in prepared], ["logits", "pred_boxes"]
+        )
         return [
-            self._objects(logits, boxes, picture.shape)
-            for (logits, boxes), picture in zip(outputs, pictures, strict=True)
+            self._objects(logits, boxes * np.tile(padding, 2), picture.shape)
+            for (logits, boxes), (_, padding), picture in zip(outputs, prepared, pictures, strict=True)
         ]
 
-    def _input_size(self, frame: grid.Shape) -> tuple[int, int]:
-        size = self.model.processor().size
-        if not size.get("shortest_edge"):
-            return size["width"], size["height"]
-        height, width = frame[:2]
-        longest = size.get("longest_edge") or 2 * size["shortest_edge"]
-        scale = min(
-            size["shortest_edge"] / min(width, height), longest / max(width, height), MOST_ENLARGEMENT
-        )
-        # Whole cells of the network's last map; near sizes then also share a batch.
-        across, down = grid.scaled_size(width, height, scale / 32)
-        return 32 * across, 32 * down
+    def _inputs(self, picture: Pixels) -> tuple[Inputs, Floats]:
+        """The network's inputs, and how many times as wide and as high as the picture padding makes them.
+
+        The processor gives training boxes as shares of the padded frame, so that is what a network predicts.
+        """
+        settings = {}
+        if self.model.name == DEFAULT_DETECTOR:
+            side = min(round(MOST_ENLARGEMENT * min(picture.shape[:2])), SHORT_SIDE)
+            settings["size"] = {"shortest_edge": side, "longest_edge": LONG_SIDE}
+        inputs = self.model.inputs(picture, **settings)
+        shown = inputs.get("pixel_mask", np.ones((1, 1, 1)))[0]
+        return inputs, 1 / np.array([shown[0].mean(), shown[:, 0].mean()])
 
     def _objects(self, logits: Floats, boxes: Floats, frame: grid.Shape) -> Detections:
-        logits, boxes = logits.astype(np.float64), boxes.astype(np.float64)
-        has_no_object_class = logits.shape[1] > len(self.meaning)
-        own = scipy.special.softmax(logits, axis=1)[:, :-1] if has_no_object_class else sigmoid(logits)
-        probability = own @ (self.meaning[:, None] == np.arange(len(self.classes)))
-        probability /= np.maximum(probability.sum(axis=1, keepdims=True), 1)
+        logits, is_class = logits.astype(np.float64), self.meaning[:, None] == np.arange(len(self.classes))
+        if logits.shape[1] > len(self.meaning):  # A softmax, whose last class is "no object".
+            probability = scipy.special.softmax(logits, axis=1)[:, :-1] @ is_class
+            least = LEAST_CLASS_PROBABILITY
+        else:  # Independent sigmoids: two names for one class are not two chances.
+            probability = np.zeros((len(logits), len(self.classes) + 1))
+            np.maximum.at(probability.T, self.meaning, sigmoid(logits).T)
+            probability, least = probability[:, :-1], LEAST_OBJECT_PROBABILITY
         best = probability.max(axis=1, initial=0)
-        queries = np.argsort(-best, kind="stable")[
-            : min(MOST_DETECTIONS, np.sum(best >= LEAST_OBJECT_PROBABILITY))
-        ]
-        query, label = np.nonzero(probability[queries] >= LEAST_CLASS_PROBABILITY)
+        queries = np.argsort(-best, kind="stable")[: np.sum(best >= LEAST_OBJECT_PROBABILITY)]
+        query, label = np.nonzero(probability[queries] >= least)
         candidates = Ragged.from_owners(
             Candidates.of(label, probability[queries[query], label]), query, len(queries)
         )
@@ -107,9 +111,11 @@ class HubFeatures:
 
     def views(self, pictures: Sequence[Pixels]) -> list[CellChannels]:
         side = TOKENS_A_SIDE * self.model.patch_size()
-        outputs = self.model.run(
-            "AutoModel", [grid.resized(picture, side, side) for picture in pictures], ["last_hidden_state"]
-        )
+        inputs = [
+            self.model.inputs(grid.resized(picture, side, side), do_resize=False, do_center_crop=False)
+            for picture in pictures
+        ]
+        outputs = self.model.run("AutoModel", inputs, ["last_hidden_state"])
         grids = (
             tokens[-(TOKENS_A_SIDE**2) :].T.reshape(-1, TOKENS_A_SIDE, TOKENS_A_SIDE) for (tokens,) in outputs
         )

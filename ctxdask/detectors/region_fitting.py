@@ -14,12 +14,16 @@ from ctxdask.detectors import grid
 from ctxdask.detectors.layout import GEOMETRIES, GridAnnotations, SurfaceLayout
 from ctxdask.detectors.pretrained import HubFeatures
 from ctxdask.detectors.regions import RegionDetector, held_out_proposals
+from ctxdask.detectors.scene import SceneClassifier
 from ctxdask.detectors.training import ObjectIndex, TrainingImage, TrainingSet, batches
 from ctxdask.detectors.view import CellChannels
 
 MOST_IMAGES = 1200
 OBJECTS_AN_IMAGE = 300
 IMAGES_FOR_COMPONENTS = 100
+
+_Seen = tuple[CellChannels, GridAnnotations, str]
+"""An image, its objects and its scene type."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,7 @@ class FittedLayout:
     knows_geometry: bool = False
     regions: RegionDetector | None = None
     features: HubFeatures | None = None
+    scene: SceneClassifier | None = None
 
 
 def fit_layout(
@@ -91,34 +96,35 @@ def fit_layout(
         features, seen = images.run("reduce features", [partial(_reduce, features, seen)])[0]
         keys = keys[IMAGES_FOR_COMPONENTS:]
     seen += images.gather("describe images", keys, partial(_describe, roles, features))
-    views, truths = zip(*seen, strict=True)
-    jobs: list[Callable[[], object]] = [partial(SurfaceLayout.fit, views, truths)]
+    views, truths, scene_types = zip(*seen, strict=True)
+    jobs: list[Callable[[], object]] = [
+        partial(SurfaceLayout.fit, views, truths),
+        partial(SceneClassifier.fit, views, scene_types),
+    ]
     if mapped and len(views) > 1:
         jobs += [partial(held_out_proposals, views, truths, half) for half in (0, 1)]
-    layout, *halves = images.run("train the layout", jobs)
+    layout, scene, *halves = images.run("train the layout", jobs)
     regions = None
     if any(len(overlap) for _, overlap in halves):
         job = partial(
             RegionDetector.fit, mapped, *(np.concatenate(column) for column in zip(*halves, strict=True))
         )
         regions = images.run("train the region scorer", [job])[0]
-    return FittedLayout(layout, knows_geometry, regions, features)
+    return FittedLayout(layout, knows_geometry, regions, features, scene)
 
 
 def _describe(
     roles: ClassRoles, features: HubFeatures | None, examples: Iterable[TrainingImage]
-) -> Iterator[tuple[CellChannels, GridAnnotations]]:
+) -> Iterator[_Seen]:
     for batch in batches(examples):
         views = (
             features.views([one.picture for one in batch])
             if features
             else [CellChannels.of(one.picture) for one in batch]
         )
-        yield from zip(views, map(roles.truth, batch), strict=True)
+        yield from zip(views, map(roles.truth, batch), (one.scene_type for one in batch), strict=True)
 
 
-def _reduce(
-    features: HubFeatures, seen: Sequence[tuple[CellChannels, GridAnnotations]]
-) -> tuple[HubFeatures, list[tuple[CellChannels, GridAnnotations]]]:
-    fitted = features.fitted([view for view, _ in seen])
-    return fitted, [(fitted.projected(view), truth) for view, truth in seen]
+def _reduce(features: HubFeatures, seen: Sequence[_Seen]) -> tuple[HubFeatures, list[_Seen]]:
+    fitted = features.fitted([view for view, _, _ in seen])
+    return fitted, [(fitted.projected(view), truth, kind) for view, truth, kind in seen]

@@ -19,12 +19,13 @@ from ctxdask.detectors.pretrained import HubDetector, HubFeatures
 from ctxdask.detectors.protocol import Detector
 from ctxdask.detectors.pyramid import Pyramid
 from ctxdask.detectors.regions import RegionDetector
+from ctxdask.detectors.scene import SceneClassifier
 from ctxdask.detectors.sliding import SlidingDetector
 from ctxdask.detectors.surface import SurfaceDetector
 from ctxdask.detectors.training import batches, in_frame
 from ctxdask.detectors.view import CellChannels
 from ctxdask.errors import InputError
-from ctxdask.scenes import Detections, Scenes
+from ctxdask.scenes import SCENE, Detections, Scenes
 from ctxdask.tables import Ragged, concat
 
 MOST_SHAPES = 48
@@ -42,6 +43,7 @@ class DetectorSuite:
     pretrained: HubDetector | None = None
     features: HubFeatures | None = None
     layout: SurfaceLayout | None = None
+    scene: SceneClassifier | None = None
     knows_geometry: bool = False
     """Whether the layout saw support surfaces and others, so that it can give horizontality."""
     notes: tuple[str, ...] = ()
@@ -78,7 +80,7 @@ class DetectorSuite:
         views = self._views(pictures) if self.layout else []
         queries = self.pretrained.detect(pictures) if self.pretrained else []
         for place, picture in enumerate(pictures):
-            found = [self._shapes(picture)]
+            found = [Detections.of()]
             support = None
             if self.pretrained:
                 found.append(self._numbered(queries[place], self.pretrained.classes))
@@ -95,7 +97,13 @@ class DetectorSuite:
                 if self.regions:
                     regions = self.regions.detect(maps, views[place], picture.shape)
                     found.append(self._numbered(regions, self.regions.classes))
-            yield concat(found), support
+            others = concat(found)
+            objects = concat([self._shapes(picture, others), others])
+            if self.scene:
+                rows, chances = len(objects.candidates.rows), self.scene(views[place])
+                data = {SCENE + kind: np.full(rows, chance, np.float32) for kind, chance in chances.items()}
+                objects = replace(objects, candidates=objects.candidates.with_columns(data=data))
+            yield objects, support
 
     def _views(self, pictures: Sequence[Pixels]) -> list[CellChannels]:
         return (
@@ -104,12 +112,16 @@ class DetectorSuite:
             else [CellChannels.of(picture) for picture in pictures]
         )
 
-    def _shapes(self, picture: Pixels) -> Detections:
+    def _shapes(self, picture: Pixels, others: Detections) -> Detections:
         if not self.window_detectors:
             return Detections.of()
-        pyramid = Pyramid(picture)
-        found = concat([self._numbered(one(pyramid), one.classes) for one in self.window_detectors.values()])
+        found = self._scan(picture, others)
         return found[np.sort(np.argsort(-found.candidates.rows.score, kind="stable")[:MOST_SHAPES])]
+
+    def _scan(self, picture: Pixels, others: Detections) -> Detections:
+        """The window detectors' objects. A full scan has no use for what the `others` found."""
+        pyramid = Pyramid(picture)
+        return concat([self._numbered(one(pyramid), one.classes) for one in self.window_detectors.values()])
 
     def _numbered(self, found: Detections, own_classes: Sequence[str]) -> Detections:
         place = np.array([self.classes.index(name) for name in own_classes], np.int32)

@@ -97,6 +97,7 @@ class TrainingImage:
     key: int
     picture: Pixels
     objects: Annotations
+    scene_type: str = ""
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.key, *purpose.encode()])
@@ -119,6 +120,7 @@ def map_images(
                 int(own_keys[place]),
                 in_frame(picture(place), scenes.images, place),
                 scenes.annotations.at(place),
+                scenes.images.scene_type[place],
             )
 
     return list(zip(own_keys[places].tolist(), mapper(examples()), strict=True))

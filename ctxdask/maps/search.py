@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from itertools import repeat
 
@@ -14,6 +14,7 @@ from ctxdask.arrays import Floats, Ints, Pixels
 from ctxdask.detectors.protocol import WindowDetector, Windows
 from ctxdask.detectors.pyramid import Pyramid
 from ctxdask.detectors.sliding import SlidingDetector
+from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.errors import InputError
 from ctxdask.maps.frame import cell_of, target_terms, unit_boxes
 from ctxdask.maps.map_set import KnownObject, MapSet, SourceLike
@@ -131,8 +132,7 @@ class GuidedDetector:
     """A detection guides later detectors if it is at least this probable."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.share <= 1:
-            raise InputError(f"the share of windows must be above 0 and at most 1, not {self.share}")
+        _checked_share(self.share)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -160,6 +160,39 @@ class GuidedDetector:
             sure = candidates.rows.score >= self.least_source
             sources += map(KnownObject, repeat(name), own.xyxy[sure], candidates.rows.score[sure])
         return concat(found)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GuidedSuite(DetectorSuite):
+    """A suite whose window detectors are guided, by its other detectors' objects and by one another's."""
+
+    maps: MapSet
+    share: float
+
+    @staticmethod
+    def of(suite: DetectorSuite, maps: MapSet, share: float) -> GuidedSuite:
+        if not suite.window_detectors:
+            raise InputError("--guided needs HOG or boosting detectors, and the model holds none")
+        own = {field.name: getattr(suite, field.name) for field in fields(DetectorSuite)}
+        return GuidedSuite(**own, maps=maps, share=_checked_share(share))
+
+    def _scan(self, picture: Pixels, others: Detections) -> Detections:
+        guided, rows = GuidedDetector(self.window_detectors, self.maps, self.share), others.candidates.rows
+        # A family's score is no probability that there is such an object.
+        sure = np.flatnonzero((rows.score >= guided.least_source) & (rows.family < 0))
+        known = [
+            KnownObject(
+                self.classes[rows.label[row]], others.xyxy[others.candidates.owner[row]], rows.score[row]
+            )
+            for row in sure
+        ]
+        return self._numbered(guided(picture, known), guided.classes)
+
+
+def _checked_share(share: float) -> float:
+    if not 0 < share <= 1:
+        raise InputError(f"the share of windows must be above 0 and at most 1, not {share}")
+    return share
 
 
 @lru_cache(maxsize=32)

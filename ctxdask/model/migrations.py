@@ -19,6 +19,8 @@ def _from_1(model: dict[str, Any]) -> None:
     learned["anchors"], learned["reclassifier"] = learned.pop("habits"), None
     if (model["training"]["detections"] or "").lower().endswith(".json"):
         model["training"]["detector_ids"] = model["class_ids"]
+    if model["detectors"]:
+        model["detectors"]["suite"]["scene"] = None
     counts, classes = model["counts"], len(model["class_file"]["specs"])
     counts["by_pair"]["learned/layout/pairs"] = _no_counts(classes**2, 15)
     counts["by_class"]["learned/layout/own"] = _no_counts(classes, 45)

@@ -16,6 +16,7 @@ from ctxdask.detectors.suite import DetectorSuite
 from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile
+from ctxdask.maps.search import GuidedSuite
 from ctxdask.model.trained import FittedDetectors, Model
 from ctxdask.options import Several, TrainOptions
 from ctxdask.runtime.run import Run
@@ -54,12 +55,15 @@ def check_choice(detections: Several, detectors: str | Detector | None, fit_on: 
             raise InputError("your own detector is not fitted here, so there is no use for --fit-on")
 
 
-def detectors_of(model: Model, location: Location) -> FittedDetectors:
+def detectors_of(model: Model, location: Location, guided: float | None = None) -> FittedDetectors:
+    """With `guided`, each window detector scores only that share of its windows."""
     if model.detectors is None:
         raise InputError(
             f"the model {location} holds no detectors; give --detections, or train it with --detectors"
         )
-    return model.detectors
+    if guided is None:
+        return model.detectors
+    return replace(model.detectors, suite=GuidedSuite.of(model.detectors.suite, model.maps, guided))
 
 
 def for_crossval(

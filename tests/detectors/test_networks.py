@@ -6,6 +6,7 @@ import pytest
 from ctxdask.detectors import hub
 from ctxdask.detectors.pretrained import HubDetector, HubFeatures
 from ctxdask.errors import InputError
+from ctxdask.geometry import pairwise_iou
 
 from support.scenes import assert_same
 
@@ -73,6 +74,80 @@ def test_queries_keep_their_class_distribution(detr):
     np.testing.assert_allclose(found.xyxy, boxes.clip(0, [96, 64, 96, 64])[order], atol=0.5)
     loaded = hub._network(detector.model, "AutoModelForObjectDetection")
     assert loaded.device.type == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def resnet(*stages):
+    features = [f"stage{stage}" for stage in stages]
+    return transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[32] * 4, depths=[1, 2, 1, 1], out_features=features
+    )
+
+
+LAYERS = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "num_queries": 6}
+DENSE = LAYERS | {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "init_std": 0.2}
+HYBRID = LAYERS | {"encoder_in_channels": [32] * 3, "decoder_in_channels": [32] * 3, "encoder_hidden_dim": 32}
+VIT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "num_detection_tokens": 6}
+FAMILIES = {
+    "detr": ("Detr", DENSE, (4,)),
+    "table-transformer": ("Detr", DENSE, (4,)),
+    "conditional_detr": ("ConditionalDetr", DENSE, (4,)),
+    "dab-detr": ("ConditionalDetr", DENSE | {"hidden_size": 32}, (4,)),
+    "deformable_detr": ("DeformableDetr", DENSE, (2, 3, 4)),
+    "rt_detr": ("RTDetr", HYBRID, (2, 3, 4)),
+    "rt_detr_v2": ("RTDetr", HYBRID, (2, 3, 4)),
+    "d_fine": ("RTDetr", HYBRID, (2, 3, 4)),
+    "yolos": ("Yolos", VIT | {"image_size": [64, 64], "initializer_range": 0.2}, ()),
+}
+FIXED = {"size": {"height": 64, "width": 96}}
+BY_THE_GUIDE = {
+    "size": {"max_height": 96, "max_width": 96},
+    "do_pad": True,
+    "pad_size": {"height": 96, "width": 96},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_gives_what_its_own_post_processing_does(family, tmp_path):
+    torch.manual_seed(0)
+    kind, sizes, stages = FAMILIES[family]
+    backbone = {"backbone_config": resnet(*stages)} if stages else {}
+    config = transformers.AutoConfig.for_model(family, id2label=dict(enumerate("abc")), **sizes, **backbone)
+    network = transformers.AutoModelForObjectDetection.from_config(config)
+    for name, values in network.state_dict().items():
+        if "normalization" in name and values.is_floating_point():
+            values.uniform_(0.5, 1) if name.endswith(("var", "weight")) else values.normal_(0, 0.2)
+        elif name.endswith("bias") and values.shape == (3,):
+            values.fill_(0.5)
+    [picture] = pictures((50, 100))
+    # Training boxes are shares of the padded frame, which here is twice as high as the picture.
+    for name, settings, frame in ("fixed", FIXED, (50, 100)), ("guide", BY_THE_GUIDE, (100, 100)):
+        processor = getattr(transformers, f"{kind}ImageProcessorPil")(**settings)
+        found = HubDetector.named(saved(network, processor, tmp_path / name)[2])(picture)
+        [own] = processor.post_process_object_detection(on_cpu(network, processor, picture), 0.05, [frame])
+        rows, boxes = found.candidates.rows, found.xyxy[found.candidates.owner]
+        assert len(own["scores"]) > 2
+        for score, label, box in zip(
+            *(own[key].numpy() for key in ("scores", "labels", "boxes")), strict=True
+        ):
+            same = (rows.label == label) & np.isclose(rows.score, score, atol=1e-3)
+            assert np.abs(boxes[same] - box.clip(0, [100, 50, 100, 50])).max(axis=1).min() < 0.1
+
+
+def test_a_padded_network_that_gives_its_training_boxes_finds_the_objects(detr, tmp_path, monkeypatch):
+    processor, [picture] = transformers.DetrImageProcessorPil(**BY_THE_GUIDE), pictures((120, 50))
+    annotations = {"image_id": 0, "annotations": [{"bbox": [10, 20, 30, 90], "category_id": 0, "area": 1}]}
+    [taught] = processor(picture, annotations=annotations)["labels"]
+    answer = [np.array([[9.0, 0, 0, 0]]), taught["boxes"]]
+    monkeypatch.setattr(hub.HubModel, "run", lambda *_: [answer])
+    found = HubDetector.named(saved(detr[0], processor, tmp_path)[2])(picture)
+    assert pairwise_iou(found.xyxy, np.array([[10.0, 20, 40, 110]])) > 0.99
+
+
+def test_independent_classes_keep_their_scores():
+    chance = np.array([[0.7, 0.01, 0.01, 0.99], [0.9, 0.6, 0.8, 0.01]])
+    detector = HubDetector(None, ("car", "truck"), np.array([0, 1, 0, -1]))
+    found = detector._objects(np.log(chance / (1 - chance)), np.full((2, 4), 0.5), (10, 10))
+    np.testing.assert_allclose(found.candidates.rows.score, [0.9, 0.6, 0.7])
 
 
 def test_tokens_keep_their_places(dino):
