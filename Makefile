@@ -31,8 +31,10 @@ constraints:
 	$(INSTALL) --editable .
 	touch $@
 
+# tidecv is an oracle. It asks for OpenCV and seaborn, which only its figures need.
 .venv/test .venv/benchmarks: .venv/%: .venv/core
 	$(INSTALL) --editable '.[$*]'
+	$(INSTALL) --no-deps tidecv==1.0.1 appdirs==1.4.4
 	touch $@
 
 .venv/pretrained: .venv/core

@@ -100,7 +100,7 @@ def crossval(
         labels = run.stage("solve", solve.solve_folds, run, scored, plan)
         classes = None if tested is None else set(tested.summary.annotations)
         scores = run.stage(
-            "evaluate", evaluate.score_folds, run, scored.shards, labels, plan.columns, classes
+            "evaluate", evaluate.score_folds, run, scored, labels, plan.columns, folds, classes
         )
         about = {
             "command": "crossval",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctxdask.arrays import Bools, Floats
+from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.evaluation.matching import KEPT_BIT, Outcomes, has_bit, match
 from ctxdask.evaluation.measures import f_beta
 from ctxdask.scenes import Labelling, Scenes
@@ -55,7 +55,7 @@ def tuned(rows: Outcomes, truths: int, classes: int, beta: float) -> Floats:
     thresholds = np.full((2, classes), best_cut(rows.score, correct, truths, beta))
     order = np.argsort(rows.label, kind="stable")
     labels, starts = np.unique(rows.label[order], return_index=True)
-    cuts = [_cuts(rows.score[group], correct[group]) for group in np.split(order, starts)[1:]]
+    cuts = [every_cut(rows.score[group], correct[group]) for group in np.split(order, starts)[1:]]
     # Dinkelbach's method: at a given F, each class's best cut is independent of the others'.
     reached = -1.0
     best = 0.0
@@ -73,17 +73,17 @@ def best_cut(score: Floats, correct: Bools, truths: int, beta: float) -> float:
     """The one threshold with the best F-beta; 0.5 where there is nothing to tune on."""
     if not len(score):
         return 0.5
-    threshold, hits, kept = _cuts(score, correct)
+    threshold, hits, kept = every_cut(score, correct)
     return float(threshold[np.argmax(f_beta(hits, kept, truths, beta))])
 
 
-def _cuts(score: Floats, correct: Bools) -> tuple[Floats, Floats, Floats]:
+def every_cut(score: Floats, correct: Bools) -> tuple[Floats, Ints, Ints]:
     """Every distinct cut, from keeping nothing to keeping all, with the correct and kept counts of each."""
-    values, place = np.unique(-score, return_inverse=True)
+    values, counts = np.unique(-score, return_counts=True)
     above, below = -values[:-1], -values[1:]
     between = np.maximum(above / 2 + below / 2, np.nextafter(below, np.inf))
     return (
         np.concatenate([[np.nextafter(-values[0], np.inf)], between, [-values[-1]]]),
-        np.concatenate([[0], np.cumsum(np.bincount(place, correct))]),
-        np.concatenate([[0], np.cumsum(np.bincount(place))]),
+        np.concatenate([[0], np.searchsorted(np.sort(-score[correct]), values, "right")]),
+        np.concatenate([[0], np.cumsum(counts)]),
     )

@@ -5,17 +5,27 @@ Each is AP under another way of matching, so each gets further bits of an outcom
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints
-from ctxdask.evaluation.errors import BACKGROUND, CLASS, ERRORS, LOCATION, MISSED, OUTCOMES, Diagnosis
+from ctxdask.evaluation.errors import (
+    BACKGROUND,
+    CLASS,
+    ERRORS,
+    LOCATION,
+    MISSED,
+    OUTCOMES,
+    Diagnosis,
+    diagnose_in,
+    nearby,
+)
 from ctxdask.evaluation.matching import COCO_MOST, KEPT_BIT, VOC_BIT, Matches, Outcomes, assign, by_image
 from ctxdask.evaluation.measures import ONE_LEVEL
-from ctxdask.evaluation.overlaps import Overlaps
 from ctxdask.evaluation.ranking import Question, Ranked
+from ctxdask.evaluation.tally import Judged
 from ctxdask.masks import areas
 from ctxdask.scenes import Scenes
 from ctxdask.tables import Ragged
@@ -38,20 +48,25 @@ _MEAN_AND_75 = np.array([[1 / VOC_BIT] * VOC_BIT, np.eye(VOC_BIT)[0], np.eye(VOC
 _SIZED, _RECALLED, _TRUTHS, _MISSED = slice(0, 3), slice(3, 5), 5, 6
 
 
-def match_in_detail(
-    scenes: Scenes, score: Floats, kept: Bools, near: Overlaps, sizes: tuple[Floats, Floats]
-) -> tuple[Matches, Floats]:
-    """`match` with the further bits, and the counts by class that `Breakdown.of` needs. Both add over shards.
+def examine(
+    scenes: Scenes,
+    score: Floats,
+    kept: Bools,
+    sizes: tuple[Floats, Floats],
+    classes: Collection[str] | None = None,
+) -> tuple[Matches, Floats, Judged]:
+    """`match` with the further bits, the counts by class for `Breakdown.of`, and the errors at the cut.
 
     Args:
         scenes: The annotations and detections.
         score: One for each candidate. Those with NaN are left out, and all others are ranked.
         kept: The candidates that count in precision and recall.
-        near: From `errors.nearby`.
         sizes: From `object_sizes`.
+        classes: The names of the classes to score; by default all.
     """
     truth, label, ranked = scenes.annotations.rows, scenes.candidates.rows.label, ~np.isnan(score)
-    order, overlaps = by_image(scenes, score, ranked), near.matchable(scenes)
+    near, in_order = nearby(scenes), by_image(scenes, score, ranked)
+    order, overlaps = in_order, near.matchable(scenes)
     found = assign(scenes, order, kept, overlaps)
     correct, ignored = found.correct.astype(np.int64), found.ignored.astype(np.int64)
     order = order[found.rank[order] < COCO_MOST]
@@ -77,7 +92,18 @@ def match_in_detail(
     outcomes = Ragged(Outcomes(label, score, correct, ignored), scenes.candidates.offsets)
     outcomes = _with_mended(outcomes, diagnosis, truth.label)
     outcomes = outcomes if ranked.all() else outcomes.where(~np.isnan(outcomes.rows.score))
-    return Matches.of(scenes, outcomes), np.column_stack(columns)
+    judged = Judged(
+        scenes,
+        score,
+        kept,
+        diagnose_in(scenes, near, overlaps, in_order, kept),
+        _marked(scenes.classes, classes),
+    )
+    return Matches.of(scenes, outcomes), np.column_stack(columns), judged
+
+
+def _marked(names: Sequence[str], classes: Collection[str] | None) -> Bools:
+    return np.array([classes is None or name in classes for name in names], np.bool_)
 
 
 def object_sizes(scenes: Scenes, boxed: bool = True) -> tuple[Floats, Floats]:
@@ -136,7 +162,7 @@ class Breakdown:
 
     @staticmethod
     def of(ranked: Ranked, units: int, counts: Floats, classes: Collection[str] | None = None) -> Breakdown:
-        """From the ranking and the summed counts of `match_in_detail`. `classes` are those to score."""
+        """From the ranking and the summed counts of `examine`. `classes` are those to score."""
         once, truths = np.ones((units, 1), np.uint8), counts[:, [_TRUTHS]]
         by_size = [truths, *counts[:, _SIZED].T[:, :, None]]
         left = truths - counts[:, [_MISSED]]
@@ -148,7 +174,7 @@ class Breakdown:
             + [Question(bit, ONE_LEVEL, once, truths) for bit in _MENDED_BITS.values()]
             + [Question(0, ONE_LEVEL, once, left)]
         )
-        scored = np.array([classes is None or name in classes for name in ranked.classes], np.bool_)
+        scored = _marked(ranked.classes, classes)
         present = scored & (truths[:, 0] > 0)
 
         def mean(values: Floats, size: int = 0, share: bool = False) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints, kernel
-from ctxdask.evaluation.matching import Assignment, assign, best_first, has_bit
+from ctxdask.evaluation.matching import Assignment, assign, by_image, has_bit
 from ctxdask.evaluation.overlaps import Overlaps
 from ctxdask.scenes import Scenes
 
@@ -81,10 +81,15 @@ def diagnose(
     score = scenes.candidates.rows.score if score is None else score
     kept = np.ones(len(score), np.bool_) if kept is None else np.ascontiguousarray(kept)
     near = nearby(scenes) if near is None else near
-    rows = np.flatnonzero(~np.isnan(score))
-    order = rows[best_first(2 * scenes.candidates.owner[rows] + ~kept[rows], score[rows])]
-    found = assign(scenes, order, kept, near.matchable(scenes), range(1), most=None)
-    return Diagnosis.of(scenes, near, order, kept, found)
+    return diagnose_in(scenes, near, near.matchable(scenes), by_image(scenes, score, ~np.isnan(score)), kept)
+
+
+def diagnose_in(scenes: Scenes, near: Overlaps, matchable: Overlaps, order: Ints, kept: Bools) -> Diagnosis:
+    """`diagnose`, for a caller that has the overlaps and the order `by_image`."""
+    order = np.concatenate([order[kept[order]], order[~kept[order]]])
+    return Diagnosis.of(
+        scenes, near, order, kept, assign(scenes, order, kept, matchable, range(1), most=None)
+    )
 
 
 def is_error(outcome: Ints) -> Bools:

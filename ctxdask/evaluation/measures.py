@@ -97,15 +97,19 @@ def resample(
     """A row of the `MEASURES`, less the baseline's: first as they are, then for each seeded resample."""
     if baseline is not None and not np.array_equal(np.sort(matches.name), np.sort(baseline.name)):
         raise ValueError("a paired interval needs the same images on both sides")
-    in_order = dict.fromkeys(matches.unit[in_id_order(matches)].tolist())
-    numbers = {unit: number for number, unit in enumerate(in_order)}
-    weights = resampling(len(numbers), resamples)
+    units, unit = number_units(matches)
+    weights = resampling(len(units), resamples)
+    values = Totals.of(Ranked.of(matches, unit), weights, classes).values()
+    if baseline is not None:
+        values -= Totals.of(Ranked.of(baseline, number_units(baseline)[1]), weights, classes).values()
+    return values
 
-    def values(side: Matches) -> Floats:
-        unit = np.array([numbers[unit] for unit in side.unit.tolist()], np.int64)
-        return Totals.of(Ranked.of(side, unit), weights, classes).values()
 
-    return values(matches) if baseline is None else values(matches) - values(baseline)
+def number_units(matches: Matches) -> tuple[list[str], Ints]:
+    """The names of the groups, in the order of their images' ids, and each image's place among them."""
+    names = list(dict.fromkeys(matches.unit[in_id_order(matches)].tolist()))
+    numbers = {name: number for number, name in enumerate(names)}
+    return names, np.array([numbers[name] for name in matches.unit.tolist()], np.int32)
 
 
 def resampling(units: int, resamples: int) -> Ints:

@@ -38,16 +38,23 @@ class Ranking:
         outcomes, images = matches.outcomes, in_id_order(matches)
         by_id = outcomes.row_index(images)
         order = by_id[best_first(outcomes.rows.label[by_id], outcomes.rows.score[by_id])]
-        sizes = np.bincount(outcomes.rows.label)
-        first = int(outcomes.rows.label[order[0]]) if len(order) else 0
+        rows, truth, units = outcomes.rows, matches.truth, np.repeat(unit, outcomes.counts)
+        columns = [column[order] for column in (rows.label, units, rows.correct, rows.ignored)]
+        return Ranking.in_order(*columns, *[truth.rows, unit[truth.owner]])
+
+    @staticmethod
+    def in_order(
+        label: Ints, unit: Ints, correct: Ints, ignored: Ints, truth_label: Ints, truth_unit: Ints
+    ) -> Ranking:
+        first, last = (int(label[0]), int(label[-1])) if len(label) else (0, -1)
         return Ranking(
             first,
-            np.concatenate([[0], np.cumsum(sizes[first:])]),
-            np.repeat(unit.astype(np.int32), outcomes.counts)[order],
-            outcomes.rows.correct[order].astype(np.int64, copy=False),
-            outcomes.rows.ignored[order].astype(np.int64, copy=False),
-            matches.truth.rows,
-            unit.astype(np.int32)[matches.truth.owner],
+            np.searchsorted(label, np.arange(first, last + 2, dtype=label.dtype)),
+            unit.astype(np.int32, copy=False),
+            correct.astype(np.int64, copy=False),
+            ignored.astype(np.int64, copy=False),
+            truth_label.astype(np.int32, copy=False),
+            truth_unit.astype(np.int32, copy=False),
         )
 
     @property
@@ -82,7 +89,19 @@ class Answer(NamedTuple):
 
 
 Slice = Callable[[], Ranking]
-_Edge = tuple[int, Floats]
+
+
+class _Edge(NamedTuple):
+    """What some slices hold of the class at one of their ends, for each question."""
+
+    label: int
+    values: list[Floats]
+
+    def of(self, label: int, questions: int) -> Sequence[Floats | float]:
+        return self.values if self.values and label == self.label else [0.0] * questions
+
+
+_NO_EDGE = _Edge(-1, [])
 
 
 def _in_turn(function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
@@ -108,16 +127,14 @@ class Ranked:
         return total
 
     def answer(self, questions: Sequence[Question]) -> list[Answer]:
-        above: list[Any] = [None] * len(self.slices)
-        below = above
+        above = below = [_NO_EDGE] * len(self.slices)
         if len(self.slices) > 1:
             above = _carried(self.map(_last_counts, self.slices, questions), np.add)
             best = self.map(_first_best, list(zip(self.slices, above, strict=True)), questions)
             below = _carried(best[::-1], np.maximum)[::-1]
         found = self.map(_answers, list(zip(self.slices, above, below, strict=True)), questions)
-        whole = [
-            Answer(*(np.zeros((len(self.classes), *one.shape[1:])) for one in own)) for own in found[0][1]
-        ]
+        size = len(self.classes)
+        whole = [Answer(*(np.zeros((size, *one.shape[1:])) for one in own)) for own in found[0][1]]
         for labels, answers in found:
             for total, own in zip(whole, answers, strict=True):
                 for column, values in zip(total, own, strict=True):
@@ -125,13 +142,13 @@ class Ranked:
         return whole
 
 
-def _carried(edges: Sequence[list[_Edge]], merge: Callable[[Floats, Floats], Floats]) -> list[list[_Edge]]:
+def _carried(edges: Sequence[_Edge], merge: Callable[[Floats, Floats], Floats]) -> list[_Edge]:
     """For each slice, what the slices before it found of the class in which they ended."""
-    carried: list[list[_Edge]] = [[]]
+    carried = [_NO_EDGE]
     for own in edges[:-1]:
-        if own and carried[-1] and own[0][0] == carried[-1][0][0]:
-            own = [(label, merge(new, old)) for (label, new), (_, old) in zip(own, carried[-1], strict=True)]
-        carried.append(own or carried[-1])
+        if own.label == carried[-1].label:
+            own = _Edge(own.label, list(map(merge, own.values, carried[-1].values)))
+        carried.append(own if own.values else carried[-1])
     return carried
 
 
@@ -140,48 +157,44 @@ def _truths_in(load: Slice, weights: Ints, classes: int) -> Floats:
     return _weighted_counts(ranking.truth_label, ranking.truth_unit, weights, classes)
 
 
-def _last_counts(load: Slice, questions: Sequence[Question]) -> list[_Edge]:
-    ranking = load()
-    last = ranking.labels.stop - 1
-    return [
-        (last, _count(*_rows(ranking, slice(-2, None), one))[0]) for one in questions if len(ranking.unit)
-    ]
+def _last_counts(load: Slice, questions: Sequence[Question]) -> _Edge:
+    if not len((ranking := load()).unit):
+        return _NO_EDGE
+    return _Edge(
+        ranking.labels.stop - 1, [_count(*_rows(ranking, slice(-2, None), one))[0] for one in questions]
+    )
 
 
-def _first_best(job: tuple[Slice, list[_Edge]], questions: Sequence[Question]) -> list[_Edge]:
-    ranking, above = job[0](), job[1] or [None] * len(questions)
-    return [
-        (ranking.first, _sweep(ranking, slice(2), question, edge, None)[1][0])
-        for question, edge in zip(questions, above, strict=True)
-        if len(ranking.unit)
-    ]
+def _first_best(job: tuple[Slice, _Edge], questions: Sequence[Question]) -> _Edge:
+    if not len((ranking := job[0]()).unit):
+        return _NO_EDGE
+    asked = zip(questions, job[1].of(ranking.first, len(questions)), strict=True)
+    return _Edge(ranking.first, [_sweep(ranking, slice(2), *one, 0.0)[1][0] for one in asked])
 
 
-def _answers(
-    job: tuple[Slice, list[_Edge] | None, list[_Edge] | None], questions: Sequence[Question]
-) -> tuple[slice, list[Answer]]:
-    ranking, above, below = job[0](), *(edges or [None] * len(questions) for edges in job[1:])
-    found = zip(questions, above, below, strict=True)
-    return ranking.labels, [_sweep(ranking, slice(None), *one)[0] for one in found]
+def _answers(job: tuple[Slice, _Edge, _Edge], questions: Sequence[Question]) -> tuple[slice, list[Answer]]:
+    ranking, count = job[0](), len(questions)
+    asked = zip(
+        questions, job[1].of(ranking.first, count), job[2].of(ranking.labels.stop - 1, count), strict=True
+    )
+    return ranking.labels, [_sweep(ranking, slice(None), *one)[0] for one in asked]
 
 
-def _rows(ranking: Ranking, lists: slice, question: Question) -> tuple[Any, ...]:
+def _rows(ranking: Ranking, lists: slice, question: Question) -> tuple[_Rows, int, int, Ints]:
     rows = ranking.offsets[lists], ranking.unit, ranking.correct, ranking.ignored
     return rows, question.first_level, question.mix.shape[1], question.weights
 
 
 def _sweep(
-    ranking: Ranking, lists: slice, question: Question, above: _Edge | None, below: _Edge | None
+    ranking: Ranking, lists: slice, question: Question, above: Floats | float, below: Floats | float
 ) -> tuple[Answer, Floats]:
     """Also each class's best precision, by level and weighting."""
     rows = _rows(ranking, lists, question)
     counts = _count(*rows)
     correct, counted = question.mix @ counts[:, 0], question.mix @ counts[:, 1]
     best = np.zeros_like(counts[:, 0])
-    if above and len(counts) and above[0] == ranking.first:
-        counts[0] += above[1]
-    if below and len(counts) and below[0] == ranking.labels.stop - 1:
-        best[-1] = below[1]
+    counts[:1] += above
+    best[-1:] = below
     areas, curves = _integrate(*rows, counts, best, np.ascontiguousarray(question.truths[ranking.labels]))
     return Answer(correct, counted, question.mix @ areas, curves), best
 
@@ -199,7 +212,7 @@ def _weighted_counts(label: Ints, unit: Ints, weights: Ints, classes: int) -> Fl
 
 
 @kernel(forceinline=True)
-def _add(totals: Floats, total: int, weights: Ints, unit: int, sign: float) -> None:
+def _add(totals: Floats, total: int, weights: Ints | Floats, unit: int, sign: float) -> None:
     for lane in range(weights.shape[1]):
         totals[total, lane] += sign * weights[unit, lane]
 

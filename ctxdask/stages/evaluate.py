@@ -1,23 +1,26 @@
-"""The evaluate stage of cross-validation. AP ranks a whole dataset, so its tasks divide the settings."""
+"""The evaluate stage of cross-validation: every setting's measures, and what `learned` changed."""
+
+from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctxdask.arrays import Floats
-from ctxdask.evaluation.matching import KEPT_BIT, Matches, Overlaps, has_bit, match, match_labelling
-from ctxdask.evaluation.measures import bootstrap, measure
-from ctxdask.evaluation.results import Result
+from ctxdask.arrays import Floats, Ints
+from ctxdask.evaluation.breakdown import examine, object_sizes
+from ctxdask.evaluation.matching import Matches, Overlaps, match
+from ctxdask.evaluation.measures import RESAMPLES, Totals, resampling
+from ctxdask.evaluation.results import Comparison, Result
+from ctxdask.evaluation.tally import Cases, Changes, Judged, Tally
+from ctxdask.labelled import with_boxes
 from ctxdask.model.labeller import RANKING_SETTINGS
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
-from ctxdask.scenes import MOVED
-from ctxdask.stages.shards import Shard
+from ctxdask.stages import rank
+from ctxdask.stages.measure import Details, Each
+from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.stages.store import Labels
-from ctxdask.tables import concat
-
-SETTINGS_A_TASK = 9
 
 MOST_HELPED, MOST_HARMED = 6, 3
 """Scenes for the report's gallery."""
@@ -33,86 +36,133 @@ class Scored:
     """The images that `learned` changed most: shard, row, and whether for the better."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Found:
+    by_fold: Ints
+    """Images."""
+    optimal: Ints
+    """The rest is by setting."""
+    gap: Floats
+    details: Each
+    changes: Each
+    changed: list[tuple[float, str, int, int]]
+
+    def __add__(self, other: _Found) -> _Found:
+        return _Found(
+            self.by_fold + other.by_fold,
+            self.optimal + other.optimal,
+            np.fmax(self.gap, other.gap),
+            self.details + other.details,
+            self.changes + other.changes,
+            _extremes(self.changed + other.changed),
+        )
+
+
 def score_folds(
     run: Run,
-    shards: Sequence[Shard],
+    data: Dataset,
     labels: Sequence[Part[Labels]],
     columns: Sequence[Variant],
+    folds: int,
     classes: Collection[str] | None,
 ) -> Scored:
-    groups = []
-    for known in sorted({known for _, known in columns}):
-        groups.append([column for column in columns if column[1] == known and column[0] in RANKING_SETTINGS])
-    published = [column for column in columns if column[0] not in RANKING_SETTINGS]
-    groups += [
-        published[start : start + SETTINGS_A_TASK] for start in range(0, len(published), SETTINGS_A_TASK)
-    ]
-    scored = run.map(
-        "evaluate", _score, [group for group in groups if group], shards, labels, columns, classes
-    )
-    results = [result for one in scored for result in one.results]
-    results.sort(key=lambda result: columns.index((result.setting, result.scene_type)))
-    return Scored(results, scored[0].changed)
-
-
-def _score(
-    group: Sequence[Variant],
-    shards: Sequence[Shard],
-    parts: Sequence[Part[Labels]],
-    columns: Sequence[Variant],
-    classes: Collection[str] | None,
-) -> Scored:
-    places = [columns.index(column) for column in group]
-    pieces: list[list[Matches]] = [[] for _ in group]
-    by_image = []
-    for number, (shard, part) in enumerate(zip(shards, parts, strict=True)):
-        labels = part.load()
-        scenes = labels.scenes(shard)
-        images = np.flatnonzero(labels.fold >= 0)
-        rows, scenes = scenes.candidates.row_index(images), scenes[images]
-        overlaps = Overlaps.of(scenes)
-        for (setting, _), place, own in zip(group, places, pieces, strict=True):
-            labelling, ranks_all = labels.labelling(place, rows, images), setting in RANKING_SETTINGS
-            if ranks_all and (MOVED in labelling.data or np.isnan(labelling.score).any()):
-                own.append(match_labelling(scenes, labelling))
-            else:
-                own.append(match(scenes, labelling.score, labelling.kept, overlaps, rank_all=ranks_all))
-        where = np.column_stack([np.full(len(images), number), images])
-        by_image.append(
-            (where, labels.fold[images], labels.optimal[images][:, places], labels.gap[images][:, places])
-        )
-    where, fold, optimal, gap = (np.concatenate(arrays) for arrays in zip(*by_image, strict=True))
-
-    matches = {
-        column[0]: concat(own)
-        for column, own in zip(group, pieces, strict=True)
-        if column[0] in RANKING_SETTINGS
-    }
+    items = list(enumerate(zip(data.shards, labels, strict=True)))
+    ranked = rank.rank(run, _match, items, rank.rows_of(data), folds, columns, folds, classes)
+    found, units = ranked.counts, len(ranked.fold)
+    used = np.flatnonzero(found.by_fold)
+    in_fold = (ranked.fold[:, None] == used).astype(np.uint8)
+    compared = ("learned", False) in columns
+    plain, resampled = (np.hstack([resampling(units, count), in_fold]) for count in (0, RESAMPLES * compared))
+    totals: dict[Variant, Totals] = {}
     results = []
-    for index, (setting, known) in enumerate(group):
-        if np.isnan(gap[:, index]).all():
-            results.append(Result(setting, known))
+    for place, (column, side) in enumerate(zip(columns, ranked.sides, strict=True)):
+        if np.isnan(found.gap[place]):
+            results.append(Result(*column))
             continue
-        joined = matches[setting] if setting in matches else concat(pieces[index])
-        by_fold = {own: measure(joined[fold == own], classes).overall for own in np.unique(fold).tolist()}
-        proved, worst = float(optimal[:, index].mean()), float(gap[:, index].max())
-        results.append(Result(setting, known, measure(joined, classes), by_fold, proved, worst))
-    if len(matches) < len(RANKING_SETTINGS):
-        return Scored(results, [])
-    gain = bootstrap(matches["learned"], matches["threshold"], classes)
-    results = [replace(result, gain=gain) if result.setting == "learned" else result for result in results]
-    change = _utility(matches["learned"], classes) - _utility(matches["threshold"], classes)
-    order = np.lexsort((matches["learned"].name.astype(object), -change))
-    chosen = [image for image in order[:MOST_HELPED] if change[image] > 0]
-    chosen += [image for image in order[::-1][:MOST_HARMED] if change[image] < 0]
-    return Scored(
-        results, [(int(where[image, 0]), int(where[image, 1]), bool(change[image] > 0)) for image in chosen]
+        own = Totals.of(side, resampled if column[0] in RANKING_SETTINGS else plain, classes)
+        by_fold = {fold: own.overall(at) for at, fold in enumerate(used.tolist(), -len(used))}
+        proved, gap = float(found.optimal[place] / found.by_fold.sum()), float(found.gap[place])
+        evaluation = found.details[place] and found.details[place].evaluation(side, units, own, classes)
+        results.append(
+            Result(*column, own.measures(), by_fold, proved, gap, evaluation, found.changes[place])
+        )
+        if evaluation:
+            totals[column] = own
+    for place, result in enumerate(results):
+        if result.setting == "learned" and result.evaluation:
+            ours, baseline = (totals[setting, result.scene_type] for setting in ("learned", "threshold"))
+            comparison = Comparison.of(ours, baseline, slice(RESAMPLES + 1))
+            results[place] = replace(result, evaluation=replace(result.evaluation, comparison=comparison))
+    helped = [one for one in found.changed if one[0] < 0]
+    harmed = [one for one in found.changed[::-1] if one[0] > 0]
+    return Scored(results, [(shard, row, loss < 0) for loss, _, shard, row in helped + harmed])
+
+
+def _match(
+    item: tuple[int, tuple[Shard, Part[Labels]]],
+    columns: Sequence[Variant],
+    folds: int,
+    classes: Collection[str] | None,
+) -> tuple[list[Matches], _Found]:
+    number, (shard, part) = item
+    labels = part.load()
+    scenes, images = labels.scenes(shard), np.flatnonzero(labels.fold >= 0)
+    rows, scenes = (
+        scenes.candidates.row_index(images),
+        scenes if len(images) == len(scenes) else scenes[images],
+    )
+    overlaps = Overlaps.of(scenes)
+    sides, details, judged = [], [], {}
+    for place, column in enumerate(columns):
+        labelling, own = labels.labelling(place, rows, images), None
+        if column[0] in RANKING_SETTINGS:
+            moved, kept = with_boxes(scenes, labelling.data), np.ascontiguousarray(labelling.kept)
+            matches, by_class, judged[column] = examine(
+                moved, labelling.score, kept, object_sizes(moved), classes
+            )
+            own = Details(by_class, Tally.of(judged[column], Cases()))
+        else:
+            matches = match(scenes, labelling.score, labelling.kept, overlaps)
+        sides.append(matches)
+        details.append(own)
+    changes = [
+        Changes.of(judged["threshold", known], judged[setting, known], number, images)
+        if setting == "learned"
+        else None
+        for setting, known in columns
+    ]
+    changed = []
+    if ("learned", False) in judged:
+        loss = _utility(judged["threshold", False]) - _utility(judged["learned", False])
+        changed = list(
+            zip(
+                loss.tolist(),
+                scenes.images.name.tolist(),
+                [number] * len(images),
+                images.tolist(),
+                strict=True,
+            )
+        )
+    return sides, _Found(
+        np.bincount(labels.fold[images], minlength=folds),
+        labels.optimal[images].sum(axis=0),
+        np.fmax.reduce(labels.gap[images], axis=0, initial=np.nan),
+        Each(details),
+        Each(changes),
+        _extremes(changed),
     )
 
 
-def _utility(matches: Matches, classes: Collection[str] | None) -> Floats:
+def _utility(judged: Judged) -> Floats:
     """For each image, four times its true positives (their weight in F2) minus its false positives."""
-    rows = matches.outcomes.rows
-    scored = np.array([classes is None or name in classes for name in matches.classes], np.bool_)[rows.label]
-    utility = np.where(has_bit(rows.correct, KEPT_BIT), 4, -1) * (scored & ~has_bit(rows.ignored, KEPT_BIT))
-    return np.bincount(matches.outcomes.owner, utility, len(matches)).astype(np.float64)
+    candidates = judged.scenes.candidates
+    return np.bincount(candidates.owner, 4.0 * judged.right - judged.wrong, len(candidates)).astype(
+        np.float64
+    )
+
+
+def _extremes(changed: list[tuple[float, str, int, int]]) -> list[tuple[float, str, int, int]]:
+    changed = sorted(changed)
+    return [one for one in changed if one[0] < 0][:MOST_HELPED] + [one for one in changed if one[0] > 0][
+        -MOST_HARMED:
+    ]
