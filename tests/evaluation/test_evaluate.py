@@ -126,8 +126,9 @@ def test_errors_are_tides(tmp_path, tidecv, seed, with_masks):
     run = tide.evaluate(data, tidecv.datasets.COCOResult(found))
     result = ctxdask.evaluate(truth, found, min_score=0)
     assert list(result["errors"]) == ["class", "location", "both", "duplicate", "background", "missed"]
+    # tidecv rounds a few of the 101 recalls otherwise than pycocotools does.
     assert list(result["errors"].values()) == pytest.approx(
-        [one / 100 for one in run.fix_main_errors().values()]
+        [one / 100 for one in run.fix_main_errors().values()], abs=0.002
     )
     counts = [
         sum(getattr(one, "pred", {"used": False})["used"] is not None for one in errors)
