@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -133,6 +133,8 @@ class Draft:
     matches: Matches
     detector: Matches
     checks: tuple[StepCheck, ...] = ()
+    described: dict[tuple[str, ...], Floats] = field(default_factory=dict)
+    """The features that were last asked for. They take more memory than all else."""
 
     def refined(self) -> Draft:
         """With a refiner, if it surely brings boxes closer to their objects."""
@@ -173,6 +175,7 @@ class Draft:
 
     def finish(self) -> LearnedModel:
         """The model, with its operating point and its self-check."""
+        self.described.clear()
         gain, coco_gain = gains(self.matches, self.detector) if self.enough else (None, None)
         detector_ap, fell_back = measure(self.detector).overall.ap or 0.0, self.model.scorer is None
         matches = match(self.scenes, sigmoid(self.log_odds), self.allowed, most=None)
@@ -182,10 +185,17 @@ class Draft:
         return replace(self.model, operating_point=point, check=check)
 
     def _features(self, kinds: tuple[str, ...]) -> Floats:
-        features = np.empty((len(self.fold), len(columns(kinds))), np.float32)
-        for held, inputs in enumerate(self.parts):
-            features[self.fold == held] = describe(inputs, kinds)
-        return features
+        if kinds not in self.described:
+            self.described.clear()
+            features = np.empty((len(self.fold), len(columns(kinds))), np.float32)
+            for held, inputs in enumerate(self.parts):
+                rows = np.flatnonzero(self.fold == held)
+                for kind in kinds:
+                    own = columns_of(kind, kinds)
+                    features[rows, own[0] : own[-1] + 1] = describe(inputs, (kind,))
+                    inputs.computed.clear()
+            self.described[kinds] = features
+        return self.described[kinds]
 
     def _tried(self, step: Step, scenes: Scenes, log_odds: Floats, **fitted: Any) -> Draft:
         """With a step's result and the model's fields that give it, unless AP speaks against it."""

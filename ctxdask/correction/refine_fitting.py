@@ -11,7 +11,8 @@ from ctxdask.evaluation.matching import Overlaps
 from ctxdask.learning.losses import huber
 from ctxdask.learning.network import train
 from ctxdask.learning.stacking import significance, stack
-from ctxdask.learning.trees import Binned, boost
+from ctxdask.learning.threads import side_by_side
+from ctxdask.learning.trees import Binned, Trees, boost
 from ctxdask.scenes import Scenes
 from ctxdask.splits import group_numbers
 
@@ -41,17 +42,22 @@ def fit_refiner(
 
     def fit(seen: Ints, seed: int, shares: Floats, subsample: float = 1.0) -> Refiner:
         examples = label[rows][seen], len(scenes.classes), start[seen], target[seen], weight[seen, None]
-        left, top, right, bottom = (
-            boost(binned, seen, start[:, edge], target[:, edge], count, seed, EDGE_LOSS, weight, subsample)
-            for edge in range(4)
-        )
+
+        def trees(edge: int) -> Trees:
+            return boost(
+                binned, seen, start[:, edge], target[:, edge], count, seed, EDGE_LOSS, weight, subsample
+            )
+
+        left, top, right, bottom = side_by_side(trees, range(4))
         network = train(sample[seen], *examples, seed, EDGE_LOSS, _EPOCHS)
         return Refiner(REFINING_EVIDENCE, bias, network, (left, top, right, bottom), shares)
 
+    def without(held: int) -> Refiner:
+        return fit(np.flatnonzero(fold[rows] != held), held, np.ones((4, 3)), min(_SPLIT_ROWS / len(rows), 1))
+
     offsets = np.zeros((len(label), 4, 3))
-    for held in range(len(folds)):
-        seen, unseen = np.flatnonzero(fold[rows] != held), movable & (fold == held)
-        member = fit(seen, held, np.ones((4, 3)), min(_SPLIT_ROWS / len(rows), 1))
+    for held, member in enumerate(side_by_side(without, range(len(folds)))):
+        unseen = movable & (fold == held)
         offsets[unseen] = member.offsets(features[unseen], label[unseen])
 
     tried, group = offsets[rows], group_numbers(scenes.images)[scenes.candidates.owner[rows]].repeat(4)

@@ -13,6 +13,7 @@ from ctxdask.learning.calibration import fit_lines, logit, sigmoid
 from ctxdask.learning.losses import LOGISTIC
 from ctxdask.learning.network import Networks, train
 from ctxdask.learning.stacking import significance, stack
+from ctxdask.learning.threads import side_by_side
 from ctxdask.learning.trees import Binned, Trees, boost
 
 FOLDS = 4
@@ -128,8 +129,9 @@ def fit_scorer(
         )
 
     corrections = np.empty((len(label), 3))
-    for held in range(FOLDS):
-        member, unseen = fit(np.flatnonzero(fold[rows] != held), held, 0.4), fold == held
+    members = side_by_side(lambda held: fit(np.flatnonzero(fold[rows] != held), held, 0.4), range(FOLDS))
+    for held, member in enumerate(members):
+        unseen = fold == held
         corrections[unseen] = member._corrections(features[unseen], label[unseen])
 
     shares, evidence = np.ones(3), []

@@ -24,6 +24,7 @@ _HIDDEN, _INNER = 64, 32
 _BATCH, _RATE = 256, 5e-3
 # Detections with truth are scarce, and a class's own are scarcer: inputs get noise, and weights decay fast.
 _NOISE, _DECAY, _CLASS_DECAY = 0.25, 0.5, 10.0
+_NO_ACTIVATION = np.ones(1)
 
 
 def unflatten(flat: Floats, shapes: Sequence[tuple[int, ...]]) -> list[Floats]:
@@ -58,7 +59,7 @@ def forward(
     """The outputs for inputs `values`, and what `backward` needs. `offset` is added to the first layer's."""
     tape: Tape = []
     for layer in layers:
-        tape.append((values, activate(values) if tape else np.ones(1)))
+        tape.append((values, activate(values) if tape else _NO_ACTIVATION))
         values = product(values, layer[:-1])
         values += layer[-1] if offset is None or len(tape) > 1 else layer[-1] + offset
     return values, tape
@@ -68,7 +69,7 @@ def backward(layers: Sequence[Floats], tape: Tape, error: Floats, gradients: Seq
     """Fill `gradients` from the loss's gradient at the outputs. Returns that at the first layer's outputs."""
     for depth, (inputs, derivative) in reversed(list(enumerate(tape))):
         np.matmul(inputs.T, error, out=gradients[depth][:-1])
-        gradients[depth][-1] = error.sum(axis=0)
+        _sum_rows(error, gradients[depth][-1])
         if depth:
             error = error @ layers[depth][:-1].T
             error *= derivative
@@ -124,10 +125,10 @@ def train(
     batches = max(len(inputs) // _BATCH, min(len(inputs) // 32, 40), 1)
     passes = (np.array_split(rng.permutation(len(inputs)), batches) for _ in range(epochs))
     for step, rows in enumerate((rows for one in passes for rows in one), 1):
-        shift = rng.integers(4096)
-        noisy, labels = inputs[rows] + noise[shift : shift + len(rows)], label[rows]
-        outputs, tape = forward((first, second, third), noisy, _activate, by_class[labels])
-        error: Floats = loss.derivatives(outputs + start[rows], target[rows])[0] * weight[rows] / -len(rows)
+        noisy, labels = _add_rows(inputs, rows, noise[rng.integers(4096) :]), label.take(rows)
+        outputs, tape = forward((first, second, third), noisy, _activate, by_class.take(labels, 0))
+        error = loss.derivatives(outputs + start.take(rows, 0), target.take(rows, 0))[0]
+        error = error * weight.take(rows, 0) / -len(rows)
         error = backward((first, second, third), tape, error, optimiser.gradients)
         _sum_by_class(error, labels, optimiser.gradients[-1])
         progress = step / (epochs * batches)
@@ -154,11 +155,32 @@ def _activate(values: Floats) -> Floats:
 
 
 @kernel()
+def _add_rows(inputs: Floats, rows: Ints, noise: Floats) -> Floats:
+    """`inputs[rows] + noise[: len(rows)]`, in one pass."""
+    total = np.empty((len(rows), inputs.shape[1]), inputs.dtype)
+    for row in range(len(rows)):
+        chosen = np.uint64(rows[row])
+        for at in range(inputs.shape[1]):
+            total[row, at] = inputs[chosen, at] + noise[row, at]
+    return total
+
+
+@kernel()
+def _sum_rows(rows: Floats, sums: Floats) -> None:
+    """NumPy pays for a call on every row."""
+    sums.fill(0)
+    for row in range(len(rows)):
+        for unit in range(rows.shape[1]):
+            sums[unit] += rows[row, unit]
+
+
+@kernel()
 def _sum_by_class(rows: Floats, label: Ints, sums: Floats) -> None:
     sums.fill(0)
     for row in range(len(label)):
-        for unit in range(_HIDDEN):
-            sums[label[row], unit] += rows[row, unit]
+        own = np.uint64(label[row])
+        for unit in range(rows.shape[1]):
+            sums[own, unit] += rows[row, unit]
 
 
 @kernel(fastmath=True)

@@ -71,6 +71,13 @@ class Run:
     def on_cluster(self) -> bool:
         return self._submit is not None
 
+    def threads_for(self, tasks: int) -> int:
+        """How many threads each of so few tasks may use, on cores that would otherwise be idle."""
+        from dask.system import CPU_COUNT
+
+        cores = 1 if self._scheduler else self._workers or CPU_COUNT
+        return max(cores // tasks, 1) if self.on_cluster else cores
+
     def use_cluster(self) -> None:
         """Start or join the cluster now, so that the heavy work that follows does not begin on the driver."""
         if self._submit is not None or (self._workers == 1 and self._scheduler is None):

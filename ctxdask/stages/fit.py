@@ -17,6 +17,7 @@ from ctxdask.context.published import SPATIAL, PublishedModel
 from ctxdask.context.scene_type import restrict
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
+from ctxdask.learning.threads import using_threads
 from ctxdask.maps.map_set import MapSet
 from ctxdask.model.file import is_model
 from ctxdask.model.input_check import Expected, check_scenes
@@ -226,9 +227,10 @@ class Fit:
 
 def _fit_labellers(run: Run, dataset: Dataset, fits: Sequence[Fit]) -> list[Part[Labeller]]:
     shards = sample(run, dataset)
-    parts = run.map(
-        "fit", _fit, fits, shards, dataset.classes, dataset.summary.margins > 0, dataset.fused, run.parts
-    )
+    about = dataset.classes, dataset.summary.margins > 0, dataset.fused
+    # Small fits spend their time in Python, where threads only wait for one another.
+    threads = run.threads_for(len(fits)) if dataset.summary.candidates.total() > MANY_CANDIDATES else 1
+    parts = run.map("fit", _fit, fits, shards, *about, run.parts, threads)
     run.keep(*parts)
     return parts
 
@@ -240,6 +242,7 @@ def _fit(
     margins: bool,
     fused: tuple[str, ...],
     parts: Parts,
+    threads: int,
 ) -> Part[Labeller]:
     def compute() -> Labeller:
         scenes = Scenes.join([Scenes.of(classes, Images.of()), *(shard.load() for shard in shards)])
@@ -259,4 +262,5 @@ def _fit(
             fused=fused,
         )
 
-    return parts.cached("labeller", (fit, shards, classes, margins, fused), Labeller, compute)
+    with using_threads(threads):
+        return parts.cached("labeller", (fit, shards, classes, margins, fused), Labeller, compute)
