@@ -36,7 +36,7 @@ class Filters(TypedDict, total=False):
     relation: Annotated[Text, Option("Where the object of a pair lies.", choices=RELATIONS)]
     image: Annotated[Text | int, Option("Only this image, by name, id or file name.", "NAME")]
     scene_type: Annotated[Text, Option("Only images of this type.", "TYPE")]
-    setting: Annotated[Text, Option("Whose scores and labels.  [default: learned]", "NAME")]
+    setting: Annotated[Text, Option("Whose scores, labels and outcomes.  [default: learned]", "NAME")]
     against: Annotated[Text, Option("The setting that `change` compares with.  [default: threshold]", "NAME")]
     change: Annotated[Text, Option("removed, added, relabelled, replaced, kept or rejected.", "KIND")]
     min_score: Annotated[float | None, Option("Only detections with at least this score.", "SCORE")]
@@ -60,7 +60,7 @@ def _prepare(arguments: Arguments) -> tuple[str, Arguments]:
 def _show(rows: "pd.DataFrame | None", arguments: Arguments) -> Lines:
     if rows is not None:
         shown = _shown(arguments)
-        yield TextTable(list(rows.columns), rows[:shown].itertuples(index=False))
+        yield TextTable(list(rows.columns), rows[:shown].to_numpy(object, na_value=None))
         if len(rows) > shown:
             print(f"These are the first {shown} rows; see --limit and --out.", file=sys.stderr)
     elif (arguments["out"] or "-") != "-":
@@ -83,6 +83,8 @@ def query(
 
     \b
     ctxdask query store.zarr pairs --class screen --reference keyboard --relation above
+    ctxdask query store.zarr detections --where "not correct and score > 0.8"
+    ctxdask query store.zarr annotations --where "not found"
     ctxdask query store.zarr detections --change removed --out removed.csv
 
     Returns:

@@ -17,7 +17,7 @@ from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Labelling, Scenes
 from ctxdask.stages.shards import Dataset, Shard
-from ctxdask.store import bundles, columns, writer
+from ctxdask.store import bundles, columns, outcomes, writer
 from ctxdask.store.columns import Columns, DataBySetting
 from ctxdask.store.manifest import Manifest, StoredColumn
 
@@ -55,30 +55,49 @@ class Labels:
         data = take(list(self.data.values())[column], rows)
         return Labelling(self.score[rows, column], self.kept[rows, column], *by_image, data)
 
+    def verdict(self, setting: str) -> outcomes.Verdict:
+        column = list(self.data).index(setting)
+        return outcomes.Verdict(
+            self.score[:, column], self.kept[:, column], self.data[setting], self.fold >= 0
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class _Block:
     shard: Shard
     labels: Part[Labels] | None
     detection_pairs: bool
+    judged: tuple[str, ...]
 
     def columns(self, declared: Mapping[str, StoredColumn]) -> Iterator[Columns]:
-        block, data, paired = self._load()
+        scenes, labels = self._scenes()
+        block, data, paired = self._columns(scenes, labels)
         yield block | columns.data_columns(declared, data, len(block["candidate_label"]))
+        verdicts = [
+            labels.verdict(name)
+            if labels and name != outcomes.DETECTOR
+            else outcomes.detector_verdict(scenes)
+            for name in self.judged
+        ]
+        yield outcomes.outcome_columns(scenes, verdicts)
         for kind, objects in paired.items():
             for run in runs_of_images(objects.counts, _PAIRS_AT_ONCE):
                 yield columns.table_columns(f"{kind}_pair", pair_features(objects[run]).rows)
 
     def measure(self) -> tuple[dict[str, int], DataBySetting]:
         """Its rows along each dimension, and the first row of its further columns."""
-        block, data, paired = self._load()
+        block, data, paired = self._columns(*self._scenes())
         pairs = {f"{kind}_pair": int(block[f"image_{kind}_pair_count"].sum()) for kind in paired}
         return writer.sizes_of(block) | pairs, {name: take(own, slice(1)) for name, own in data.items()}
 
-    def _load(self) -> tuple[Columns, DataBySetting, dict[str, Any]]:
-        """The schema's variables but for pair features, the further columns, and the objects to pair."""
+    def _scenes(self) -> tuple[Scenes, Labels | None]:
         labels = self.labels.load() if self.labels else None
-        scenes = labels.scenes(self.shard) if labels else self.shard.load()
+        return labels.scenes(self.shard) if labels else self.shard.load(), labels
+
+    def _columns(
+        self, scenes: Scenes, labels: Labels | None
+    ) -> tuple[Columns, DataBySetting, dict[str, Any]]:
+        """The variables but for pair features and outcomes, the further columns, and the objects to pair."""
         objects = scenes.annotations
         few = objects.counts <= MOST_PAIRED
         paired: dict[str, Any] = {"annotation": objects if few.all() else objects.where(few[objects.owner])}
@@ -106,12 +125,15 @@ def write_store(
     detection_pairs: bool = False,
 ) -> None:
     """Replace the store, which the run must hold."""
-    shards = dataset.shards
+    shards, names = dataset.shards, (outcomes.DETECTOR, *settings) if dataset.detected else ()
+    judged = tuple(name for name in names if name.partition("+")[0] in outcomes.STORED)
     blocks = [
-        _Block(*pair, detection_pairs) for pair in zip(shards, labels or [None] * len(shards), strict=True)
+        _Block(*pair, detection_pairs, judged)
+        for pair in zip(shards, labels or [None] * len(shards), strict=True)
     ]
     whole = columns.count_columns(counts.with_classes(dataset.classes))
     whole |= {"class": np.array(dataset.classes, TEXT), "setting": np.array(settings, TEXT)}
+    whole["judged"] = np.array(judged, TEXT)
     location = files.absolute(location)
     manifest = Manifest(
         complete=True,

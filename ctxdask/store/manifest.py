@@ -74,7 +74,7 @@ class Manifest:
         return variables
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        sizes = {name: dim.size or self.sizes[name] for name, dim in store_schema().dimensions.items()}
+        sizes = {name: dim.size or self.sizes.get(name, 0) for name, dim in store_schema().dimensions.items()}
         sizes |= {f"{name}_element": column.width or 0 for name, column in self.columns.items()}
         return {name: tuple(sizes[dim] for dim in one.dims) for name, one in self.variables().items()}
 

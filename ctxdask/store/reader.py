@@ -53,6 +53,11 @@ class Store:
     def settings(self) -> tuple[str, ...]:
         return tuple(self.read("setting").tolist())
 
+    @cached_property
+    def judged(self) -> tuple[str, ...]:
+        """The settings whose outcomes are stored."""
+        return tuple(self.read("judged").tolist()) if "judged" in self.variables else ()
+
     def __len__(self) -> int:
         return self.manifest.sizes["image"]
 
@@ -149,9 +154,14 @@ class Store:
     def check_places(self, name: str, images: slice) -> None:
         """A variable with a `place_in` must name objects of its own image."""
         variable = self.variables[name]
-        offsets, rows = self.lists(f"image_{variable.dims[0]}", images)
+        if variable.dims[0] == "candidate":
+            offsets, rows = self.lists("image_detection", images)
+            by_detection, rows = self.lists("detection_candidate", rows)
+            offsets = by_detection[offsets]
+        else:
+            offsets, rows = self.lists(f"image_{variable.dims[0]}", images)
         objects = self.read(f"{variable.values.place_in}_count", images)
-        if (self.read(name, rows) >= np.repeat(objects, np.diff(offsets))).any():
+        if (np.repeat(objects, np.diff(offsets)) <= self.read(name, rows).T).any():
             self.refuse(f"{name} names an object that its image lacks")
 
     def check_runs(self, name: str, masks: Masks) -> Masks:

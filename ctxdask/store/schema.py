@@ -81,6 +81,7 @@ def _declaration(version: int) -> dict[str, Any]:
 def store_schema() -> StoreSchema:
     declared = _declaration(STORE_VERSION)
     declared["variables"] |= declared["added"]
+    declared["dimensions"] |= declared["added_dimensions"]
     for name, values in declared["values"].items():
         declared["variables"][name]["values"] = values
     schema, natural = msgspec.convert(declared, StoreSchema), AllowedValues(min=0, max=1 << 40)

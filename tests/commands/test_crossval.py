@@ -44,6 +44,40 @@ def test_the_demo_scores_every_setting_and_context_wins(demo_folder):
     np.testing.assert_array_equal(store.read("image_fold") < 0, aside)
 
 
+@pytest.mark.parametrize("setting", ["learned", "threshold", "learned+scene_type", "co"])
+def test_the_stores_outcomes_add_up_to_the_metrics(demo_folder, setting):
+    view, (name, known, _) = ctxdask.open_store(demo_folder / "store.zarr"), setting.partition("+")
+    expected = row({"results": results_of(demo_folder)}, name, bool(known))
+    assert (setting in view.store.judged) == (setting != "co")
+    kept, objects = view.detections(setting=setting, where="kept"), view.annotations(setting=setting)
+    assert [kept.correct.count(), kept.correct.sum()] == [expected["kept"], expected["correct"]]
+    assert [objects.found.count(), objects.found.sum()] == [expected["truths"], expected["correct"]]
+    pairs = kept[kept.correct].merge(objects, left_on=["image", "match"], right_on=["image", "id"])
+    assert len(pairs) == expected["correct"] == (pairs.found & (pairs.score == pairs.found_score)).sum()
+    if "error_counts" in expected:
+        counts = kept.error.value_counts().to_dict() | {"missed": (objects.error == "missed").sum()}
+        assert {kind: counts[kind] for kind in expected["error_counts"]} == expected["error_counts"]
+
+
+def test_mended_and_caused_errors_are_those_that_the_store_shows(demo_folder):
+    view, learned = (
+        ctxdask.open_store(demo_folder / "store.zarr"),
+        row({"results": results_of(demo_folder)}, "learned"),
+    )
+    found = [
+        (view.detections(setting=one), view.annotations(setting=one)) for one in ("threshold", "learned")
+    ]
+    for name, ((rows, objects), (other_rows, other_objects)) in {
+        "mended": found,
+        "caused": found[::-1],
+    }.items():
+        wrong, still = (own.kept & (own.error != "none") for own in (rows, other_rows))
+        counts = rows.error[wrong & ~still].value_counts().to_dict()
+        counts["missed"] = ((objects.error == "missed") & other_objects.found).sum()
+        assert learned[name] == {kind: counts[kind] for kind in learned[name]}
+    assert sum(learned["mended"].values()) > sum(learned["caused"].values())
+
+
 def test_it_equals_cross_validation_done_by_hand(drawn, tmp_path):
     settings = ["OE0E90", "co", "threshold", "learned"]
     metrics = quick(drawn, tmp_path, settings=settings, shard_size=7)

@@ -6,6 +6,7 @@ from collections import Counter
 from unittest.mock import MagicMock
 
 import numpy as np
+import pandas as pd
 import pytest
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
@@ -231,3 +232,39 @@ def test_best_first_is_a_stable_sort(size):
     rng = np.random.default_rng(size)
     group, score = rng.integers(0, 5, size), rng.normal(size=size).round(1)
     assert best_first(group, score).tolist() == np.lexsort((-score, group)).tolist()
+
+
+def test_a_store_lists_false_positives_and_missed_objects_as_pycocotools_does(tmp_path):
+    truth, found = write(tmp_path, 5, images=40, decimals=9)
+    ctxdask.ingest(truth, store := tmp_path / "store.zarr", detections=found)
+    annotations = COCO(truth)
+    evaluator = COCOeval(annotations, annotations.loadRes(found), "bbox")
+    evaluator.evaluate()
+    wrong, missed, matches = set(), set(), set()
+    for one in (one for one in evaluator.evalImgs if one and one["aRng"] == [0, 1e10]):
+        for score, taken, ignored in zip(
+            one["dtScores"], one["dtMatches"][0], one["dtIgnore"][0], strict=True
+        ):
+            if not ignored:
+                matches.add((score, str(int(taken)))) if taken else wrong.add(score)
+        missed |= {
+            str(id)
+            for id, *flags in zip(one["gtIds"], one["gtMatches"][0], one["gtIgnore"], strict=True)
+            if not any(flags)
+        }
+    for where in (
+        "not correct and score > 0.5",
+        "correct == false and score > 0.5",
+        "error != 'none' and score > 0.5",
+    ):
+        assert set(ctxdask.query(store, "detections", where=where).score) == {
+            one for one in wrong if one > 0.5
+        }
+    right = ctxdask.query(store, "detections", where="correct")
+    assert set(zip(right.score, right["match"], strict=True)) == matches
+    assert set(ctxdask.query(store, "annotations", where="not found").id) == missed
+    neither = ctxdask.query(store, "annotations", where="crowd or found").found.isna().sum()
+    assert neither == sum(one["iscrowd"] for one in annotations.anns.values())
+    for suffix in ("csv", "json", "parquet"):
+        ctxdask.query(store, "annotations", out=(out := tmp_path / f"objects.{suffix}"))
+        assert getattr(pd, f"read_{suffix}")(out).found.isna().sum() == neither

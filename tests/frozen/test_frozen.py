@@ -19,6 +19,8 @@ def test_the_version_1_store_and_model_give_the_answers_that_they_gave(tmp_path)
     found = answers(store, HERE / "model-v1.ctx")
     for name, expected in json.loads((HERE / "answers-v1.json").read_text()).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-3, atol=1e-4, err_msg=name)
+    view = ctxdask.open_store(store)
+    assert view.detections(where="kept").correct.sum() == view.annotations().found.sum() > 0
 
     ctxdask.detect(HERE / "photograph-v1.jpg", tmp_path / "found.zarr", model=HERE / "model-v1.ctx")
     now, then = (Store(one).scenes(0, 1).candidates.rows for one in (tmp_path / "found.zarr", store))

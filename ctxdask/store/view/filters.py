@@ -15,6 +15,9 @@ from ctxdask.errors import InputError
 
 LONGEST_FILTER = 10_000
 
+_Maybe = pd.arrays.BooleanArray
+"""True, false or missing. As in SQL, a missing value passes neither a condition nor its opposite."""
+
 _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -38,7 +41,8 @@ def matching(table: pd.DataFrame, text: str) -> Bools:
         raise InputError(f"a filter may have at most {LONGEST_FILTER:,} characters")
     try:
         with np.errstate(all="ignore"):
-            return _condition(ast.parse(text.strip(), mode="eval").body, table)
+            passed = _condition(ast.parse(text.strip(), mode="eval").body, table)
+        return passed.to_numpy(np.bool_, na_value=False) if isinstance(passed, _Maybe) else passed
     except InputError:
         raise
     except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
@@ -53,7 +57,7 @@ def one_of(name: str, choices: Iterable[str], what: str) -> str:
     raise InputError(f"there is no {what} `{name}`" + (f"; try {', '.join(near)}" if near else ""))
 
 
-def _condition(node: ast.expr, table: pd.DataFrame) -> Bools:
+def _condition(node: ast.expr, table: pd.DataFrame) -> Any:
     if isinstance(node, ast.BoolOp):
         join = operator.and_ if isinstance(node.op, ast.And) else operator.or_
         result = reduce(join, (_condition(part, table) for part in node.values))
@@ -63,10 +67,10 @@ def _condition(node: ast.expr, table: pd.DataFrame) -> Bools:
         steps = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
         result = reduce(operator.and_, (_compared(*step, table) for step in steps))
     else:
-        result = np.asarray(_value(node, table))
-        if result.dtype != np.bool_:
+        result = _value(node, table)
+        if not isinstance(result, _Maybe) and (result := np.asarray(result)).dtype != np.bool_:
             raise InputError(f"`{ast.unparse(node)}` is not true or false; compare it with something")
-    return np.broadcast_to(result, len(table))
+    return result if isinstance(result, _Maybe) else np.broadcast_to(result, len(table))
 
 
 def _compared(left: ast.expr, how: ast.cmpop, right: ast.expr, table: pd.DataFrame) -> Any:
@@ -89,7 +93,8 @@ def _compared(left: ast.expr, how: ast.cmpop, right: ast.expr, table: pd.DataFra
                 one_of(other, column.cat.categories, ast.unparse(node))
     if not any(isinstance(side, str) for side in sides) and _is_text(sides[0]):
         sides = [side.to_numpy(object) for side in sides]
-    return np.asarray(_COMPARISONS[type(how)](*sides), np.bool_)
+    result = _COMPARISONS[type(how)](*sides)
+    return result if isinstance(result, _Maybe) else np.asarray(result, np.bool_)
 
 
 def _is_text(value: Any) -> bool:
@@ -109,6 +114,8 @@ def _value(node: ast.expr, table: pd.DataFrame) -> Any:
                 raise InputError(
                     f"there is no column `{name}` (text needs quotes); the columns are {columns}"
                 )
+            if isinstance(table[name].array, _Maybe):
+                return table[name].array
             return table[name].to_numpy() if pd.api.types.is_numeric_dtype(table[name]) else table[name]
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         return -_number(node.operand, table)

@@ -4,10 +4,9 @@ import numpy as np
 
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.errors import InputError
+from ctxdask.store.outcomes import DETECTOR as DETECTOR
+from ctxdask.store.outcomes import likeliest
 from ctxdask.store.reader import Store
-
-DETECTOR = "detector"
-"""In place of a setting: each detection has its likeliest class, and the detector's own score."""
 
 CHANGES = ("rejected", "added", "removed", "kept", "relabelled", "replaced", "unscored")
 
@@ -35,12 +34,9 @@ def verdict(store: Store, setting: str, candidates: slice, owner: Ints) -> tuple
         return store.read("label_score", candidates)[:, column], store.read("label_kept", candidates)[
             :, column
         ]
-    score = np.where(
-        store.read("candidate_proposed", candidates), np.nan, store.read("candidate_score", candidates)
+    return likeliest(
+        store.read("candidate_score", candidates), store.read("candidate_proposed", candidates), owner
     )
-    best = np.zeros(len(score), np.bool_)
-    best[np.lexsort((-score, owner))[np.diff(owner, prepend=-1) > 0]] = True
-    return score, best
 
 
 def changes(kept: Bools, kept_before: Bools, scored: Bools, owner: Ints) -> Ints:

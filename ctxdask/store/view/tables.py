@@ -13,8 +13,9 @@ from ctxdask.arrays import TEXT, Ints
 from ctxdask.labelled import moved_or
 from ctxdask.named_columns import Array, free_name, merged, take
 from ctxdask.scenes import MOVED, OBJECT
+from ctxdask.store.outcomes import ANNOTATION_VARIABLES, CANDIDATE_VARIABLES
 from ctxdask.store.reader import Store
-from ctxdask.store.view import labels
+from ctxdask.store.view import labels, outcomes
 from ctxdask.tables import Index, Ragged
 
 _OBJECTS_A_BLOCK = 1 << 16
@@ -58,11 +59,12 @@ def _rows(store: Store, name: str, owners: slice) -> tuple[Ragged[Ints], slice]:
     return Ragged(np.arange(rows.start, rows.stop), offsets), rows
 
 
-def annotated(store: Store, images: slice) -> ObjectRows:
+def annotated(store: Store, images: slice, setting: str | None = None) -> ObjectRows:
+    """With a setting, also whether it found them."""
     lists, rows = _rows(store, "image_annotation", images)
-    return ObjectRows(
-        "annotation", images.start + lists.owner, lists.rows, store.read("annotation_label", rows), {}
-    )
+    columns = outcomes.read(store, images, rows, setting, ANNOTATION_VARIABLES) if setting else {}
+    label = store.read("annotation_label", rows)
+    return ObjectRows("annotation", images.start + lists.owner, lists.rows, label, columns)
 
 
 def detected(store: Store, images: slice, setting: str, against: str) -> ObjectRows:
@@ -86,7 +88,7 @@ def detected(store: Store, images: slice, setting: str, against: str) -> ObjectR
         "change": labels.changes(kept, kept_before, scored, same),
         "proposed": store.read("candidate_proposed", candidates),
         "candidate": by_detection.rows,
-    }
+    } | outcomes.read(store, images, candidates, setting, CANDIDATE_VARIABLES)
     label = store.read("candidate_label", candidates)
     return ObjectRows("detection", images.start + image, by_image.rows[owner], label, columns, setting)
 
@@ -123,13 +125,34 @@ def ids_of(store: Store, objects: ObjectRows) -> Any:
     )
 
 
+def _matched(store: Store, image: Ints, outcome: Ints, place: Ints, iou: Array) -> dict[str, Any]:
+    if (place >= store.take("image_annotation_count", image)).any():
+        store.refuse("outcome_annotation names an object that its image lacks")
+    rows = (store.take("image_annotation_start", image) + place)[matched := place >= 0]
+    rows, at = np.unique(rows, return_inverse=True)
+    index = np.zeros(len(place), np.int64)
+    index[matched] = at + 1
+    ids = np.concatenate([np.zeros(1, TEXT), store.take("annotation_id", rows)])
+    label = np.concatenate([[-1], store.take("annotation_label", rows)])
+    correct, error = outcomes.correct_and_error(outcome)
+    return {"correct": correct, "error": error, "match": _text(ids).take(index)} | {
+        "match_label": named(label[index], store.classes),
+        "iou": iou,
+    }
+
+
 def object_table(store: Store, objects: ObjectRows) -> pd.DataFrame:
     columns = of_images(store, objects.image)
     columns |= {"id": ids_of(store, objects), "label": named(objects.label, store.classes)}
     if objects.kind == "detection":
         columns |= objects.columns | {"change": named(objects.columns["change"], labels.CHANGES)}
+        columns |= _matched(store, objects.image, *map(columns.pop, CANDIDATE_VARIABLES))
     else:
         columns |= {flag: store.take(f"annotation_{flag}", objects.row) for flag in ("crowd", "difficult")}
+        if objects.columns:
+            outcome, score = (objects.columns[name] for name in ANNOTATION_VARIABLES)
+            columns["found"], columns["error"] = outcomes.correct_and_error(outcome)
+            columns["found_score"] = score.astype(np.float32)
     boxes, rows = store.take(f"{objects.kind}_xyxy", objects.row), columns.pop("candidate", None)
     results = {} if rows is None else store.data(rows, objects.setting)
     columns |= dict(zip(_CORNERS, moved_or(boxes, results).T, strict=True))

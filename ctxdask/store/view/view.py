@@ -50,7 +50,7 @@ class TableOptions(TypedDict, total=False):
         where: A filter on the columns, such as `score > 0.5 and label == "car"`.
         limit: The most rows to return.
         relation: For pairs: above, below, left, right, inside or around.
-        setting: For detections: whose scores and labels. The default is `learned`.
+        setting: For detections and annotations: whose scores, labels and outcomes. The default is `learned`.
         against: For detections: the setting that `change` compares with. The default is `threshold`.
         change: For detections: only rows with this value of `change`.
         min_score: For detections: the least `score`.
@@ -70,7 +70,7 @@ class TableOptions(TypedDict, total=False):
 _FOR_ANY = {"image", "scene_type", "where", "limit", "label"}
 _ALLOWED = {
     "images": _FOR_ANY,
-    "annotations": _FOR_ANY,
+    "annotations": _FOR_ANY | {"setting"},
     "detections": _FOR_ANY | {"setting", "against", "change", "min_score"},
     "pairs": _FOR_ANY | {"reference", "relation"},
     "detection-pairs": _FOR_ANY | {"reference", "relation", "setting", "min_score"},
@@ -246,9 +246,12 @@ class StoreView:
             if table == "images" and label is None:
                 yield tables.image_table(store, np.arange(images.start, images.stop))
                 continue
-            objects = (
-                self._detections(images, choice) if kind == "detection" else tables.annotated(store, images)
-            )
+            if kind == "detection":
+                objects = self._detections(images, choice)
+            else:
+                setting = labels.default_setting(store, choice.get("setting"))
+                judged = table == "annotations" and store.manifest.detected
+                objects = tables.annotated(store, images, setting if judged else None)
             if table.endswith("pairs"):
                 objects = objects[objects.columns["kept"]] if kind == "detection" else objects
                 yield from pair_tables(store, objects, wanted, self._marked(reference))
