@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ctxdask.arrays import Floats
+from ctxdask.arrays import Floats, Pixels
 from ctxdask.report.drawing import backdrop
 from ctxdask.report.page import picture_uri
 from ctxdask.scenes import Scenes
@@ -101,14 +101,18 @@ class Frame:
         return View(*size, 0, self._picture(whole, 200), placed, (), outline.xyxy)
 
     def _picture(self, window: Floats, longest_side: int) -> str | None:
+        pixels = self.pixels(window, longest_side, most_zoom=3)
+        return None if pixels is None else picture_uri(pixels)
+
+    def pixels(self, window: Floats, longest_side: float, most_zoom: float) -> Pixels | None:
         if self.photograph is None:
             return None
         # The photograph may be a scaled copy of the one that was annotated.
         part = np.minimum(window * np.tile(self.photograph.size / self.size, 2), self.photograph.size * 2)
         extent = part[2:] - part[:2]
-        width, height = np.ceil(extent * min(longest_side / extent.max(), 3)).astype(int).tolist()
+        width, height = np.ceil(extent * min(longest_side / extent.max(), most_zoom)).astype(int).tolist()
         resized = self.photograph.resize((width, height), box=tuple(part.tolist()), reducing_gap=2)
-        return picture_uri(np.asarray(resized))
+        return np.asarray(resized)
 
 
 def _placed(window: Floats, boxes: Sequence[Box]) -> tuple[tuple[float, float], list[Box]]:

@@ -1,4 +1,4 @@
-"""Pages of one file each, with no scripts and no requests. Templates escape all text."""
+"""Pages of one file each, with no requests. Templates escape all text."""
 
 import base64
 import io
@@ -30,8 +30,8 @@ def _data_uri(content: io.BytesIO, format: str) -> str:
     return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def picture_uri(picture: Pixels, format: str = "jpeg", longest_side: int = 560) -> str:
+def picture_uri(picture: Pixels, format: str = "jpeg", longest_side: int = 560, quality: int = 82) -> str:
     image = Image.fromarray(picture)
     image.thumbnail((longest_side, longest_side))
-    image.save(content := io.BytesIO(), format, quality=82)
+    image.save(content := io.BytesIO(), format, quality=quality, optimize=True)
     return _data_uri(content, format)

@@ -24,12 +24,12 @@ from ctxdask.errors import InputError
 from ctxdask.files import Location
 from ctxdask.formats.spreadsheets import write_csv
 from ctxdask.model.file import is_model
-from ctxdask.report.audit_page import MOST_ISSUES, MOST_MISSED, audit_page
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages.fit import read_context
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.inputs import read_others
+from ctxdask.stages.review import write_page
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.tables import concat
 
@@ -157,15 +157,5 @@ def write(run: Run, data: Dataset, found: Findings, copies: Copies, detected: bo
         probable["duplicates"],
         len(copies),
     )
-    issues, missed = found.issues[:MOST_ISSUES], found.missed[:MOST_MISSED]
-    shown = np.concatenate([issues.image, missed.image])
-    scenes = concat(data.each_image(run, "draw scenes", _named, frozenset(shown.tolist())))
-    page = audit_page(
-        data.location, scenes, issues, missed, result.annotations, result.suspects, result.missed
-    )
-    files.publish(files.join(run.draft, "audit.html"), page)
+    write_page(run, data, found, copies)
     return result
-
-
-def _named(scenes: Scenes, names: frozenset[str]) -> Scenes:
-    return scenes[np.array([name in names for name in scenes.images.name.tolist()], np.bool_)]

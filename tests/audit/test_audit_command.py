@@ -11,7 +11,6 @@ from ctxdask.audit.examine import NOT_SUSPECT, examine
 from ctxdask.audit.neighbourhoods import ImageBoxes
 from ctxdask.tables import concat
 
-from support.browser import opened
 from support.desks import desks, detected, relabelled, write_coco, write_results
 from support.runs import cli
 
@@ -134,21 +133,9 @@ def test_one_class_is_refused(tmp_path):
     assert "two classes" in cli("audit", cars, "--out", tmp_path / "out", code=1)
 
 
-def test_names_stay_text_in_the_page_and_the_spreadsheet(tmp_path):
+def test_names_stay_text_in_the_spreadsheet(tmp_path):
     names = ("=1+1", "<script>alert(1)</script>", "mouse", "car", "sky")
     truth = replace(desks(60), classes=names)
     data = write_coco(swapped(truth).keep_annotations(np.arange(180) != 175), tmp_path / "data.json")
     ctxdask.audit(data, tmp_path / "out", detections=write_results(detected(truth), tmp_path / "d.json"))
     assert set(read(tmp_path / "out/issues.csv").label) == {"'=1+1", *names[1:]}
-    with opened(tmp_path / "out/audit.html") as page:
-        assert names[1] in page.inner_text("main")
-        assert page.locator("script").count() == 0
-        assert page.locator(".mark.note").count() == 1
-        for width in (1280, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-
-
-def test_the_gallery_shows_photographs(drawn, tmp_path):
-    ctxdask.audit(drawn / "data", tmp_path, top=3)
-    assert (tmp_path / "audit.html").read_text().count("data:image/jpeg") == 3
