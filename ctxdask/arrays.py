@@ -1,6 +1,6 @@
 """Array type names, and the decorator for compiled kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -15,6 +15,10 @@ Strings = np.ndarray[Any, np.dtypes.StringDType]
 TEXT = np.dtypes.StringDType()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def strings(texts: Sequence[str]) -> Strings:
+    return cast(Strings, np.array(texts, TEXT))
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:

@@ -123,6 +123,18 @@ def read(location: Location) -> bytes:
     return bytes(_ask(location, _read_path, "cat_file"))
 
 
+def read_range(location: Location, start: int, stop: int) -> bytes:
+    """Fewer bytes where the file ends first."""
+    if is_local(location):
+        with open_file(location) as stream:
+            stream.seek(start)
+            return stream.read(stop - start)
+    fs, path = filesystem(location)
+    content = bytes(fs.cat_file(path, start=start, end=stop)) if stop > start else b""
+    # A web server may ignore the range.
+    return content[start:stop] if len(content) > stop - start else content
+
+
 def _read_path(path: str) -> bytes:
     """Half the cost of `open`, which tells with a hundred thousand small files."""
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))

@@ -70,6 +70,11 @@ class Table:
     def __getitem__(self, index: Index) -> Self:
         return replace(self, **{name: column[index] for name, column in self.columns().items()})
 
+    def sorted_by(self, *keys: Ints) -> Self:
+        """By the first key, then the next, and stably. Rows that are in order are not copied."""
+        ordered = all((key[1:] >= key[:-1]).all() for key in keys)
+        return self if ordered else self[np.lexsort(keys[::-1])]
+
 
 @dataclass(frozen=True, eq=False)
 class OpenTable(Table):

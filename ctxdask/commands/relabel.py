@@ -82,15 +82,4 @@ def relabel(
         if data.fused:
             data, loaded = run.stage("fuse", fuse.fuse, run, data, loaded, setting), loaded.after_fusion
         labelled = run.stage("solve", relabel.label, run, data, loaded, (setting, solver, explain))
-        return run.stage(
-            "write",
-            run.map,
-            "write",
-            relabel.write,
-            [run.draft],
-            data,
-            labelled,
-            file,
-            to,
-            not without_scores,
-        )[0]
+        return run.stage("write", relabel.write, run, data, labelled, file, to, not without_scores)

@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import layout, named_splits
+from ctxdask.formats import layout, named_splits, undo
 from ctxdask.formats.detection_files import DetectionFile, scored_annotations
+from ctxdask.formats.further import Kinds
+from ctxdask.formats.json_pieces import Spread
 from ctxdask.formats.layout import FileTree, Folders, Listing
 from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble, read_each
 from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.formats.writing import ExportJob
+
+_SAMPLES = 32
+
+Results = Callable[[bool, Kinds], DetectionFile]
+"""Reads a detector's output, or a piece of it. The flag undoes what `relabel` did, since a model corrects the
+detector's output and not its own. The kinds, if any, are those of the whole file."""
+
+
+@dataclass(frozen=True)
+class WholeResults:
+    read: Callable[[], DetectionFile]
+
+    def __call__(self, original: bool, kinds: Kinds) -> DetectionFile:
+        file = self.read()
+        with files.naming(file.location):
+            return undo.original_table(file) if original and undo.DETECTOR_SCORE in file.data else file
 
 
 @dataclass(frozen=True)
@@ -113,6 +132,12 @@ class Format:
     def read_results(self, location: str, parts: Sequence[str], skip_bad: bool) -> DetectionFile:
         raise NotImplementedError
 
+    def open_results(
+        self, location: str, parts: Sequence[str], skip_bad: bool, spread: Spread | None
+    ) -> Sequence[Results]:
+        """Pieces that tasks can read, in order; only one without a way to `spread` tasks."""
+        return [WholeResults(partial(self.read_results, location, parts, skip_bad))]
+
     def write(self, job: ExportJob) -> None:
         """Write the job's batches into its folder, with the same bytes each time."""
         raise NotImplementedError
@@ -130,6 +155,17 @@ class DatasetFiles:
         size = 1 if self.format.one_file else size
         for start in range(0, len(self.listing), size):
             yield replace(self, listing=self.listing[start : start + size])
+
+    def mean_bytes(self) -> float:
+        """Of an image's annotations, from a sample. A file that is missing is for `read` to report."""
+        sample = self.listing[:: len(self.listing) // _SAMPLES + 1]
+
+        def size(entry: Entry) -> int:
+            with suppress(OSError):
+                return files.size(entry.location) if entry.location else 0
+            return 0
+
+        return sum(files.map_near(size, list(sample), sample.root)) / max(len(sample), 1)
 
     def read(self, skip_bad: bool = False) -> ParsedScenes:
         return read_each(list(self.listing), self._read_entries, skip_bad and not self.format.one_file)

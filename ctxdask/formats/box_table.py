@@ -14,10 +14,10 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Bools, Floats
 from ctxdask.errors import InputError, some
-from ctxdask.formats import layout, named_splits, table_files
+from ctxdask.formats import further, layout, named_splits, table_files
 from ctxdask.formats.base import Format
 from ctxdask.formats.class_file import class_name
-from ctxdask.formats.coco_rows import as_xywh, further_columns
+from ctxdask.formats.coco_rows import RESULT_FIELDS, as_xywh
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
 from ctxdask.formats.layout import FileTree, Folders
 from ctxdask.formats.photographs import without_suffix
@@ -270,11 +270,14 @@ class _Columns:
         """Without those that say the image or the class again, which re-labelling would make wrong."""
         columns = {}
         for key, (name, cells) in self.left.items():
-            if key not in (*_IMAGE, *_CLASS) and not key.startswith("unnamed"):
+            if (
+                key not in (*_IMAGE, *_CLASS)
+                and name not in ("", *RESULT_FIELDS)
+                and not key.startswith("unnamed")
+            ):
                 columns[name] = [_value(cell) for cell, wanted in zip(cells, rows, strict=True) if wanted]
-        return further_columns(
-            [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        )
+        further.check_count(len(columns))
+        return further.columns(columns, further.kinds_of(columns), int(rows.sum()))
 
 
 def _four_numbers(cell: Any) -> list[float]:

@@ -8,10 +8,12 @@ import numpy as np
 from ctxdask.arrays import Floats, Ints
 from ctxdask.errors import InputError, some
 from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.coco_rows import as_xyxy
 from ctxdask.formats.detection_files import FileKeys
 from ctxdask.formats.vocabulary import Id, Vocabulary, id_order
 from ctxdask.geometry import pairwise_iou
 from ctxdask.scenes import Scenes
+from ctxdask.tables import Ragged
 
 Numbering = dict[str, Id]
 """A detector's id for each class name."""
@@ -22,6 +24,7 @@ Hits = tuple[Ints, Sequence[str]]
 _IMAGES = 300
 _OBJECTS = 100
 _FEWEST_HITS = 20
+_MOST_HITS = 500
 _OWN, _FROM_1, _COCO, _RECORDED = "as the dataset does", "from 1", "by COCO's ids", "as in training"
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
@@ -40,19 +43,21 @@ def yolo_numbers(keys: FileKeys, numbering: Numbering, vocabulary: Vocabulary) -
     return by_place(numbering or vocabulary.own_ids())
 
 
-def find_hits(sample: Scenes, image: Ints, xyxy: Floats, score: Floats, category: Ints) -> Hits:
+def find_hits(sample: Scenes, image: Ints, xywh: Floats, score: Floats, category: Ints) -> Hits:
     """`image` is each detection's place in `sample`."""
     found: list[int] = []
-    true: list[str] = []
+    true: list[int] = []
     truth = sample.annotations
-    rows = np.lexsort((-score, image))
-    edges = np.searchsorted(image[rows], np.arange(len(sample) + 1))
-    for place in np.flatnonzero((truth.counts > 0) & (np.diff(edges) > 0))[:_IMAGES].tolist():
-        own, best = slice(*truth.offsets[place : place + 2]), rows[edges[place] : edges[place + 1]][:_OBJECTS]
-        hit = pairwise_iou(truth.rows.xyxy[own][:_OBJECTS], xyxy[best]) > 0.5
-        found += category[best[hit.argmax(axis=1)]][hit.any(axis=1)].tolist()
-        true += [sample.classes[label] for label in truth.rows.label[own][:_OBJECTS][hit.any(axis=1)]]
-    return np.array(found, np.int64), true
+    by_image = Ragged.from_owners(np.arange(len(image)), image, len(sample))
+    for place in np.flatnonzero((truth.counts > 0) & (by_image.counts > 0))[:_IMAGES].tolist():
+        own, rows = slice(*truth.offsets[place : place + 2]), by_image.at(place)
+        best = rows[np.argsort(-score[rows], kind="stable")[:_OBJECTS]]
+        hit = pairwise_iou(truth.rows.xyxy[own][:_OBJECTS], as_xyxy(xywh[best])) > 0.5
+        found += category[best[hit.argmax(axis=1)]][detected := hit.any(axis=1)].tolist()
+        true += truth.rows.label[own][:_OBJECTS][detected].tolist()
+        if len(found) >= _MOST_HITS:
+            break
+    return np.array(found, np.int64), [sample.classes[label] for label in true]
 
 
 def choose_numbering(

@@ -2,61 +2,30 @@
 
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import layout, named_splits
+from ctxdask.formats import layout
 from ctxdask.formats.base import DatasetFiles, Format
-from ctxdask.formats.class_file import class_name
+from ctxdask.formats.coco_reading import read_instances
 from ctxdask.formats.coco_rows import (
-    Instance,
     Row,
-    RunLengths,
     exported_image_ids,
     json_list,
     object_rows,
-    shapes_of,
     typed_ids,
     with_distinct_ids,
 )
 from ctxdask.formats.detection_files import DetectionFile
 from ctxdask.formats.labelme_json import has_labelme_keys
 from ctxdask.formats.layout import FileTree, Folders
-from ctxdask.formats.photographs import without_suffix
-from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble
-from ctxdask.formats.vocabulary import Id, Vocabulary, declare
+from ctxdask.formats.reading import Entry, ParsedScenes
+from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportJob
-
-
-class _Image(msgspec.Struct, gc=False):
-    id: Id
-    file_name: str | None = None
-    coco_url: str | None = None
-    width: float | None = None
-    height: float | None = None
-    scene_type: str | None = None
-    split: Any = None
-    neg_category_ids: list[Id] | None = None
-    not_exhaustive_category_ids: list[Id] | None = None
-
-
-class _Category(msgspec.Struct, gc=False):
-    id: Id
-    name: str | int
-    supercategory: Any = None
-
-
-class _CocoDocument(msgspec.Struct):
-    images: list[_Image]
-    annotations: list[Instance] | None = None
-    categories: list[_Category] | None = None
 
 
 class Coco(Format):
@@ -76,7 +45,7 @@ class Coco(Format):
         return tree.only(found, lambda path: files.stem(path).startswith("instances_")) or found
 
     def read_file(self, entry: Entry) -> ParsedScenes:
-        return _read_instances(entry.location)
+        return read_instances(entry.location)
 
     def read_scored(
         self, location: str, dataset: DatasetFiles, skip_bad: bool, keypoints: int
@@ -94,95 +63,6 @@ class Coco(Format):
                 stream.write(f',\n"{name}":'.encode())
                 stream.writelines(json_list(rows))
             stream.write(b"}\n")
-
-
-def _read_instances(location: str) -> ParsedScenes:
-    document = files.parse_json(files.read(location), _CocoDocument)
-    rows = document.annotations or []
-    # Ids are compared as text, since files mix 7 and "7".
-    image_ids = [str(image.id) for image in document.images]
-    _check_unique("images", image_ids)
-    pictures = dict(zip(image_ids, _pictures(document.images, location), strict=True))
-    declared = _declared(document.categories or [], rows)
-    name_of = {str(id): name for name, id in declared.items()}
-    for row, shape in zip(rows, shapes_of(rows), strict=True):
-        picture, name = pictures.get(str(row.image_id)), name_of.get(str(row.category_id))
-        if picture is None:
-            raise InputError(f"annotation {row.id!r} is of image {row.image_id!r}, not one of `images`")
-        if name is None:
-            raise InputError(
-                f"annotation {row.id!r} is of category {row.category_id!r}, not one of `categories`"
-            )
-        shape.name = name
-        picture.shapes.append(shape)
-        if isinstance(row.segmentation, RunLengths) and shape.runs is not None:
-            _take_size(picture, row.segmentation)
-    for image, picture in zip(document.images, pictures.values(), strict=True):
-        picture.checked = _checked(image, picture, name_of)
-    return assemble(list(pictures.values()), Vocabulary(tuple(declared), declared))
-
-
-def _checked(image: _Image, picture: Picture, name_of: dict[str, str]) -> str:
-    """LVIS checks an image only for the classes that it has or is said to lack, and not always in full."""
-    if image.neg_category_ids is None and not image.not_exhaustive_category_ids:
-        return ""
-    absent = name_of if image.neg_category_ids is None else image.neg_category_ids
-    names = {shape.name for shape in picture.shapes} | {name_of.get(str(id), "") for id in absent}
-    names -= {name_of.get(str(id), "") for id in image.not_exhaustive_category_ids or ()}
-    return "\n" + "\n".join(sorted(filter(None, names)))
-
-
-def _declared(categories: Sequence[_Category], rows: Sequence[Instance]) -> dict[str, Id]:
-    _check_unique("categories", [str(category.id) for category in categories])
-    named = [(category.id, class_name(str(category.name))) for category in categories]
-    # Roboflow lists an unused parent of all the categories, often under the name of a real one.
-    used = set(map(str, {row.category_id for row in rows}))
-    used_names = {name for id, name in named if str(id) in used}
-    parents = {str(one.supercategory) for one in categories[1:]} & {str(one.name) for one in categories[:1]}
-    if parents and categories[0].supercategory in ("none", "", None) and str(categories[0].id) not in used:
-        del named[0]
-    return declare((id, name) for id, name in named if str(id) in used or name not in used_names)
-
-
-def _take_size(picture: Picture, mask: RunLengths) -> None:
-    height, width = mask.size
-    if picture.width and picture.height and (picture.width, picture.height) != (width, height):
-        raise InputError(
-            f"image {picture.id!r} is {picture.width:g} x {picture.height:g}, "
-            f"but one of its masks is {width} x {height}"
-        )
-    picture.width, picture.height = width, height
-
-
-def _check_unique(section: str, ids: Sequence[str]) -> None:
-    if len(set(ids)) < len(ids):
-        raise InputError(f"two of `{section}` have the id {Counter(ids).most_common(1)[0][0]}")
-
-
-def _pictures(images: Sequence[_Image], location: str) -> list[Picture]:
-    file_names = [
-        files.forward(image.file_name or posixpath.basename(image.coco_url or "")) for image in images
-    ]
-    names = [without_suffix(name) or str(image.id) for name, image in zip(file_names, images, strict=True)]
-    uses = Counter(names)
-    return [
-        Picture(
-            name if uses[name] == 1 else f"{name}#{image.id}",
-            [],
-            file_name,
-            photograph,
-            image.width or 0,
-            image.height or 0,
-            image.id,
-            image.scene_type or "",
-            ",".join(map(named_splits.name_of, image.split.split(",")))
-            if isinstance(image.split, str)
-            else "",
-        )
-        for image, name, file_name, photograph in zip(
-            images, names, file_names, layout.photographs_near(location, file_names), strict=True
-        )
-    ]
 
 
 def _images(job: ExportJob) -> Iterator[Row]:

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from ctxdask import files, masks
-from ctxdask.arrays import Floats, Ints
+from ctxdask.arrays import Bools, Floats
 from ctxdask.errors import InputError
-from ctxdask.formats import layout, polygons, undo
-from ctxdask.formats.base import Format
+from ctxdask.formats import further, json_pieces, layout, polygons, undo
+from ctxdask.formats.base import Format, Results
 from ctxdask.formats.coco_rows import (
+    RESULT_FIELDS,
     Instance,
+    Row,
+    Shapes,
     as_xywh,
-    further_columns,
+    box_array,
     json_list,
     object_rows,
     shapes_of,
     with_distinct_ids,
 )
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
+from ctxdask.formats.json_pieces import Fragment, Piece, Spread
+from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportJob
-from ctxdask.scenes import no_masks, no_outlines
+from ctxdask.tables import concat
 
 
 class CocoResults(Format):
@@ -38,10 +45,13 @@ class CocoResults(Format):
         documents = [name for name in listed if files.suffix(name) in self.suffixes or name == location]
         return list(filter(self.recognises, documents[:40]))
 
-    def read_results(self, location: str, parts: Sequence[str], skip_bad: bool) -> DetectionFile:
+    def open_results(
+        self, location: str, parts: Sequence[str], skip_bad: bool, spread: Spread | None
+    ) -> Sequence[Results]:
         if len(parts) > 1:
             raise InputError(f"{location} holds {len(parts)} lists of COCO results; name one")
-        return _read(parts[0])
+        pieces = [json_pieces.whole(parts[0])] if spread is None else json_pieces.pieces(parts[0], spread)
+        return [JsonResults(piece) for piece in pieces]
 
     def write(self, job: ExportJob) -> None:
         job = with_distinct_ids(job)
@@ -51,65 +61,112 @@ class CocoResults(Format):
             stream.write(b"\n")
 
 
-def _image_keys(rows: Sequence[Instance]) -> tuple[FileKeys, Ints]:
-    if not rows or not all(isinstance(row.file_name, str) and row.file_name for row in rows):
-        ids, image = numbered([row.image_id for row in rows])
-        return FileKeys(ids, "id"), image
-    pairs, image = numbered([(row.image_id, row.file_name) for row in rows])
-    ids, names = zip(*pairs, strict=True)
-    by_stem = all(str(id).lstrip("0") == files.stem(name).lstrip("0") for id, name in pairs)
-    return FileKeys(ids, "id", names, by_stem), image
+class _Box(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """The usual row, which is read four times as fast as one that may hold anything."""
+
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, float, float, float]
+    score: float
+    file_name: str = ""
 
 
-def as_detected(file: DetectionFile) -> DetectionFile:
-    """A model corrects the detector's output, not its own: what `relabel` did to a file is undone."""
-    if undo.DETECTOR_SCORE not in file.data:
-        return file
-    if file.json_rows:
-        return _read(file.location, True)
-    with files.naming(file.location):
-        return undo.original_table(file)
+_BOXES = msgspec.json.Decoder(list[_Box])
 
 
-def _read(location: str, original: bool = False) -> DetectionFile:
-    with files.naming(location), files.without_gc():
-        written = files.parse_json(files.read(location), list[Any])
-        written = undo.original_rows(written) if original else written
-        rows, data = (
-            msgspec.convert(written, list[Instance], strict=False),
-            further_columns(written),
+@dataclass(frozen=True)
+class JsonResults:
+    piece: Piece
+
+    def rows(self) -> list[Row]:
+        """The detector's own rows, with all their fields."""
+        with files.naming(self.piece.location), files.without_gc():
+            parsed = (fragment.parse(list[Row]) for fragment in self.piece.fragments())
+            return [row for rows in parsed for row in undo.original_rows(rows)]
+
+    def __call__(self, original: bool, kinds: further.Kinds) -> DetectionFile:
+        columns = _Columns()
+        with files.naming(self.piece.location), files.without_gc():
+            for fragment in self.piece.fragments():
+                try:
+                    columns.add_boxes(_BOXES.decode(fragment.text))
+                except msgspec.DecodeError:
+                    columns.add_any(fragment, original)
+            return columns.file(self.piece.location, kinds)
+
+
+class _Columns:
+    """The rows of a piece, as its fragments are read."""
+
+    def __init__(self) -> None:
+        self.image_ids: list[Id] = []
+        self.file_names: list[Any] = []
+        self.category_ids: list[Id] = []
+        self.meant: dict[Id, str] = {}
+        self.arrays: list[tuple[Shapes, Floats, Bools]] = []
+        self.fields: dict[str, list[Any]] = defaultdict(list)
+
+    def add_boxes(self, rows: Sequence[_Box]) -> None:
+        shapes = Shapes.of_boxes(box_array([row.bbox for row in rows]))
+        score = np.fromiter([row.score for row in rows], np.float64, len(rows))
+        self._add(rows, shapes, score, np.ones(len(rows), np.bool_))
+
+    def add_any(self, fragment: Fragment, original: bool) -> None:
+        written = fragment.parse(list[Row])
+        try:
+            rows = msgspec.convert(written, list[Instance], strict=False)
+        except msgspec.ValidationError as error:
+            raise fragment.renumbered(error) from error
+        names = set[str]().union(*written)
+        if original and undo.DETECTOR_SCORE in names:
+            written = undo.original_rows(written)
+            rows, names = msgspec.convert(written, list[Instance], strict=False), set[str]().union(*written)
+        names = names.difference(RESULT_FIELDS, [""])
+        further.check_count(len(names | self.fields.keys()))
+        for name in names:
+            values = self.fields[name]
+            values += [None] * (len(self.image_ids) - len(values)) + [row.get(name) for row in written]
+        self.meant |= {row.category_id: row.category_name for row in rows if row.category_name}
+        kept = np.array([row.kept is not False for row in rows], np.bool_)
+        self._add(rows, shapes_of(rows), np.array([row.score for row in rows], np.float64), kept)
+
+    def _add(self, rows: Sequence[_Box | Instance], shapes: Shapes, score: Floats, kept: Bools) -> None:
+        if rows and rows[0].file_name:
+            self.file_names += [row.file_name for row in rows]
+        self.image_ids += [row.image_id for row in rows]
+        self.category_ids += [row.category_id for row in rows]
+        self.arrays.append((shapes, score, kept))
+
+    def _image_keys(self) -> tuple[FileKeys, Any]:
+        names = self.file_names
+        if not names or len(names) < len(self.image_ids) or set(map(type, names)) != {str} or not all(names):
+            ids, image = numbered(self.image_ids)
+            return FileKeys(ids, "id"), image
+        pairs, image = numbered(list(zip(self.image_ids, names, strict=True)))
+        by_stem = all(str(id).lstrip("0") == files.stem(name).lstrip("0") for id, name in pairs)
+        return FileKeys(tuple(id for id, _ in pairs), "id", tuple(name for _, name in pairs), by_stem), image
+
+    def file(self, location: str, kinds: further.Kinds) -> DetectionFile:
+        shapes, score, kept = (concat(column) for column in zip(*self.arrays, strict=True))
+        if shapes.boxless.any():
+            extents = masks.bounding_boxes(shapes.masks) + polygons.extents(shapes.outlines)
+            shapes.xywh[shapes.boxless] = as_xywh(extents)[shapes.boxless]
+        (images, image), (ids, category) = self._image_keys(), numbered(self.category_ids)
+        fields = {name: own + [None] * (len(score) - len(own)) for name, own in self.fields.items()}
+        kinds = kinds or further.kinds_of(fields)
+        return DetectionFile(
+            location,
+            images,
+            FileKeys(ids, "id", tuple(self.meant.get(id, "") for id in ids), images.ultralytics),
+            image,
+            category,
+            shapes.xywh,
+            score,
+            kept,
+            shapes.masks,
+            shapes.outlines,
+            data=further.columns(fields, kinds, len(score)),
+            coco_ids=True,
+            boxed=not shapes.boxless.all(),
+            kinds=kinds,
         )
-        del written
-        runs, outlines = no_masks(len(rows)), no_outlines(len(rows))
-        boxes = [row.box() if row.poly or row.segmentation else row.bbox for row in rows]
-        boxed = np.array([len(box or ()) == 4 for box in boxes], np.bool_)
-        xywh: Floats = np.zeros((len(rows), 4))
-        if not boxed.all() or any(row.segmentation for row in rows):
-            shapes = list(shapes_of(rows))
-            runs = masks.stack(runs.rows if shape.runs is None else shape.runs for shape in shapes)
-            outlines = polygons.outlines_of([shape.rings for shape in shapes])
-            xywh = as_xywh(masks.bounding_boxes(runs) + polygons.extents(outlines))
-        xywh[boxed] = np.array(list(filter(None, boxes)), np.float64).reshape(-1, 4)
-    images, image = _image_keys(rows)
-    category_ids, category = numbered([row.category_id for row in rows])
-    score = np.array([row.score for row in rows], np.float64)
-    kept = np.array([row.kept is not False for row in rows], np.bool_)
-    meant = {row.category_id: row.category_name for row in rows if row.category_name}
-    keys = (
-        images,
-        FileKeys(category_ids, "id", tuple(meant.get(id, "") for id in category_ids), images.ultralytics),
-    )
-    return DetectionFile(
-        location,
-        *keys,
-        image,
-        category,
-        xywh,
-        score,
-        kept,
-        runs,
-        outlines,
-        data=data,
-        coco_ids=True,
-        json_rows=True,
-    )

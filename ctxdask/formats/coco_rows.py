@@ -1,10 +1,12 @@
 """The rows of COCO's JSON, which a file of instances and a list of results share."""
 
-import math
+from __future__ import annotations
+
+import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -14,12 +16,13 @@ from ctxdask import masks
 from ctxdask.arrays import TEXT, Bools, Floats, Ints, Strings
 from ctxdask.errors import InputError
 from ctxdask.formats import limits, polygons, rle
-from ctxdask.formats.reading import Shape
+from ctxdask.formats.reading import sparse_masks
 from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportBatch, ExportJob, require_pixels
-from ctxdask.named_columns import Data, as_data, merged
-from ctxdask.scenes import Images
+from ctxdask.named_columns import Data, merged
+from ctxdask.scenes import Images, Masks, Outlines, no_masks, no_outlines
 from ctxdask.splits import stable_hash
+from ctxdask.tables import Table
 
 Row = dict[str, Any]
 
@@ -66,38 +69,53 @@ class Instance(msgspec.Struct, gc=False):
             return x.min(), y.min(), np.ptp(x), np.ptp(y)
         return None if self.segmentation and not any((self.bbox or ())[2:]) else self.bbox
 
-    def shape(self) -> Shape:
-        shape = Shape("", id=self.id, crowd=bool(self.iscrowd), difficult=bool(self.difficult))
-        shape.score = math.nan if self.score is None else self.score
-        with suppress(TypeError, ValueError, OverflowError):
-            shape.area = float(self.area)
-        if bbox := self.box():
-            if len(bbox) != 4:
-                raise InputError(f"a `bbox` of image {self.image_id!r} has {len(bbox)} numbers, not 4")
-            x, y, width, height = bbox
-            shape.xyxy = x, y, x + max(width, 0), y + max(height, 0)
-        if isinstance(self.segmentation, RunLengths):
-            if self.segmentation.counts is not None:
-                shape.runs = rle.runs_of(self.segmentation.counts, *self.segmentation.size)
-        elif self.segmentation:
+
+@dataclass(frozen=True, eq=False)
+class Shapes(Table):
+    """Where some rows lie."""
+
+    xywh: Floats
+    boxless: Bools
+    outlines: Outlines
+    masks: Masks
+    mask_size: Ints
+    """The (width, height) that a run-length mask states; zeros for none."""
+
+    @staticmethod
+    def of_boxes(xywh: Floats) -> Shapes:
+        rows = len(xywh)
+        sizes = np.zeros((rows, 2), np.int32)
+        return Shapes(xywh, np.zeros(rows, np.bool_), no_outlines(rows), no_masks(rows), sizes)
+
+
+def box_array(boxes: Iterable[Sequence[float]]) -> Floats:
+    """Twice as quick as NumPy's own conversion."""
+    return np.frombuffer(bytearray().join(starmap(struct.Struct("4d").pack, boxes))).reshape(-1, 4)
+
+
+def shapes_of(rows: Sequence[Instance]) -> Shapes:
+    boxes = [(row.box() if row.poly or row.segmentation else row.bbox) or () for row in rows]
+    if set(map(len, boxes)) <= {4} and not any(row.segmentation for row in rows):
+        return Shapes.of_boxes(box_array(boxes))
+    rings: list[Sequence[polygons.Ring]] = [()] * len(rows)
+    given, runs, sizes = {}, Counter[Id](), np.zeros((len(rows), 2), np.int32)
+    for at, row in enumerate(rows):
+        if isinstance(mask := row.segmentation, list):
             # Some tools leave out the list around a single ring.
-            flat = [value for value in self.segmentation if not isinstance(value, list)]
-            shape.rings = [ring for ring in (*self.segmentation, flat) if isinstance(ring, list) and ring]
-        if not (bbox or shape.rings or shape.runs is not None):
-            if not self.bbox:
-                raise InputError(f"an object of image {self.image_id!r} has no `bbox` and no `segmentation`")
-            shape.xyxy = self.bbox[:2] * 2
-        return shape
-
-
-def shapes_of(rows: Sequence[Instance]) -> Iterator[Shape]:
-    runs = Counter[Id]()
-    for row in rows:
-        shape = row.shape()
-        if shape.runs is not None:
-            runs[row.image_id] += len(shape.runs)
+            flat = [value for value in mask if not isinstance(value, list)]
+            rings[at] = [ring for ring in (*mask, flat) if isinstance(ring, list) and ring]
+        elif mask and mask.counts is not None:
+            given[at], sizes[at] = rle.runs_of(mask.counts, *mask.size), mask.size[::-1]
+            runs[row.image_id] += len(given[at])
             limits.check_runs(runs[row.image_id])
-        yield shape
+        if not (boxes[at] or rings[at] or at in given):
+            if not row.bbox:
+                raise InputError(f"an object of image {row.image_id!r} has no `bbox` and no `segmentation`")
+            boxes[at] = row.bbox
+        if len(boxes[at]) not in (0, 4):
+            raise InputError(f"a `bbox` of image {row.image_id!r} has {len(boxes[at])} numbers, not 4")
+    xywh, boxless = box_array(box or (0, 0, 0, 0) for box in boxes), np.array([not box for box in boxes])
+    return Shapes(xywh, boxless, polygons.outlines_of(rings), sparse_masks(given, len(rows)), sizes)
 
 
 def typed_ids(ids: Strings, numeric: Bools) -> list[Id]:
@@ -120,6 +138,14 @@ def as_xywh(xyxy: Floats) -> Floats:
     return np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
 
 
+def as_xyxy(xywh: Floats) -> Floats:
+    """A size below zero counts as zero."""
+    xyxy = xywh.copy()
+    for axis in (0, 1):
+        xyxy[:, axis + 2] = xywh[:, axis] + np.maximum(xywh[:, axis + 2], 0)
+    return xyxy
+
+
 def bboxes(xyxy: Floats) -> list[list[float]]:
     """Rounded, so that a width read as 24.7 is not written as 24.69999999999999."""
     rounded: list[list[float]] = np.round(as_xywh(xyxy), 9).tolist()
@@ -129,25 +155,6 @@ def bboxes(xyxy: Floats) -> list[list[float]]:
 def run_lengths(runs: Ints, height: int, width: int, compress: bool = True) -> dict[str, Any]:
     lengths = rle.lengths_of(runs, int(height), int(width))
     return {"size": [int(height), int(width)], "counts": rle.pack(lengths) if compress else lengths.tolist()}
-
-
-def further_columns(rows: Sequence[dict[str, Any]]) -> Data:
-    """The other scalar fields of some results. A number that a row lacks is NaN, and text is empty."""
-    names = set[str]().union(*rows).difference(RESULT_FIELDS, [""])
-    limits.check(len(names), limits.FURTHER_COLUMNS, "further fields in the results")
-    columns: dict[str, Any] = {}
-    for name in sorted(names):
-        values = [row.get(name) for row in rows]
-        kinds = set(map(type, values))
-        if kinds & {list, dict} or kinds == {type(None)}:
-            continue
-        # A float would round a long id.
-        exact = 1 << 63 if kinds == {int} else 1 << 53
-        if str in kinds or (int in kinds and any(type(one) is int and abs(one) >= exact for one in values)):
-            columns[name] = np.array(["" if value is None else str(value) for value in values], TEXT)
-        else:
-            columns[name] = values if len(kinds) == 1 else np.array(values, np.float64)
-    return as_data(columns, len(rows))
 
 
 def further_fields(data: Data, rows: int) -> list[dict[str, Any]]:
@@ -161,6 +168,11 @@ def further_fields(data: Data, rows: int) -> list[dict[str, Any]]:
         for row, value in zip(given.tolist(), plain[given].tolist(), strict=True):
             fields[row][name] = value
     return fields
+
+
+def json_items(rows: Iterable[object]) -> bytes:
+    """The inside of a JSON list, with a row a line."""
+    return b",\n".join(map(msgspec.json.Encoder().encode, rows))
 
 
 def json_list(rows: Iterable[object]) -> Iterator[bytes]:

@@ -6,15 +6,17 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from ctxdask import files
 from ctxdask.errors import InputError, some
-from ctxdask.formats import named_splits, polygons
-from ctxdask.formats.base import DatasetFiles, Format
+from ctxdask.formats import named_splits
+from ctxdask.formats.base import DatasetFiles, Format, Results, WholeResults
 from ctxdask.formats.class_file import ANY_CLASS, ClassFile, load_classes
-from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.formats.detection_files import DetectionFile, Survey
+from ctxdask.formats.json_pieces import Spread
 from ctxdask.formats.layout import FileTree
 from ctxdask.formats.reading import ParsedScenes
 from ctxdask.formats.registry import format_names, formats, get_format
@@ -64,7 +66,9 @@ def _format_of_file(path: str) -> Format:
     return found[0]
 
 
-def read_detections(location: files.Location, *, skip_bad: bool = False, keypoints: int = 0) -> DetectionFile:
+def open_detections(
+    location: files.Location, skip_bad: bool, keypoints: int, spread: Spread | None = None
+) -> Sequence[Results]:
     """A detector's results, or any dataset whose objects have scores. `keypoints` are the `Vocabulary`'s."""
     path = files.absolute(location)
     with files.naming(path):
@@ -72,19 +76,16 @@ def read_detections(location: files.Location, *, skip_bad: bool = False, keypoin
     listed = [path] if files.is_file(path) else [f"{path}/{name}" for name in inside]
     for format in formats("results"):
         if parts := format.result_files(path, listed):
-            found = format.read_results(path, parts, skip_bad)
-            break
-    else:
-        dataset = open_dataset(path)
-        found = dataset.format.read_scored(path, dataset, skip_bad, keypoints)
-    with files.naming(found.location):
-        polygons.check_coordinates(found.xywh)
-        if unscored := int((~np.isfinite(found.score)).sum()):
-            raise InputError(
-                f"{unscored:,} of {len(found):,} detections have no score, or one that is no number"
-                + ("; predict with save_conf=True" if found.fractions else "")
-            )
-    return found
+            return format.open_results(path, parts, skip_bad, spread)
+    dataset = open_dataset(path)
+    return [WholeResults(partial(dataset.format.read_scored, path, dataset, skip_bad, keypoints))]
+
+
+def read_detections(location: files.Location, *, skip_bad: bool = False, keypoints: int = 0) -> DetectionFile:
+    """All of `open_detections`, as it is written, in this process."""
+    file = open_detections(location, skip_bad, keypoints)[0](False, {})
+    Survey.join([Survey.of(file)])
+    return file
 
 
 def read_dataset(

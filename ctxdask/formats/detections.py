@@ -1,137 +1,157 @@
-"""Matching a detector's output to a dataset's images and classes."""
+"""Matching a detector's output to a dataset's images and classes.
+
+A `Survey` of the whole file settles what its ids mean. Its rows can then be handled a few at a time.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctxdask import files, masks
-from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, some
-from ctxdask.formats import class_ids, coco_rows, limits, polygons
+from ctxdask.formats import class_ids, limits, polygons
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import read_detections, read_whole
-from ctxdask.formats.detection_files import DetectionFile, FileKeys
+from ctxdask.formats.detection_files import DetectionFile, FileKeys, Survey, sizes_of
 from ctxdask.formats.image_ids import image_places
+from ctxdask.formats.image_keys import ImageIndex
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.voc_results import the_right_way
-from ctxdask.formats.vocabulary import Id, Vocabulary
-from ctxdask.scenes import Candidates, Detections, Images, Outlines, Scenes
-from ctxdask.tables import Ragged
+from ctxdask.formats.vocabulary import Vocabulary
+from ctxdask.scenes import Candidates, Detections, Images, Masks, Scenes
+from ctxdask.tables import Ragged, Table
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
-    scenes: Scenes
-    """The dataset's images in their order, with detections and no annotations. Index it for a shard."""
+class Placed(Table):
+    """Rows whose `image` is a place among some images, and whose `category` is one in the `Survey`."""
+
     file: DetectionFile
-    """The input in COCO's terms: pixels, and the dataset's ids where it had no COCO ids of its own."""
-    warnings: tuple[str, ...]
-    chosen: Bools
-    """The images of the splits that the detections are for."""
+    source_row: Ints
+
+    @staticmethod
+    def of(file: DetectionFile, places: Ints, first: int = 0) -> Placed:
+        """Those of a piece, after `first` others, whose image keys have `places`."""
+        image = places[file.image]
+        placed = Placed(replace(file.without_keys(), image=image), first + np.arange(len(file)))
+        return placed if (image >= 0).all() else placed[image >= 0]
+
+    def of_rows(self, source_row: Ints) -> DetectionFile:
+        """Some of these rows, which must be in the order of the input."""
+        return self.file[np.searchsorted(self.source_row, source_row)]
+
+
+@dataclass(frozen=True, eq=False)
+class Meanings:
+    """What each of a file's class ids stands for."""
+
+    names: tuple[str, ...]
+    labels: Ints
+    """-1 for a name that is no class."""
     numbering: class_ids.Numbering
     """The ids that the file gives the classes; empty if it has none."""
-    note: str = ""
+    yolo_numbers: dict[str, int]
+    note: str
 
-
-def place(
-    file: DetectionFile,
-    images: Images,
-    vocabulary: Vocabulary,
-    classes: ClassFile,
-    sample: Callable[[Ints], tuple[int, Scenes]] | None = None,
-    split: str | None = None,
-) -> Placed:
-    """Give each detection its image and class. `images` and `vocabulary` are those of the whole dataset.
-
-    `sample` is given the images that have detections. It returns the place of a stretch of images that has
-    many of them, and their scenes with `classes` applied. Their annotations show what the class ids mean.
-    """
-    warnings = [f"Skipped {line}" for line in file.skipped]
-    with files.naming(file.location):
-        if file.either_way:
-            file = the_right_way(file, images, (classes, vocabulary.class_file()))
-        places, chosen = image_places(file, images, split, warnings)
-        image, hits = places[file.image], _hits(file, images, places, sample)
-        keys, keyed = file.categories, bool(images.keyed.any())
+    @staticmethod
+    def of(
+        survey: Survey,
+        vocabulary: Vocabulary,
+        classes: ClassFile,
+        hits: class_ids.Hits,
+        keyed: bool,
+        warnings: list[str],
+    ) -> Meanings:
+        """`hits` show what the ids mean. `keyed` says that the dataset has COCO ids."""
+        keys = survey.categories
         numbering, note = class_ids.choose_numbering(keys, vocabulary, classes, hits, keyed)
         names = class_ids.category_names(keys, numbering, vocabulary, classes)
         class_ids.check_class_ids(names, classes, hits)
-        label = _labels(file, names, vocabulary, classes, warnings)[file.category]
-        source_row = np.flatnonzero((image >= 0) & (label >= 0))
-        found = file if len(source_row) == len(file) else file[source_row]
-        image, label = image[source_row], label[source_row]
-        limits.check(np.bincount(image).max(initial=0), limits.OBJECTS_AN_IMAGE, "detections in an image")
-        detections = _detections(found, images, image)
-    if empty := int((found.xywh[:, 2:] <= 0).any(axis=1).sum()):
-        warnings.append(f"{empty:,} detections have no width or no height; they are kept as empty boxes")
-    candidates = Ragged(Candidates.of(label, found.score, data=found.data), np.arange(len(found) + 1))
-    detections = replace(detections, source_row=source_row, candidates=candidates)
-    by_image = Ragged.from_owners(detections, image, len(images))
-    if (covered := np.count_nonzero(by_image.counts)) < 0.6 * chosen.sum():
-        warnings.append(f"Only {covered:,} of the {chosen.sum():,} images have detections")
-    scenes = Scenes.of(classes.names, images, None, by_image)
-    with_ids = keys.kind == "id" and not any(keys.names) and any(str(id).isdecimal() for id in keys.ids)
-    file = replace(
-        file,
-        yolo_numbers=class_ids.yolo_numbers(keys, numbering, vocabulary),
-        image_names=tuple(images.name[at] if at >= 0 else "" for at in places.tolist()),
-        class_names=tuple(names),
-    )
-    if not file.coco_ids:
-        file = _in_coco_terms(file, images, places, vocabulary.ids_of(names, classes))
-    return Placed(scenes, file, tuple(warnings), chosen, numbering if with_ids else {}, note)
+        labels = _labels(survey.by_category, names, vocabulary, classes, warnings)
+        with_ids = keys.kind == "id" and not any(keys.names) and any(str(id).isdecimal() for id in keys.ids)
+        numbers = class_ids.yolo_numbers(keys, numbering, vocabulary)
+        return Meanings(tuple(names), labels, numbering if with_ids else {}, numbers, note)
 
 
-def _hits(
-    file: DetectionFile, images: Images, places: Ints, sample: Callable[[Ints], tuple[int, Scenes]] | None
-) -> class_ids.Hits:
-    if sample is None or file.categories.kind not in ("id", "position"):
+def find_hits(scenes: Scenes, file: DetectionFile, categories: FileKeys) -> class_ids.Hits:
+    """Of the `Placed` rows of some scenes."""
+    if categories.kind not in ("id", "position"):
         return np.empty(0, np.int64), []
-    first, scenes = sample(places[places >= 0])
-    image = places[file.image] - first
-    rows = np.flatnonzero((places[file.image] >= 0) & (image >= 0) & (image < len(scenes)))
-    xyxy = file.xyxy[rows]
-    if file.fractions:
-        xyxy *= np.tile(np.stack([images.width, images.height], axis=1)[image[rows] + first], 2)
-    return class_ids.find_hits(scenes, image[rows], xyxy, file.score[rows], file.category[rows])
+    file = file.in_pixels(scenes.images)
+    return class_ids.find_hits(scenes, file.image, file.xywh, file.score, file.category)
 
 
-def _in_coco_terms(
-    file: DetectionFile, images: Images, places: Ints, category_ids: list[Id]
-) -> DetectionFile:
-    ours = coco_rows.typed_ids(images.id, images.numeric_id)
-    image_ids = [id if at < 0 else ours[at] for id, at in zip(file.images.ids, places.tolist(), strict=True)]
-    xywh, outlines = file.xywh, file.outlines
-    if file.fractions:
-        size = np.ones((len(places), 2))
-        size[places >= 0] = np.stack([images.width, images.height], axis=1)[places[places >= 0]]
-        xywh, outlines = xywh * np.tile(size, 2)[file.image], _scaled(outlines, size[file.image])
-    return replace(
-        file,
-        images=FileKeys(tuple(image_ids), "id"),
-        categories=FileKeys(tuple(category_ids), "id"),
-        xywh=xywh,
-        outlines=outlines,
-        fractions=False,
+def detections_of(images: Images, placed: Placed, labels: Ints, largest: float) -> Ragged[Detections]:
+    """The detections of some images, from all their rows. `largest` is that of the `Survey`."""
+    if not (known := labels[placed.file.category] >= 0).all():
+        placed = placed[known]
+    placed = placed.sorted_by(placed.file.image, placed.source_row)
+    file, fractions = placed.file, in_fractions(images)
+    counts = np.bincount(file.image, minlength=len(images))
+    limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "detections in an image")
+    unscalable = (counts > 0) & (~images.sized & ~fractions if file.fractions else fractions & (largest > 2))
+    if unscalable.any():
+        raise InputError(
+            f"the size of image {images.name[unscalable.argmax()]} is unknown, and one side gives pixels "
+            "and the other fractions; put the photographs with the dataset"
+        )
+    xyxy = file.xyxy * np.tile(sizes_of(images), 2)[file.image] if file.fractions else file.xyxy
+    candidates = Candidates.of(labels[file.category], file.score, data=file.data)
+    runs = _masks(file.in_pixels(images), images)
+    return Ragged.from_counts(
+        Detections.of(xyxy, candidates, source_row=placed.source_row, masks=runs), counts
     )
 
 
-def _scaled(outlines: Outlines, size: Floats | Ints) -> Outlines:
-    scale: Floats = np.column_stack([size, np.ones(len(size))])
-    return Ragged(outlines.rows * scale[outlines.owner], outlines.offsets)
+def _masks(file: DetectionFile, images: Images) -> Masks:
+    if not len(file.masks.rows) and not len(file.outlines.rows):
+        return file.masks
+    image, outlines = file.image, file.outlines
+    size, sized = sizes_of(images)[image], images.sized[image]
+    if (outside := sized & (masks.bounding_boxes(file.masks)[:, 2:] > size).any(axis=1)).any():
+        raise InputError(f"a mask is larger than its image, {images.name[image[outside][0]]}")
+    limits.check_runs(np.bincount(image, file.masks.counts).max())
+    # The frame of an image of unknown size is its annotations' extent, which must not cut a detection.
+    extent = np.ceil(polygons.extents(outlines)[:, 2:]).clip(1)
+    width, height = np.where(sized[:, None], size, extent).astype(size.dtype).T
+    filled = polygons.fill(outlines, image, width, np.where(in_fractions(images)[image], 0, height))
+    owners = np.concatenate([file.masks.owner, filled.owner])
+    return Ragged.from_owners(np.concatenate([file.masks.rows, filled.rows]), owners, len(file))
+
+
+def _labels(
+    counts: Ints, names: Sequence[str], vocabulary: Vocabulary, classes: ClassFile, warnings: list[str]
+) -> Ints:
+    position: dict[str | None, int] = {name: index for index, name in enumerate(classes.names)}
+    labels = np.array([position.get(classes.find(name), -1) for name in names], np.int32)
+    unmatched = [name for name, lost in zip(names, (labels < 0) & (counts > 0), strict=True) if lost]
+    if unmatched and not (labels >= 0).any() and not any(map(vocabulary.class_file().find, unmatched)):
+        raise InputError(f"none of its classes ({some(unmatched)}) is one of {some(classes.names)}")
+    if unmatched:
+        warnings.append(f"{counts[labels < 0].sum():,} detections are of other classes: {some(unmatched)}")
+    return labels
+
+
+def count_empty(found: Ragged[Detections]) -> int:
+    x0, y0, x1, y1 = found.rows.xyxy.T
+    return int(np.count_nonzero((x1 <= x0) | (y1 <= y0)))
+
+
+def closing_warnings(empty: int, covered: int, chosen: int) -> list[str]:
+    """From the counts of empty boxes, of images with detections, and of those that the file is for."""
+    boxes = [f"{empty:,} detections have no width or no height; they are kept as empty boxes"] * (empty > 0)
+    return boxes + [f"Only {covered:,} of the {chosen:,} images have detections"] * (covered < 0.6 * chosen)
 
 
 def attach(scenes: Scenes, placed: Scenes) -> Scenes:
-    """`scenes` with the detections that `placed` has for its images, which it must hold."""
-    if not np.array_equal(scenes.images.name, placed.images.name):
-        position = {name: index for index, name in enumerate(placed.images.name.tolist())}
-        placed = placed[np.array([position[name] for name in scenes.images.name.tolist()], np.int64)]
+    """`scenes` with the detections that `placed` has for the same images."""
     return replace(scenes, detections=placed.with_classes(scenes.classes).detections)
 
 
@@ -151,59 +171,19 @@ def read_scenes(
         split: The split to read, such as `val`. By default, those that the detections cover.
     """
     scenes, vocabulary, class_file = read_whole(dataset, classes)
-    placed = place(
-        read_detections(detections, keypoints=vocabulary.keypoints),
-        scenes.images,
-        vocabulary,
-        class_file,
-        lambda _: (0, scenes),
-        split,
-    )
-    for warning in placed.warnings:
+    file, images = read_detections(detections, keypoints=vocabulary.keypoints), ImageIndex.of(scenes.images)
+    if file.either_way:
+        file = the_right_way(file, images, (class_file, vocabulary.class_file()))
+    survey = Survey.of(file)
+    warnings = [f"Skipped {line}" for line in survey.skipped]
+    with files.naming(file.location):
+        places, chosen = image_places(file.image_keys(), images, split, warnings)
+        placed = Placed.of(file, places)
+        hits = find_hits(scenes, placed.file, survey.categories)
+        meanings = Meanings.of(survey, vocabulary, class_file, hits, bool(images.keyed.any()), warnings)
+        found = detections_of(scenes.images, placed, meanings.labels, survey.largest)
+    warnings += closing_warnings(count_empty(found), int(np.count_nonzero(found.counts)), int(chosen.sum()))
+    for warning in warnings:
         log.warning("%s", warning)
-    scenes = attach(scenes, placed.scenes).framed_by_detections()
-    return scenes if placed.chosen.all() else scenes[placed.chosen]
-
-
-def _detections(file: DetectionFile, images: Images, image: Ints) -> Detections:
-    size = np.stack([images.width, images.height], axis=1)[image]
-    sized = images.sized[image]
-    fractions = in_fractions(images)[image]
-    xyxy = file.xyxy
-    outlines = file.outlines
-    if file.fractions:
-        unscalable = ~sized & ~fractions
-        xyxy *= np.tile(size, 2)
-        outlines = _scaled(outlines, size)
-    else:
-        unscalable = fractions & (xyxy.max(initial=0) > 2)
-    if unscalable.any():
-        raise InputError(
-            f"the size of image {images.name[image[unscalable][0]]} is unknown, and one side gives pixels "
-            "and the other fractions; put the photographs with the dataset"
-        )
-    # The frame of an image of unknown size is its annotations' extent, which must not cut a detection.
-    frame = np.where(sized[:, None], size, np.ceil(polygons.extents(outlines)[:, 2:]).clip(1)).astype(
-        size.dtype
-    )
-    filled = polygons.fill(outlines, image, frame[:, 0], np.where(fractions, 0, frame[:, 1]))
-    owners = np.concatenate([file.masks.owner, filled.owner])
-    runs = Ragged.from_owners(np.concatenate([file.masks.rows, filled.rows]), owners, len(file))
-    boxes = masks.bounding_boxes(file.masks)
-    if (outside := sized & (boxes[:, 2:] > size).any(axis=1)).any():
-        raise InputError(f"a mask is larger than its image, {images.name[image[outside][0]]}")
-    return Detections.of(xyxy, Candidates.of(0, file.score), masks=runs)
-
-
-def _labels(
-    file: DetectionFile, names: Sequence[str], vocabulary: Vocabulary, classes: ClassFile, warnings: list[str]
-) -> Ints:
-    position: dict[str | None, int] = {name: index for index, name in enumerate(classes.names)}
-    labels = np.array([position.get(classes.find(name), -1) for name in names], np.int32)
-    counts = np.bincount(file.category, minlength=len(names))
-    unmatched = [name for name, lost in zip(names, (labels < 0) & (counts > 0), strict=True) if lost]
-    if unmatched and not (labels >= 0).any() and not any(map(vocabulary.class_file().find, unmatched)):
-        raise InputError(f"none of its classes ({some(unmatched)}) is one of {some(classes.names)}")
-    if unmatched:
-        warnings.append(f"{counts[labels < 0].sum():,} detections are of other classes: {some(unmatched)}")
-    return labels
+    scenes = replace(scenes, detections=found).framed_by_detections()
+    return scenes if chosen.all() else scenes[chosen]

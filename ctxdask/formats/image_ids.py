@@ -1,91 +1,92 @@
 """Which of a dataset's images a detector means by each of its ids."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ctxdask import files
-from ctxdask.arrays import Bools, Ints
+from ctxdask.arrays import Bools, Ints, Strings
 from ctxdask.errors import InputError, some
 from ctxdask.formats import coco_rows, named_splits
-from ctxdask.formats.detection_files import DetectionFile, FileKeys
+from ctxdask.formats.image_keys import AMBIGUOUS, Directory, ImageIndex, ImageKeys
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.scenes import Images
+from ctxdask.splits import stable_hash
 
-AMBIGUOUS = -2
 
-
-def _index(keys: Iterable[str]) -> dict[str, int]:
-    index: dict[str, int] = {}
-    for position, key in enumerate(keys):
-        index[key] = AMBIGUOUS if key in index else position
-    return index
+def _path(name: str) -> str:
+    return without_suffix(files.forward(name))
 
 
 def _last_part(name: str) -> str:
-    return posixpath.basename(without_suffix(files.forward(name)))
+    return posixpath.basename(_path(name))
 
 
 def _as_number(name: str) -> str:
-    return name.lstrip("0") if name.isdecimal() else name
+    last = _last_part(name)
+    return last.lstrip("0") if last.isdecimal() else last
 
 
-def _ways_to_match(keys: FileKeys, images: Images) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
-    """The file's keys and the dataset's, from the strictest reading to the loosest."""
-    written, names = keys.names or [str(id) for id in keys.ids], images.name.tolist()
+def _hashed(texts: Strings, read: Callable[[str], str]) -> Ints:
+    return stable_hash(map(read, texts))
+
+
+def _ways_to_match(
+    keys: ImageKeys, written: Strings, images: Images | ImageIndex
+) -> Iterator[tuple[Ints, Ints]]:
+    """Hashes of the file's keys and of the dataset's, from the strictest reading to the loosest."""
     if keys.kind == "id":
-        yield written, images.id.tolist()
-        if images.keyed.any() and all(isinstance(id, int) for id in keys.ids):
+        yield (ids := stable_hash(written)), stable_hash(images.id)
+        if images.keyed.any() and keys.numeric_id.all():
             return
-        yield written, [str(number) for number in coco_rows.image_numbers(names)]
-    yield [without_suffix(files.forward(key)) for key in written], names
-    yield [_last_part(key) for key in written], [_last_part(name) for name in names]
-    yield [_last_part(key) for key in written], [_last_part(name) for name in images.file_name.tolist()]
-    yield [_as_number(_last_part(key)) for key in written], [_as_number(_last_part(name)) for name in names]
+        yield ids, stable_hash(map(str, coco_rows.image_numbers(images.name.tolist())))
+    yield _hashed(written, _path), stable_hash(images.name)
+    yield (last := _hashed(written, _last_part)), _hashed(images.name, _last_part)
+    yield last, _hashed(images.file_name, _last_part)
+    yield _hashed(written, _as_number), _hashed(images.name, _as_number)
 
 
-def find_images(keys: FileKeys, images: Images) -> Ints:
+def find_images(keys: ImageKeys, images: Images | ImageIndex) -> Ints:
     """The place of each key's image; -1 for none, and `AMBIGUOUS` for several.
 
     All keys are matched by the same rule, so that a stray key cannot match an image by chance.
     """
-    if keys.kind != "id" or not keys.names:
-        return _match(keys, images)
+    named = bool((keys.name != "").all())
+    if keys.kind != "id" or not named:
+        return _match(keys, keys.name if named else keys.id, images)
     # An id may be the file's stem, and then be another image's id by chance. The file's name settles it.
-    by_id = _match(replace(keys, names=()), images)
-    ours = np.where(images.file_name == "", images.name, images.file_name)[np.maximum(by_id, 0)].tolist()
-    if (by_id >= 0).all() and list(map(_last_part, ours)) == list(map(_last_part, keys.names)):
-        return by_id
-    by_name = _match(replace(keys, kind="name"), images)
+    by_id = _match(keys, keys.id, images)
+    if (by_id >= 0).all():
+        ours = zip(images.file_name[by_id], images.name[by_id], keys.name, strict=True)
+        if all(file == key or _last_part(file or name) == _last_part(key) for file, name, key in ours):
+            return by_id
+    by_name = _match(replace(keys, kind="name"), keys.name, images)
     return by_name if (by_name != -1).any() else by_id
 
 
-def _match(keys: FileKeys, images: Images) -> Ints:
-    best = np.full(len(keys.ids), -1)
-    paths = [without_suffix(files.forward(str(key))) for key in keys.names or keys.ids]
-    for theirs, ours in _ways_to_match(keys, images):
-        if (best >= 0).all():
-            break
-        index = _index(ours)
+def _match(keys: ImageKeys, written: Strings, images: Images | ImageIndex) -> Ints:
+    best = np.full(len(keys), -1)
+    for theirs, ours in _ways_to_match(keys, written, images):
+        found = Directory.of(ours).find(theirs)
         # Without their folders, two of the file's images must not become one.
-        uses = _index(key for key, _ in set(zip(theirs, paths, strict=True)))
-        found = np.array(
-            [AMBIGUOUS if uses[key] == AMBIGUOUS and key in index else index.get(key, -1) for key in theirs]
-        )
+        shared = np.flatnonzero((Directory.of(theirs).find(theirs) == AMBIGUOUS) & (found != -1))
+        distinct = np.unique(np.column_stack([theirs[shared], _hashed(written[shared], _path)]), axis=0)
+        found[Directory.of(distinct[:, 0]).find(theirs) == AMBIGUOUS] = AMBIGUOUS
         adds_ambiguity = (best >= 0).any() and (found == AMBIGUOUS).any()
         if (found != -1).sum() > (best != -1).sum() and not adds_ambiguity:
             best = found
+        if (best >= 0).all():
+            break
     return best
 
 
 def image_places(
-    file: DetectionFile, images: Images, split: str | None, warnings: list[str]
+    keys: ImageKeys, images: ImageIndex, split: str | None, warnings: list[str]
 ) -> tuple[Ints, Bools]:
     """The place of each key's image, or -1, and the images of the splits that the file is for."""
-    keys, counts = file.images, named_splits.counted(images.split)
-    used = np.bincount(file.image, minlength=len(keys.ids)) > 0
+    counts, used = named_splits.counted(images.split), keys.rows > 0
     if split is None:
         best = find_images(keys, images)
         if len(counts) > 1 and (best[used] == AMBIGUOUS).any():
@@ -96,8 +97,8 @@ def image_places(
     chosen = named_splits.within(images.split, names)
     if (ambiguous := used & (best == AMBIGUOUS)).any():
         remedy = "give each its folder" + (", or choose with --split" if len(counts) > 1 else "")
-        raise InputError(f"`{keys.ids[ambiguous.argmax()]}` could be several images; {remedy}")
-    unknown = [id for id, absent in zip(keys.ids, used & (best < 0), strict=True) if absent]
+        raise InputError(f"`{keys.id[ambiguous.argmax()]}` could be several images; {remedy}")
+    unknown = dict.fromkeys(keys.id[used & (best < 0)].tolist())
     owner = "the dataset" if split is None else f"the split `{split}`"
     # Results for more images than the dataset has are ordinary. They then cover most of it.
     if unknown and len(np.unique(best[best >= 0])) <= chosen.sum() * 0.6:
@@ -106,18 +107,18 @@ def image_places(
             f"(the dataset's are {some(images.id[chosen].tolist())}); are these detections of this dataset?"
         )
     if unknown:
-        count = int((best[file.image] < 0).sum())
+        count = int(keys.rows[best < 0].sum())
         warnings.append(f"{count:,} detections are of images that {owner} lacks: {some(unknown)}")
     return best, chosen
 
 
-def _among(keys: FileKeys, images: Images, splits: Sequence[str]) -> Ints:
+def _among(keys: ImageKeys, images: ImageIndex, splits: Sequence[str]) -> Ints:
     rows = np.flatnonzero(named_splits.within(images.split, splits))
     found = find_images(keys, images[rows])
     return np.where(found >= 0, rows[np.maximum(found, 0)], found)
 
 
-def _in_one_split(keys: FileKeys, images: Images, used: Bools, otherwise: Ints) -> Ints:
+def _in_one_split(keys: ImageKeys, images: ImageIndex, used: Bools, otherwise: Ints) -> Ints:
     """Splits often reuse file names. One is meant if it alone has every key, or alone is nearly all named."""
     sizes = named_splits.sizes(named_splits.counted(images.split))
     found = {name: _among(keys, images, [name]) for name in sizes}

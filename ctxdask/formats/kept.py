@@ -1,6 +1,5 @@
 """The objects that re-labelling keeps, in the detector's own classes, for the formats that have no `kept`."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -10,25 +9,26 @@ from ctxdask.arrays import Bools, Ints
 from ctxdask.formats import limits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detection_files import DetectionFile
+from ctxdask.formats.detections import Placed
 from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportBatch
 from ctxdask.named_columns import gather, take
 from ctxdask.scenes import Annotations, Labelling, Scenes
 from ctxdask.tables import Ragged, concat
 
-Labelled = tuple[Scenes, Labelling]
-"""A shard and its labelling, from `labelled.flatten`."""
+Labelled = tuple[Scenes, Labelling, Placed | None]
+"""A shard and its labelling, from `labelled.flatten`, and the rows that were imported for it."""
 
 
 def kept_objects(
     shards: Callable[[], Iterator[Labelled]],
     classes: ClassFile,
     numbers: Mapping[str, int],
-    file: DetectionFile | None,
+    categories: tuple[str, ...],
 ) -> tuple[Callable[[], Iterator[ExportBatch]], dict[str, Id]]:
     """Batches for an exporter, and its class ids: the detector's `numbers`, and then any other class.
 
-    A row of `file` keeps its own class and outline. One whose class is not among `classes` is kept as it is.
+    An imported row keeps its outline, and its own name among `categories`. One of no class is kept as it is.
     """
     limits.check(max(numbers.values(), default=0), limits.CLASS_NUMBER, "as a class's number")
     named = {number: name for name, number in numbers.items()}
@@ -40,52 +40,44 @@ def kept_objects(
         found = (own.find(name) or standing_for.get(classes.find(name) or name, name) for name in written)
         return np.array([ids.setdefault(name, len(ids)) for name in found], np.int32)
 
-    of_class, of_category = labels(classes.names), labels(file.class_names if file is not None else ())
-    unjudged = defaultdict(list)
-    if file is not None:
-        foreign = np.array([classes.find(name) is None for name in file.class_names], np.bool_)
-        for row in np.flatnonzero(foreign[file.category]).tolist():
-            unjudged[file.image_names[file.image[row]]].append(row)
+    of_class, of_category = labels(classes.names), labels(categories)
+    foreign = np.array([classes.find(name) is None for name in categories], np.bool_)
 
     def batches() -> Iterator[ExportBatch]:
-        for scenes, labelling in shards():
+        for scenes, labelling, given in shards():
             batch = ExportBatch.of_detections(scenes, labelling.score, labelling.kept, labelling.data)
             batch = replace(
                 batch, objects=batch.objects.with_columns(label=of_class[batch.objects.rows.label])
             )
-            if file is not None:
-                batch = _as_given(batch, scenes, labelling.kept, file, of_category)
-                batch = _with_rows(
-                    batch, [unjudged.get(name, []) for name in scenes.images.name], file, of_category
-                )
+            if given is not None:
+                given = replace(given, file=given.file.in_pixels(scenes.images))
+                batch = _as_given(batch, scenes, labelling.kept, given, of_category)
+                batch = _with_rows(batch, given.file[foreign[given.file.category]], of_category)
             yield batch
 
     return batches, {**ids}
 
 
 def _as_given(
-    batch: ExportBatch, scenes: Scenes, kept: Bools, file: DetectionFile, of_category: Ints
+    batch: ExportBatch, scenes: Scenes, kept: Bools, given: Placed, of_category: Ints
 ) -> ExportBatch:
     detections = scenes.detections.rows
-    source = detections.source_row[detections.candidates.owner[kept]]
+    rows = given.of_rows(detections.source_row[detections.candidates.owner[kept]])
     label = np.where(
-        scenes.candidates.rows.proposed[kept], batch.objects.rows.label, of_category[file.category[source]]
+        scenes.candidates.rows.proposed[kept], batch.objects.rows.label, of_category[rows.category]
     )
-    return replace(batch, objects=batch.objects.with_columns(label=label, outlines=file.outlines[source]))
+    return replace(batch, objects=batch.objects.with_columns(label=label, outlines=rows.outlines))
 
 
-def _with_rows(
-    batch: ExportBatch, by_image: list[list[int]], file: DetectionFile, of_category: Ints
-) -> ExportBatch:
-    rows = file[np.array([row for own in by_image for row in own], np.int64)]
+def _with_rows(batch: ExportBatch, rows: DetectionFile, of_category: Ints) -> ExportBatch:
     if not len(rows) or batch.scores is None:
         return batch
     added = Annotations.of(of_category[rows.category], rows.xyxy, masks=rows.masks, outlines=rows.outlines)
-    owner = np.r_[batch.objects.owner, np.repeat(np.arange(len(by_image)), list(map(len, by_image)))]
+    owner = np.r_[batch.objects.owner, rows.image]
     order, count = np.argsort(owner, kind="stable"), len(batch.scores)
     return ExportBatch(
         batch.images,
-        Ragged.from_owners(concat([batch.objects.rows, added]), owner, len(by_image)),
+        Ragged.from_owners(concat([batch.objects.rows, added]), owner, len(batch.images)),
         np.r_[batch.scores, rows.score][order],
         take(gather([(slice(count), batch.data), (slice(count, None), rows.data)], len(owner)), order),
     )

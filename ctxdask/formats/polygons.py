@@ -96,9 +96,25 @@ def _batches(work: Ints) -> Iterator[tuple[int, int]]:
 
 def union(runs: Sequence[Ints]) -> Ints:
     """One mask from several."""
-    y, left, right = np.concatenate(runs).astype(np.int64).T
+    joined = np.concatenate(runs)
+    return united(Ragged.from_counts(joined, [len(joined)]), no_masks(1)).rows
+
+
+def united(first: Masks, second: Masks) -> Masks:
+    """The union of each object's two masks."""
+    y, left, right = np.concatenate([first.rows, second.rows]).astype(np.int64).T
     frame = (int(y.max(initial=0)) + 1, int(right.max(initial=0)) + 1)
-    return _joined(y * frame[1] + left, y * frame[1] + right, frame, 1).rows
+    line = (np.concatenate([first.owner, second.owner]) * frame[0] + y) * frame[1]
+    return _joined(line + left, line + right, frame, len(first))
+
+
+def expected_runs(given: Masks, outlines: Outlines) -> Ints:
+    """About how large each object's mask and outline will be, before the outline is filled."""
+    if not len(outlines.rows):
+        return given.counts
+    _, top, _, bottom = extents(outlines).T
+    rows: Ints = np.minimum(bottom - top, limits.PIXELS_A_SIDE).astype(np.int64)
+    return given.counts + outlines.counts + rows
 
 
 def _joined(begin: Ints, end: Ints, frame: tuple[int, int], objects: int) -> Masks:

@@ -20,7 +20,7 @@ from ctxdask.formats.photographs import photograph_size
 from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.named_columns import Data, gather
 from ctxdask.scenes import Annotations, Images, Masks, Scenes
-from ctxdask.tables import Ragged, offsets_of
+from ctxdask.tables import Ragged, Table, offsets_of
 
 Item = TypeVar("Item")
 
@@ -93,7 +93,6 @@ class Shape(msgspec.Struct, gc=False):
     difficult: bool = False
     parent: int = -1
     score: float = math.nan
-    area: float = math.nan
 
 
 class Picture(msgspec.Struct, gc=False):
@@ -108,7 +107,6 @@ class Picture(msgspec.Struct, gc=False):
     id: Id | None = None
     scene_type: str = ""
     split: str = ""
-    checked: str = ""
     shapeless: int = 0
     """Objects left out for having no place or no name."""
 
@@ -133,98 +131,127 @@ def read_each(
         return replace(read([]), skipped=(str(error),))
 
 
+@dataclass(frozen=True, eq=False)
+class Drawn(Table):
+    """Objects as a file gives them: their outlines are not yet filled, nor their masks cut to the picture."""
+
+    objects: Annotations
+    keyed: Bools
+    """It has an id."""
+    boxless: Bools
+    rastered: Bools
+    """It has a mask that was given as pixels."""
+    score: Floats
+
+    @staticmethod
+    def of(
+        ids: Sequence[Id | None], xyxy: Floats, boxless: Bools, rastered: Bools, score: Any, **columns: Any
+    ) -> Drawn:
+        """`columns` are those of `Annotations.of`."""
+        numeric = np.array([isinstance(id, int) for id in ids], np.bool_)
+        keyed = numeric if numeric.all() else np.array([id is not None for id in ids], np.bool_)
+        columns.setdefault("label", 0)
+        objects = Annotations.of(xyxy=xyxy, id=list(map(str, ids)), numeric_id=numeric, **columns)
+        return Drawn(objects, keyed, boxless, rastered, np.array(score, np.float64))
+
+
 def assemble(pictures: Sequence[Picture], vocabulary: Vocabulary) -> ParsedScenes:
     """Turn records into arrays. Names that `vocabulary` lacks are added to it."""
-    counts = [len(picture.shapes) for picture in pictures]
-    limits.check(max(counts, default=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
     shapes = [shape for picture in pictures for shape in picture.shapes]
-    grouped = Ragged.from_counts(np.arange(len(shapes)), counts)
-    owner = grouped.owner
-
-    outlines = polygons.outlines_of([shape.rings for shape in shapes])
-    xyxy = np.array([shape.xyxy for shape in shapes], np.float64).reshape(-1, 4)
-    boxless = np.array([shape.xyxy is _NO_BOX for shape in shapes], np.bool_)
-    xyxy[boxless] = polygons.extents(outlines)[boxless]
-    polygons.check_coordinates(xyxy)
-
-    images = _images(pictures, shapes, xyxy, owner)
-    width, height = images.width[owner], images.height[owner]
-    filled = _with_runs(polygons.fill(outlines, owner, width, height), shapes, width, height)
-    limits.check_runs(np.bincount(owner, filled.counts).max(initial=0))
-    within = np.clip(xyxy, 0, np.stack([width, height, width, height], axis=1))
-    xyxy[boxless] = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), within)[boxless]
-
-    # An outline that is only a part of its mask would be exported in the mask's place.
-    outlines = outlines.where(np.array([shape.runs is None for shape in shapes], np.bool_)[outlines.owner])
-
     found = {shape.name for shape in shapes}.difference(vocabulary.names)
     vocabulary = replace(vocabulary, names=(*vocabulary.names, *sorted(found)))
     label = {name: index for index, name in enumerate(vocabulary.names)}
-    places = (grouped.rows - grouped.offsets[owner]).tolist()
-    annotations = Annotations.of(
-        [label[shape.name] for shape in shapes],
-        xyxy,
-        id=[
-            str(place if shape.id is None else shape.id) for place, shape in zip(places, shapes, strict=True)
-        ],
-        numeric_id=[isinstance(shape.id, int) for shape in shapes],
+    drawn = Drawn.of(
+        [shape.id for shape in shapes],
+        np.array([shape.xyxy for shape in shapes], np.float64),
+        np.array([shape.xyxy is _NO_BOX for shape in shapes], np.bool_),
+        np.array([shape.runs is not None for shape in shapes], np.bool_),
+        [shape.score for shape in shapes],
+        label=[label[shape.name] for shape in shapes],
         crowd=[shape.crowd for shape in shapes],
         difficult=[shape.difficult for shape in shapes],
-        area=[shape.area for shape in shapes],
         parent=[shape.parent for shape in shapes],
-        masks=filled,
-        outlines=outlines,
+        masks=sparse_masks(
+            {at: one.runs for at, one in enumerate(shapes) if one.runs is not None}, len(shapes)
+        ),
+        outlines=polygons.outlines_of([shape.rings for shape in shapes]),
     )
+    by_image = Ragged.from_counts(drawn, [len(picture.shapes) for picture in pictures])
     shapeless = sum(picture.shapeless for picture in pictures)
-    return ParsedScenes(
-        Scenes.of(vocabulary.names, images, Ragged(annotations, grouped.offsets)),
-        vocabulary,
-        np.array([shape.score for shape in shapes], np.float64),
-        notes={"objects without a name or a place were left out": shapeless} if shapeless else {},
-    )
+    notes = {"objects without a name or a place were left out": shapeless} if shapeless else {}
+    return replace(scenes_of(images_of(pictures), by_image, vocabulary), notes=notes)
 
 
-def _images(pictures: Sequence[Picture], shapes: Sequence[Shape], xyxy: Floats, owner: Ints) -> Images:
-    size = np.array([picture.size() for picture in pictures], np.float64).reshape(-1, 2)
+def sparse_masks(runs: dict[int, Ints], objects: int) -> Masks:
+    """From the masks of some objects, by their places in order."""
+    given, counts = masks.stack(runs.values()), np.zeros(objects, np.int64)
+    counts[list(runs)] = given.counts
+    return Ragged.from_counts(given.rows, counts)
+
+
+def images_of(pictures: Sequence[Picture]) -> Images:
+    """With the sizes that the file states. `scenes_of` finds the others."""
+    size = np.array([(picture.width, picture.height) for picture in pictures], np.float64).reshape(-1, 2)
     polygons.check_coordinates(size)
-    sized = (size >= 1).all(axis=1)
-    if not sized.all():
-        # Never 1 x 1, the frame that says coordinates are fractions.
-        extent = np.full_like(size, 2)
-        np.maximum.at(extent, owner, np.ceil(xyxy[:, 2:]))
-        for image, shape in zip(owner, shapes, strict=True):
-            if shape.runs is not None and len(shape.runs):
-                extent[image] = np.maximum(extent[image], (shape.runs[:, 2].max(), shape.runs[-1, 0] + 1))
-        size[~sized] = extent[~sized]
-    size = np.rint(size)
-    if len(size):
-        limits.check_size(*size[size.prod(axis=1).argmax()])
     return Images.of(
         np.array([picture.name for picture in pictures], TEXT),
-        *size.T,
+        *np.rint(size).T,
         id=[picture.name if picture.id is None else str(picture.id) for picture in pictures],
         numeric_id=[isinstance(picture.id, int) for picture in pictures],
         keyed=[picture.id is not None for picture in pictures],
         file_name=[picture.file_name for picture in pictures],
         photograph=[picture.photograph for picture in pictures],
-        sized=sized,
+        sized=(size >= 1).all(axis=1),
         scene_type=[picture.scene_type for picture in pictures],
         split=[picture.split for picture in pictures],
-        checked=[picture.checked for picture in pictures],
     )
 
 
-def _with_runs(filled: Masks, shapes: Sequence[Shape], width: Ints, height: Ints) -> Masks:
+def scenes_of(images: Images, by_image: Ragged[Drawn], vocabulary: Vocabulary) -> ParsedScenes:
+    """Give each image its size, and each object its mask, its box and an id."""
+    limits.check(by_image.counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "objects in an image")
+    drawn, objects, owner = by_image.rows, by_image.rows.objects, by_image.owner
+    xyxy, boxless, outlines, filled = objects.xyxy.copy(), drawn.boxless, objects.outlines, objects.masks
+    xyxy[boxless] = polygons.extents(outlines)[boxless]
+    polygons.check_coordinates(xyxy)
+    images = _sized(images, xyxy, objects.masks, owner)
+    if len(outlines.rows) or drawn.rastered.any():
+        width, height = images.width[owner], images.height[owner]
+        filled = _with_runs(polygons.fill(outlines, owner, width, height), objects.masks, width, height)
+        limits.check_runs(np.bincount(owner, filled.counts).max(initial=0))
+        within = np.clip(xyxy, 0, np.stack([width, height, width, height], axis=1))
+        xyxy[boxless] = np.where(filled.counts[:, None] > 0, masks.bounding_boxes(filled), within)[boxless]
+        # An outline that is only a part of its mask would be exported in the mask's place.
+        outlines = outlines.where(~drawn.rastered[outlines.owner]) if drawn.rastered.any() else outlines
+    ids = objects.id
+    if not drawn.keyed.all():
+        ids = ids.copy()
+        ids[~drawn.keyed] = (np.arange(len(owner)) - by_image.offsets[owner])[~drawn.keyed]
+    annotations = replace(objects, id=ids, xyxy=xyxy, masks=filled, outlines=outlines)
+    scenes = Scenes.of(vocabulary.names, images, Ragged(annotations, by_image.offsets))
+    return ParsedScenes(scenes, vocabulary, drawn.score)
+
+
+def _sized(images: Images, xyxy: Floats, given: Masks, owner: Ints) -> Images:
+    size, sized = np.column_stack([images.width, images.height]), images.sized.copy()
+    if not sized.all():
+        for image in np.flatnonzero(~sized & (images.photograph != "")).tolist():
+            size[image], sized[image] = photograph_size(images.photograph[image]), True
+        # Never 1 x 1, the frame that says coordinates are fractions.
+        extent = np.full(size.shape, 2.0)
+        np.maximum.at(extent, owner, np.maximum(np.ceil(xyxy), masks.bounding_boxes(given))[:, 2:])
+        size[~sized] = extent[~sized]
+    limits.check_frame(*size.max(axis=0, initial=0))
+    return replace(images, width=size[:, 0].copy(), height=size[:, 1].copy(), sized=sized)
+
+
+def _with_runs(filled: Masks, given: Masks, width: Ints, height: Ints) -> Masks:
     """Add the masks that were given as pixels, cut to their pictures."""
-    given = [(index, shape.runs) for index, shape in enumerate(shapes) if shape.runs is not None]
-    if not given:
+    if not len(given.rows):
         return filled
-    all_runs = np.split(filled.rows, filled.offsets[1:-1])
-    for index, runs in given:
-        inside = runs[(runs[:, 0] >= 0) & (runs[:, 0] < height[index])]
-        inside[:, 1:] = np.clip(inside[:, 1:], 0, width[index])
-        all_runs[index] = polygons.union([all_runs[index], inside])
-    return masks.stack(all_runs)
+    inside = given.where((given.rows[:, 0] >= 0) & (given.rows[:, 0] < height[given.owner]))
+    inside.rows[:, 1:] = np.clip(inside.rows[:, 1:], 0, width[inside.owner, None])
+    return polygons.united(filled, inside)
 
 
 def in_fractions(images: Images) -> Bools:

@@ -20,8 +20,8 @@ from ctxdask.context.relations import Triples
 from ctxdask.errors import InputError
 from ctxdask.formats import coco_rows, limits
 from ctxdask.formats.class_file import ClassFile
-from ctxdask.formats.detection_files import FileKeys
-from ctxdask.formats.image_ids import AMBIGUOUS, find_images
+from ctxdask.formats.image_ids import find_images
+from ctxdask.formats.image_keys import AMBIGUOUS, ImageKeys
 from ctxdask.scenes import Images, Scenes
 from ctxdask.tables import Ragged, Table
 
@@ -65,7 +65,7 @@ def read_statements(location: files.Location, images: Images) -> tuple[Ragged[St
         names, relation = np.unique(np.array(relations, TEXT), return_inverse=True)
         limits.check(len(names), MOST_RELATIONS, "different relations")
     keys, key = np.unique(np.array(written, TEXT), return_inverse=True)
-    image = find_images(FileKeys(tuple(keys.tolist()), "id"), images)[key]
+    image = find_images(ImageKeys.of(keys.tolist()), images)[key]
     for row in np.flatnonzero(image < 0):
         problem = "is not an image of the dataset" if image[row] != AMBIGUOUS else "could be several images"
         faults.append(f"line {lines[row]}: `{written[row]}` {problem}")

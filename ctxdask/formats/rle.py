@@ -11,7 +11,7 @@ from ctxdask.tables import counting_up
 
 
 def runs_of(counts: str | Sequence[int], height: int, width: int) -> Ints:
-    limits.check_size(width, height)
+    limits.check_frame(width, height)
     lengths = _unpack(counts) if isinstance(counts, str) else np.asarray(counts, np.int64)
     if min(height, width) < 1 or ((lengths < 0) | (lengths > height * width)).any():
         raise InputError("a run-length mask is damaged")

@@ -11,8 +11,8 @@ from ctxdask.formats.named_splits import TRAINING
 from ctxdask.options import GroupOptions, ReadOptions, Several
 from ctxdask.stages import groups
 from ctxdask.stages.ingest import Reader, check_annotated
-from ctxdask.stages.ingest import Work as Work
 from ctxdask.stages.shards import Dataset
+from ctxdask.stages.sizing import Work as Work
 
 log = logging.getLogger(__name__)
 

@@ -22,10 +22,7 @@ from ctxdask.evaluation.overlaps import Overlaps
 from ctxdask.evaluation.ranking import Ranked
 from ctxdask.evaluation.results import Comparison, Evaluation
 from ctxdask.evaluation.tally import Cases, Summed, Tally
-from ctxdask.formats.detection_files import DetectionFile
-from ctxdask.formats.undo import DETECTOR_SCORE
 from ctxdask.options import GroupOptions, Location, Several
-from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes, no_masks
 from ctxdask.splits import image_keys
@@ -82,7 +79,6 @@ class Given:
     name: str
     location: str
     data: Dataset
-    file: Part[DetectionFile] | None
 
 
 def read(
@@ -98,19 +94,18 @@ def read(
         data.check_one_detector()
         if not data.detected:
             raise InputError(f"{dataset} holds no detections; give --detections")
-        return [Given(files.stem(data.location), data.location, data, None)]
+        return [Given(files.stem(data.location), data.location, data)]
     listed = [
         files.absolute(one) for one in ([detections] if isinstance(detections, Location) else detections)
     ]
-    join = replace(reader, as_written=True).with_detections
-    each = [run.stage("ingest", join, data, location, True, len(listed) == 1) for location in listed]
+    each = run.stage("ingest", replace(reader, as_written=True).with_each, data, listed)
     if len(listed) == 1:
-        return [Given(files.stem(listed[0]), listed[0], *each[0])]
-    imported = sum((own.summary.imported for own, _ in each), Counter())
-    chosen = [replace(own, summary=replace(own.summary, imported=imported)).chosen(run) for own, _ in each]
+        return [Given(files.stem(listed[0]), listed[0], each[0].chosen(run))]
+    imported = sum((own.summary.imported for own in each), Counter())
+    chosen = [replace(own, summary=replace(own.summary, imported=imported)).chosen(run) for own in each]
     # Intervals resample groups. The first set's images give them to all.
     chosen[0] = groups.group(run, chosen[0], group_by)
-    return list(map(Given, short_names(listed), listed, chosen, [file for _, file in each]))
+    return list(map(Given, short_names(listed), listed, chosen))
 
 
 def as_json(result: dict[str, Any]) -> bytes:
@@ -125,14 +120,17 @@ def of_detections(
     What counts is what was kept, or what reaches `min_score`: by default the best cut, as a model's is tuned.
     """
     tuned = [_tune(run, one, overlap) for one in given]
-    cuts = [min_score if min_score is not None or judged else best for best, _, judged in tuned]
+    cuts = [
+        min_score if min_score is not None or one.data.judged else own[0]
+        for one, own in zip(given, tuned, strict=True)
+    ]
     items = list(enumerate(zip(*(one.data.shards for one in given), strict=True)))
-    rows, kept = max(rank.rows_of(one.data) for one in given), [one.file for one in given]
-    found = rank.rank(run, _match, items, rows, 1, kept, cuts, overlap, with_cases)
+    rows, boxed = max(rank.rows_of(one.data) for one in given), [not one.data.only_masks for one in given]
+    found = rank.rank(run, _match, items, rows, 1, boxed, cuts, overlap, with_cases)
     weights = resampling(units := len(found.fold), RESAMPLES if len(given) > 1 else 0)
     totals = [Totals.of(ranked, weights) for ranked in found.sides]
     evaluated = []
-    for side, (one, (best, curve, _)) in enumerate(zip(given, tuned, strict=True)):
+    for side, (one, (best, curve)) in enumerate(zip(given, tuned, strict=True)):
         evaluation = found.counts[side].evaluation(found.sides[side], units, totals[side])
         if overlap == "mask" and evaluation.overlap != "mask":
             boxes, true_boxes = evaluation.tally.masks[:, 0].tolist()
@@ -146,15 +144,13 @@ def of_detections(
     return evaluated
 
 
-def _tune(run: Run, given: Given, overlap: Overlap) -> tuple[float, list[dict[str, float]], bool]:
-    """The best cut, the measures at some others, and whether the file says what was kept."""
+def _tune(run: Run, given: Given, overlap: Overlap) -> tuple[float, list[dict[str, float]]]:
+    """The best cut, and the measures at some others."""
     share = CUT_ROWS / max(given.data.summary.candidates.total(), 1)
-    scores, hits, counts, judged = zip(
-        *run.map("tune", _sample, given.data.shards, given.file, overlap, share), strict=True
-    )
+    scores, hits, counts = zip(*run.map("tune", _sample, given.data.shards, overlap, share), strict=True)
     score, correct, truths = np.concatenate(scores), np.concatenate(hits), sum(counts)
     if not len(score):
-        return best_cut(score, correct, truths, 2), [], any(judged)
+        return best_cut(score, correct, truths, 2), []
     cut, found, kept = every_cut(score, correct)
     f2 = f_beta(found, kept, truths, 2)
     listed = np.searchsorted(found, np.linspace(0, found[-1], CUTS_LISTED))
@@ -163,7 +159,7 @@ def _tune(run: Run, given: Given, overlap: Overlap) -> tuple[float, list[dict[st
         np.unique([*listed[listed > 0], max(f2.argmax(), 1), len(cut) - 1])[::-1]
     ]
     curve = [dict(zip(("score", "precision", "recall", "f2"), row, strict=True)) for row in table.tolist()]
-    return float(cut[f2.argmax()]), curve, any(judged)
+    return float(cut[f2.argmax()]), curve
 
 
 def _load(shard: Shard) -> tuple[Scenes, Ints]:
@@ -180,9 +176,7 @@ def _overlapping_as(scenes: Scenes, overlap: Overlap) -> Scenes:
     )
 
 
-def _sample(
-    shard: Shard, file: Part[DetectionFile] | None, overlap: Overlap, share: float
-) -> tuple[Floats, Bools, int, bool]:
+def _sample(shard: Shard, overlap: Overlap, share: float) -> tuple[Floats, Bools, int]:
     scenes = _overlapping_as(_load(shard)[0], overlap)
     if share < 1:
         scenes = scenes[image_keys(scenes.images, "cut") < share * 2.0**64]
@@ -190,27 +184,23 @@ def _sample(
     touching = np.diff(overlaps.offsets) > 0
     found = assign(scenes, by_image(scenes, score, touching), touching, overlaps, range(1), most=None)
     counted = ~has_bit(found.ignored, 0)
-    judged = file is not None and (DETECTOR_SCORE in file.load().data or not file.load().kept.all())
     truths = int(np.count_nonzero(~(truth.crowd | truth.difficult)))
-    return score[counted], has_bit(found.correct, 0)[counted], truths, judged
+    return score[counted], has_bit(found.correct, 0)[counted], truths
 
 
 def _match(
     item: tuple[int, Sequence[Shard]],
-    kept_in: Sequence[Part[DetectionFile] | None],
+    with_boxes: Sequence[bool],
     cuts: Sequence[float | None],
     overlap: Overlap,
     with_cases: bool,
 ) -> tuple[list[Matches], Each]:
     sides, details = [], []
-    for shard, file, cut in zip(item[1], kept_in, cuts, strict=True):
+    for shard, boxed, cut in zip(item[1], with_boxes, cuts, strict=True):
         scenes, rows = _load(shard)
-        score, detections = scenes.candidates.rows.score, scenes.detections.rows
-        if cut is None and file is not None:
-            kept = file.load().kept[detections.source_row[detections.candidates.owner]]
-        else:
-            kept = score >= (-np.inf if cut is None else cut)
-        sizes, scenes = object_sizes(scenes), _overlapping_as(scenes, overlap)
+        score = scenes.candidates.rows.score
+        kept = shard.kept(scenes) if cut is None else score >= cut
+        sizes, scenes = object_sizes(scenes, boxed), _overlapping_as(scenes, overlap)
         matches, by_class, judged = examine(scenes, score, kept, sizes)
         cases = judged.cases(judged.wrong, judged.missed, item[0], rows) if with_cases else Cases()
         sides.append(matches)

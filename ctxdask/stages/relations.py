@@ -10,14 +10,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ctxdask import files
 from ctxdask.arrays import TEXT, Strings
 from ctxdask.context.counts import Counts
 from ctxdask.context.relations import RelationModel, annotations_as_detections, count_relations, parts_of
 from ctxdask.errors import InputError
 from ctxdask.files import Location
-from ctxdask.formats.coco_rows import typed_ids
+from ctxdask.formats.coco_rows import json_list, typed_ids
 from ctxdask.formats.relations import Statements, find_triples, read_statements, scene_graphs
-from ctxdask.formats.results import write_results
 from ctxdask.labelled import flatten
 from ctxdask.model.trained import Model
 from ctxdask.runtime.parts import Part, Parts
@@ -115,5 +115,7 @@ def write(out: Location, parts: Sequence[Part[_Graphs]]) -> dict[str, Any]:
             by_name.update(shard.relations)
             yield from map(msgspec.Raw, shard.graphs.tolist())
 
-    write_results(graphs(), out)
+    with files.publishing(out) as stream:
+        stream.writelines(json_list(graphs()))
+        stream.write(b"\n")
     return tally | {"proved_optimal": tally["proved_optimal"] / tally["images"], "relations": dict(by_name)}

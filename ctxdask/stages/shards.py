@@ -17,10 +17,11 @@ from ctxdask.arrays import Bools, Ints, Strings
 from ctxdask.errors import InputError
 from ctxdask.formats import named_splits
 from ctxdask.formats.class_file import ClassFile
-from ctxdask.formats.detections import attach
+from ctxdask.formats.detections import Placed, attach
 from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.grouping.links import Links
 from ctxdask.grouping.signatures import Signatures
+from ctxdask.runtime.exchange import receive
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
@@ -44,6 +45,8 @@ class Shard:
     """The images chosen, if not all."""
     groups: tuple[Strings, Bools] | None = None
     """The `group` and `redundant` of the images chosen."""
+    given: tuple[Part[Placed], ...] = field(default=(), compare=False)
+    """The imported rows of its images as they came, where a command needs them."""
 
     def __len__(self) -> int:
         return self.stored if self.rows is None else len(self.rows)
@@ -51,6 +54,24 @@ class Shard:
     def as_written(self) -> Scenes:
         """With the source's own class names, and no imported detections."""
         return self.part.load() if self.rows is None else self.part.load()[self.rows]
+
+    def as_given(self) -> Placed | None:
+        """The `given` rows of the images chosen, in the order of the input; None without any."""
+        if not self.given:
+            return None
+        placed = receive(self.given)
+        if self.rows is not None:
+            places = np.full(self.stored, -1)
+            places[self.rows] = np.arange(len(self.rows))
+            placed = replace(placed, file=replace(placed.file, image=places[placed.file.image]))
+            placed = placed[placed.file.image >= 0]
+        return placed.sorted_by(placed.source_row)
+
+    def kept(self, scenes: Scenes) -> Bools:
+        """For each candidate of some of its images, whether the input calls it `kept`."""
+        found, given = scenes.detections.rows, self.as_given()
+        source = found.source_row[found.candidates.owner]
+        return np.ones(len(source), np.bool_) if given is None else given.of_rows(source).kept
 
     def load(self) -> Scenes:
         scenes = self.part.load()
@@ -100,7 +121,7 @@ class Summary:
             counts = np.bincount(label, minlength=len(scenes.classes)).tolist()
             return +Counter(dict(zip(scenes.classes, counts, strict=True)))
 
-        images, candidates = scenes.images, scenes.candidates.rows
+        images, found, candidates = scenes.images, scenes.detections, scenes.candidates.rows
         return Summary(
             images=len(scenes),
             photographs=int((images.photograph != "").sum()),
@@ -114,7 +135,7 @@ class Summary:
             scene_types=Counter(images.scene_type[images.scene_type != ""].tolist()),
             splits=named_splits.counted(images.split),
             imported=named_splits.counted(
-                images.split[scenes.detections.where(scenes.detections.rows.source_row >= 0).counts > 0]
+                images.split[np.bincount(found.owner, found.rows.source_row >= 0, len(scenes)) > 0]
             ),
         )
 
@@ -169,6 +190,10 @@ class Dataset:
     fused_ids: tuple[dict[str, Id], ...] = ()
     """The `detector_ids` of each."""
     grouping: Grouping | None = None
+    judged: bool = False
+    """The imported detections were taken as written, and say which of them were kept."""
+    only_masks: bool = False
+    """They came as masks, without boxes."""
 
     def __len__(self) -> int:
         return sum(map(len, self.shards))

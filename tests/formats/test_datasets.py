@@ -161,9 +161,9 @@ def png_header(width, height):
     return b"\x89PNG\r\n\x1a\n\0\0\0\r" + chunk + struct.pack(">I", zlib.crc32(chunk)) + b"\0\0\0\0IDAT"
 
 
-TALL = "<imagesize><nrows>10000000</nrows><ncols>9</ncols></imagesize>"
+TALL = "<imagesize><nrows>1000000</nrows><ncols>9</ncols></imagesize>"
 TOO_MUCH = {
-    "pixels in an image": ("a.xml", lambda: voc(size=(100_000, 100_000))),
+    "pixels on a side": ("a.xml", lambda: voc(size=(2_000_000, 100))),
     "pixels an image": ("a.png", lambda: png_header(50_000, 50_000)),
     "objects in an image": ("a.txt", lambda: "0 .5 .5 .1 .1\n" * (limits.OBJECTS_AN_IMAGE + 1)),
     "points in a polygon": (
@@ -172,7 +172,7 @@ TOO_MUCH = {
     ),
     "runs of pixels": (
         "a.xml",
-        lambda: annotation(TALL, labelme_object(shape=polygon((0, 0), (9, 0), (9, 10**7)))),
+        lambda: annotation(TALL, *[labelme_object(shape=polygon((0, 0), (9, 0), (9, 10**6)))] * 6),
     ),
     "characters in a class name": ("a.xml", lambda: annotation(labelme_object("car side " * 200))),
     "nested too deeply": ("a.json", lambda: '{"images": [], "info": ' + "[" * 100_000 + "]" * 100_000 + "}"),

@@ -8,9 +8,13 @@ from ctxdask import masks
 from ctxdask.errors import InputError
 from ctxdask.formats import results
 from ctxdask.formats.coco_rows import image_numbers
-from ctxdask.formats.datasets import open_dataset, read_detections, read_whole
-from ctxdask.formats.detections import attach, place, read_scenes
+from ctxdask.formats.datasets import open_dataset, read_detections
+from ctxdask.formats.detections import read_scenes
+from ctxdask.runtime.run import open_run
 from ctxdask.scenes import Labelling
+from ctxdask.stages import relabel
+from ctxdask.stages.ingest import Reader
+from ctxdask.stages.write_rows import Labelled
 
 from support.datasets import bndbox, coco, photograph, voc, write
 from support.scenes import assert_same, random_scenes
@@ -202,16 +206,17 @@ def test_annotations_with_scores_join_by_name_not_by_id(tmp_path, instances):
 
 def relabelled(dataset, detections, out, classes=None):
     """Halve each score, a shard of one image at a time."""
-    reading = open_dataset(dataset).read_all()
-    classes = read_whole(dataset, classes)[2]
-    placed = place(read_detections(detections), reading.scenes.images, reading.vocabulary, classes)
-    judged = []
-    for image in reversed(range(len(reading.scenes))):
-        shard = attach(classes.apply(reading.scenes[image : image + 1]), placed.scenes)
-        score = shard.candidates.rows.score / 2
-        labelling = Labelling(score, score > 0.3, None, None)
-        judged.append((shard, results.verdicts(shard, labelling, True, why=["x"] * len(score))))
-    results.write_results(results.imported_rows(placed.file, judged, {}), out)
+    with open_run(workers=1) as run:
+        reader, run.draft = Reader(run, shard_size=1), str(out)
+        data, imported = reader.with_detections(reader.read(dataset, classes), detections, keep_file=True)
+        labelled = []
+        for shard in data.shards:
+            score = shard.load().candidates.rows.score / 2
+            labelling = Labelling(
+                score, score > 0.3, np.ones(1, bool), np.zeros(1), {"why": ["x"] * len(score)}
+            )
+            labelled.append(run.parts.hold("verdicts", Labelled(labelling, None)))
+        relabel.write(run, data, labelled, imported)
     return json.loads(out.read_text())
 
 
@@ -238,9 +243,9 @@ def test_our_own_detections_read_back_with_their_masks(tmp_path):
             voc(*(f"<name>{one}</name>{bndbox()}" for one in scenes.classes), size=(40, 40)),
         )
     score = scenes.candidates.rows.score
-    judged = results.verdicts(scenes, Labelling(score, score > 0.5, None, None))
+    judged = results.Verdicts.of(scenes, Labelling(score, score > 0.5, None, None), False, None)
     ids = open_dataset(tmp_path / "set").read().vocabulary.own_ids()
-    results.write_results(results.detected_rows([(scenes, judged)], ids), tmp_path / "out.json")
+    write(tmp_path / "out.json", results.detected_rows(scenes, judged, 0, ids)[0])
     back = read_scenes(tmp_path / "set", tmp_path / "out.json")
     assert_same(back.candidates, scenes.candidates.with_columns(data={"detector_score": score}))
     assert_same(

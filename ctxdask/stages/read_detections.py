@@ -1,0 +1,252 @@
+"""Joining detectors' outputs to a dataset's shards, a piece of each file at a time.
+
+Tasks parse the pieces. The driver matches the image ids that they name, and cuts the shards that would be
+overfull. Tasks then send each row to its image's shard.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from ctxdask import files
+from ctxdask.arrays import Floats, Ints
+from ctxdask.formats import class_ids, further
+from ctxdask.formats.base import Results
+from ctxdask.formats.class_file import ClassFile
+from ctxdask.formats.datasets import open_detections
+from ctxdask.formats.detection_files import DetectionFile, FileKeys, Survey
+from ctxdask.formats.detections import (
+    Meanings,
+    Placed,
+    closing_warnings,
+    count_empty,
+    detections_of,
+    find_hits,
+)
+from ctxdask.formats.image_ids import image_places
+from ctxdask.formats.image_keys import Directory, ImageIndex, ImageKeys
+from ctxdask.formats.undo import DETECTOR_SCORE
+from ctxdask.formats.voc_results import the_right_way
+from ctxdask.runtime import exchange
+from ctxdask.runtime.parts import Part, Parts
+from ctxdask.runtime.run import Run
+from ctxdask.scenes import Scenes
+from ctxdask.stages import sizing
+from ctxdask.stages.read_dataset import joined_keys, leave_to_workers
+from ctxdask.stages.shards import Dataset, Shard, Summary
+from ctxdask.tables import concat, offsets_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class ParsedPiece:
+    source: Results
+    file: Part[DetectionFile]
+    keys: Part[ImageKeys]
+    first: int = 0
+    """The rows before it."""
+    categories: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
+    """The place of each of its class ids among the whole file's."""
+
+    def load(self) -> DetectionFile:
+        file = self.file.load()
+        return replace(file, category=self.categories[file.category])
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    """A detector's output as it came, for `relabel` to write again."""
+
+    pieces: Sequence[ParsedPiece]
+    survey: Survey
+    directory: Directory
+    """From the hash of an image's key to its place in `images`."""
+    images: Part[ImageIndex]
+    meanings: Meanings
+
+
+@dataclass(frozen=True, eq=False)
+class _Matched:
+    pieces: Sequence[ParsedPiece]
+    survey: Survey
+    directory: Directory
+    shares: Floats
+    detected: Ints
+    """The images that it has rows for."""
+    chosen: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Joiner:
+    run: Run
+    skip_bad: bool
+    as_written: bool
+    keep_file: bool = False
+
+    def join(
+        self, dataset: Dataset, locations: Sequence[str], recorded: Sequence[class_ids.Numbering] = ()
+    ) -> list[tuple[Dataset, Imported]]:
+        """The dataset with each output, cut into the same shards. `recorded` is each one's numbering."""
+        index = concat(self.run.map("list images", _index_of, dataset.shards))
+        matched = [self._match(dataset, location, index) for location in locations]
+        dataset = self._cut(dataset, np.sum([one.shares for one in matched], axis=0))
+        joined, keyed = [], bool(index.keyed.any())
+        for at, (location, one) in enumerate(zip(locations, matched, strict=True)):
+            vocabulary = (
+                replace(dataset.vocabulary, detector_ids=recorded[at]) if recorded else dataset.vocabulary
+            )
+            data, meanings = self._distribute(replace(dataset, vocabulary=vocabulary), one, keyed)
+            prefix = f"{location}: " if len(locations) > 1 else ""
+            for warning in one.warnings:
+                log.warning("%s%s", prefix, warning)
+            if meanings.note:
+                log.info("%s%s", prefix, meanings.note)
+            images = self.run.parts.hold("index", index if self.keep_file else index[:0])
+            joined.append((data, Imported(one.pieces, one.survey, one.directory, images, meanings)))
+        return joined
+
+    def _match(self, dataset: Dataset, location: str, index: ImageIndex) -> _Matched:
+        run, original = self.run, not self.as_written
+        leave_to_workers(run, location)
+        sources = open_detections(
+            location, self.skip_bad, dataset.vocabulary.keypoints, partial(run.map, "scan")
+        )
+        # Only files that are read whole may need the dataset, to tell images from classes.
+        known = (index, (dataset.class_file, dataset.vocabulary.class_file())) if len(sources) == 1 else None
+        parsed = run.map("parse", _parse, sources, original, {}, known, run.parts)
+        survey = Survey.join([own for _, own in parsed])
+        # A further column has one type throughout, which a piece cannot know by itself.
+        types = further.dtypes(survey.kinds)
+        again = [at for at, (_, own) in enumerate(parsed) if own.rows and further.dtypes(own.kinds) != types]
+        if again:
+            redone = run.map(
+                "parse", _parse, [sources[at] for at in again], original, survey.kinds, None, run.parts
+            )
+            parsed = list((dict(enumerate(parsed)) | dict(zip(again, redone, strict=True))).values())
+        place = {id: at for at, id in enumerate(survey.categories.ids)}
+        pieces = [
+            replace(
+                piece,
+                first=int(first),
+                categories=np.array([place[id] for id in own.categories.ids], np.int32),
+            )
+            for (piece, own), first in zip(parsed, offsets_of([own.rows for _, own in parsed]), strict=False)
+        ]
+        keys = joined_keys(run, [piece.keys for piece in pieces])
+        warnings = [f"Skipped {line}" for line in survey.skipped]
+        with files.naming(survey.location):
+            places, chosen = image_places(keys, index, dataset.split, warnings)
+        found, rows, runs = places[places >= 0], keys.rows[places >= 0], keys.runs[places >= 0]
+        rows, runs = (np.bincount(found, one, len(index)) for one in (rows, runs))
+        shares = sizing.share(rows, sizing.DETECTIONS, runs)
+        directory = Directory.of(keys.hash, places)
+        return _Matched(pieces, survey, directory, shares, np.flatnonzero(rows), int(chosen.sum()), warnings)
+
+    def _cut(self, dataset: Dataset, shares: Floats) -> Dataset:
+        cuts = [sizing.spans(own, len(own) + 1) for own in dataset.by_shard(shares)]
+        shards = [[shard] for shard in dataset.shards]
+        if full := [at for at, own in enumerate(cuts) if len(own) > 1]:
+            divided = self.run.map(
+                "cut", _divide, [(dataset.shards[at], cuts[at]) for at in full], self.run.parts
+            )
+            for at, own in zip(full, divided, strict=True):
+                shards[at] = own
+        return replace(dataset, shards=tuple(chain.from_iterable(shards)))
+
+    def _distribute(self, dataset: Dataset, matched: _Matched, keyed: bool) -> tuple[Dataset, Meanings]:
+        run, survey, edges = self.run, matched.survey, offsets_of([len(shard) for shard in dataset.shards])
+        sent = run.map("sort", _send, matched.pieces, matched.directory, edges, run.parts)
+        inboxes = exchange.deliver(run, sent, len(dataset.shards))
+        if not self.keep_file:
+            run.parts.discard(part for piece in matched.pieces for part in (piece.file, piece.keys))
+        shards = [
+            replace(shard, given=tuple(own)) for shard, own in zip(dataset.shards, inboxes, strict=True)
+        ]
+        busiest = shards[np.diff(np.searchsorted(matched.detected, edges)).argmax()]
+        [hits] = run.map("check classes", _hits, [busiest], survey.categories)
+        with files.naming(survey.location):
+            meanings = Meanings.of(
+                survey, dataset.vocabulary, dataset.class_file, hits, keyed, matched.warnings
+            )
+        attached = run.map(
+            "read detections", _attach, shards, meanings.labels, survey.largest, survey.location, run.parts
+        )
+        parts, summaries, empty = zip(*attached, strict=True)
+        run.keep(*parts)
+        summary = replace(sum(summaries, Summary()), annotations=dataset.summary.annotations)
+        matched.warnings.extend(closing_warnings(sum(empty), summary.detected_images, matched.chosen))
+        judged = self.as_written and (survey.rejected or DETECTOR_SCORE in survey.columns)
+        if not (judged or self.keep_file):
+            run.parts.discard(chain(*inboxes))
+            shards = list(dataset.shards)
+        return replace(
+            dataset,
+            shards=tuple(replace(shard, detections=part) for shard, part in zip(shards, parts, strict=True)),
+            summary=summary,
+            detected=True,
+            detector_ids=meanings.numbering,
+            fused=(),
+            judged=judged,
+            only_masks=not survey.boxed and survey.rows > 0,
+        ), meanings
+
+
+def _index_of(shard: Shard) -> ImageIndex:
+    return ImageIndex.of(shard.part.load().images)
+
+
+def _parse(
+    source: Results,
+    original: bool,
+    kinds: further.Kinds,
+    known: tuple[ImageIndex, Sequence[ClassFile]] | None,
+    parts: Parts,
+) -> tuple[ParsedPiece, Survey]:
+    file = source(original, kinds)
+    if file.either_way and known:
+        file = the_right_way(file, *known)
+    survey = Survey.of(file)
+    return ParsedPiece(
+        source, parts.hold("rows", file.without_keys()), parts.hold("keys", file.image_keys())
+    ), survey
+
+
+def _divide(item: tuple[Shard, Sequence[tuple[int, int]]], parts: Parts) -> list[Shard]:
+    shard, spans = item
+    scenes = shard.part.load()
+    return [
+        Shard(parts.hold("scenes", scenes[start:stop]), stop - start, shard.class_file)
+        for start, stop in spans
+    ]
+
+
+def _send(
+    piece: ParsedPiece, directory: Directory, edges: Ints, parts: Parts
+) -> list[exchange.Parcel[Placed]]:
+    placed = Placed.of(piece.load(), directory.find(piece.keys.load().hash), piece.first)
+    shard = np.searchsorted(edges, placed.file.image, "right") - 1
+    within = replace(placed.file, image=(placed.file.image - edges[shard]).astype(np.int32))
+    return exchange.send(parts, replace(placed, file=within), shard)
+
+
+def _hits(shard: Shard, categories: FileKeys) -> class_ids.Hits:
+    given = shard.as_given()
+    return (np.empty(0, np.int64), []) if given is None else find_hits(shard.load(), given.file, categories)
+
+
+def _attach(
+    shard: Shard, labels: Ints, largest: float, location: str, parts: Parts
+) -> tuple[Part[Scenes], Summary, int]:
+    images, given = shard.part.load().images, shard.as_given()
+    with files.naming(location):
+        found = None if given is None else detections_of(images, given, labels, largest)
+    scenes = Scenes.of(shard.class_file.names, images, None, found)
+    return parts.hold("detections", scenes), Summary.of(scenes), count_empty(scenes.detections)
