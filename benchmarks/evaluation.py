@@ -1,55 +1,77 @@
-"""COCO's AP of DETR's detections, beside other evaluators. Files are read before the clock starts."""
+"""From two files to COCO's twelve numbers and TIDE's errors, beside other evaluators, on one thread."""
 
 import contextlib
 import io
+import os
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import faster_coco_eval
+os.environ["RAYON_NUM_THREADS"] = "1"
+
+import hotcoco
+import numpy as np
 import pycocotools.coco
 import pycocotools.cocoeval
 
+import ctxdask
 from benchmarks.common import best_seconds, print_table, real_data
-from ctxdask.evaluation.matching import match
-from ctxdask.evaluation.measures import measure
-from ctxdask.formats.detections import read_scenes
+
+SETS = {
+    "coco": ("val.json", "val-detr.json"),
+    "kitti": ("val.json", "val-fpointnet.json"),
+    "teeth": ("test.json", "test-yolov8s.json"),
+}
+Numbers = tuple[list[float], list[float] | None]
 
 
-def peer(dataset: Any, evaluator: Any) -> Callable[[], float]:
-    truth = dataset(str(real_data("coco") / "val.json"))
-    found = truth.loadRes(str(real_data("coco") / "val-detr.json"))
+def ours(truth: str, found: str) -> Numbers:
+    result = ctxdask.evaluate(truth, found, workers=1)
+    return result["coco"], list(result["errors"].values())
 
-    def coco_ap() -> float:
-        run = evaluator(truth, found, "bbox")
-        # The same work as ours: one range of sizes and one limit, not COCO's four and three.
-        run.params.areaRng, run.params.areaRngLbl, run.params.maxDets = [[0, 1e10]], ["all"], [100]
-        run.evaluate()
-        run.accumulate()
-        precision = run.eval["precision"]
-        return float(precision[precision >= 0].mean())
 
-    return coco_ap
+def peer(dataset: Any, evaluator: Any, with_errors: bool, truth: str, found: str) -> Numbers:
+    annotations = dataset(truth)
+    run = evaluator(annotations, annotations.loadRes(found), "bbox")
+    run.evaluate()
+    run.accumulate()
+    run.summarize()
+    gains = run.tide_errors()["delta_ap"] if with_errors else None
+    return list(run.stats), gains and [gains[kind] for kind in ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss")]
+
+
+JOBS: dict[str, Callable[[str, str], Numbers]] = {
+    "ctxdask": ours,
+    "hotcoco, with errors": partial(peer, hotcoco.COCO, hotcoco.COCOeval, True),
+    "hotcoco": partial(peer, hotcoco.COCO, hotcoco.COCOeval, False),
+    "pycocotools": partial(peer, pycocotools.coco.COCO, pycocotools.cocoeval.COCOeval, False),
+}
 
 
 def main() -> None:
-    scenes = read_scenes(real_data("coco") / "val.json", real_data("coco") / "val-detr.json")
-    with contextlib.redirect_stdout(io.StringIO()):
-        jobs = {
-            "ctxdask": lambda: measure(match(scenes)).overall.coco_ap,
-            "faster-coco-eval": peer(
-                faster_coco_eval.COCO, partial(faster_coco_eval.COCOeval_faster, print_function=print)
-            ),
-            "pycocotools": peer(pycocotools.coco.COCO, pycocotools.cocoeval.COCOeval),
-        }
-        results = {name: (job(), best_seconds(job, 2, time.process_time)) for name, job in jobs.items()}
-    ours = results["ctxdask"][1]
-    print_table(
-        f"AP of {len(scenes.candidates.rows):,} detections",
-        ["Evaluator", "COCO AP", "CPU seconds", "Times ours"],
-        [[name, f"{ap:.8f}", f"{cpu:.2g}", f"{cpu / ours:.1f}"] for name, (ap, cpu) in results.items()],
-    )
+    rows = []
+    for name, pair in SETS.items():
+        paths = [str(real_data(name) / file) for file in pair]
+        with contextlib.redirect_stdout(io.StringIO()):
+            found = [job(*paths) for job in JOBS.values()]
+            seconds = [
+                best_seconds(partial(job, *paths), 1 if peer == "pycocotools" else 7, time.process_time)
+                for peer, job in JOBS.items()
+            ]
+        apart = max(
+            np.abs(np.subtract(found[0][0], found[3][0])).max(),
+            np.abs(np.subtract(found[0][1], found[1][1])).max(),
+        )
+        rows.append(
+            [
+                name,
+                f"{seconds[0]:.3f}",
+                *(f"{one:.3f} ({one / seconds[0]:.1f}x)" for one in seconds[1:]),
+                f"{apart:.0e}",
+            ]
+        )
+    print_table("CPU seconds, and times ours", ["Set", *JOBS, "Largest difference"], rows)
 
 
 if __name__ == "__main__":

@@ -78,12 +78,14 @@ def best_cut(score: Floats, correct: Bools, truths: int, beta: float) -> float:
 
 
 def every_cut(score: Floats, correct: Bools) -> tuple[Floats, Ints, Ints]:
-    """Every distinct cut, from keeping nothing to keeping all, with the correct and kept counts of each."""
-    values, counts = np.unique(-score, return_counts=True)
-    above, below = -values[:-1], -values[1:]
+    """The cuts that can be best, from keeping nothing to keeping all, with the correct and kept counts."""
+    falling, found = np.sort(-score), np.sort(-score[correct])
+    kept = np.searchsorted(falling, found, "right")
+    kept = kept[(kept < len(score)) & (np.diff(kept, prepend=0) > 0)]
+    above, below = -falling[kept - 1], -falling[kept]
     between = np.maximum(above / 2 + below / 2, np.nextafter(below, np.inf))
     return (
-        np.concatenate([[np.nextafter(-values[0], np.inf)], between, [-values[-1]]]),
-        np.concatenate([[0], np.searchsorted(np.sort(-score[correct]), values, "right")]),
-        np.concatenate([[0], np.cumsum(counts)]),
+        np.concatenate([[np.nextafter(-falling[0], np.inf)], between, [-falling[-1]]]),
+        np.concatenate([[0], np.searchsorted(found, -above, "right"), [len(found)]]),
+        np.concatenate([[0], kept, [len(score)]]),
     )

@@ -14,7 +14,9 @@ from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.evaluation.errors import (
     BACKGROUND,
     CLASS,
+    CORRECT,
     ERRORS,
+    IGNORED,
     LOCATION,
     MISSED,
     OUTCOMES,
@@ -22,7 +24,16 @@ from ctxdask.evaluation.errors import (
     diagnose_in,
     nearby,
 )
-from ctxdask.evaluation.matching import COCO_MOST, KEPT_BIT, VOC_BIT, Matches, Outcomes, assign, by_image
+from ctxdask.evaluation.matching import (
+    COCO_MOST,
+    KEPT_BIT,
+    VOC_BIT,
+    Matches,
+    Outcomes,
+    assign,
+    by_image,
+    has_bit,
+)
 from ctxdask.evaluation.measures import ONE_LEVEL
 from ctxdask.evaluation.ranking import Question, Ranked
 from ctxdask.evaluation.tally import Judged
@@ -42,6 +53,20 @@ _IOUS = (1 << VOC_BIT) - 1
 _SIZE_BITS = [KEPT_BIT + 1 + VOC_BIT * size for size in range(len(SIZES))]
 _MENDED_BITS = {kind: _SIZE_BITS[-1] + VOC_BIT + kind - CLASS for kind in range(CLASS, BACKGROUND + 1)}
 _ALL_MENDED = sum(1 << bit for bit in _MENDED_BITS.values())
+_DROPPED = np.array(
+    [
+        1 << _MENDED_BITS[kind] if kind in _MENDED_BITS else _ALL_MENDED * (kind >= IGNORED)
+        for kind in range(len(OUTCOMES))
+    ]
+)
+"""For each of `OUTCOMES`, the mended bits at which it is ignored."""
+_OTHER_SIZES = np.array(
+    [
+        sum(_IOUS << bit for place, bit in enumerate(_SIZE_BITS) if not ranges >> place & 1)
+        for ranges in range(1 << len(SIZES))
+    ]
+)
+"""For each value of `_size_ranges`, the bits at which a detection that matches nothing is ignored."""
 _MEAN_AND_75 = np.array([[1 / VOC_BIT] * VOC_BIT, np.eye(VOC_BIT)[0], np.eye(VOC_BIT)[5]])
 
 # The columns of the counts by class that go with the outcomes.
@@ -65,41 +90,44 @@ def examine(
         classes: The names of the classes to score; by default all.
     """
     truth, label, ranked = scenes.annotations.rows, scenes.candidates.rows.label, ~np.isnan(score)
-    near, in_order = nearby(scenes), by_image(scenes, score, ranked)
-    order, overlaps = in_order, near.matchable(scenes)
+    near, order = nearby(scenes), by_image(scenes, score, ranked)
+    overlaps = near.matchable(scenes)
     found = assign(scenes, order, kept, overlaps)
-    correct, ignored = found.correct.astype(np.int64), found.ignored.astype(np.int64)
-    order = order[found.rank[order] < COCO_MOST]
+    at_cut = diagnose_in(scenes, near, overlaps, order[kept[order]], kept)
+    if found.rank.max(initial=0) >= COCO_MOST:
+        order = order[found.rank[order] < COCO_MOST]
     touching = order[np.diff(overlaps.offsets)[order] > 0]
-    counted = ~(truth.crowd | truth.difficult)
-
-    def by_class(labels: Ints, weights: Ints | None = None) -> Floats:
-        return np.bincount(labels, weights, len(scenes.classes)).astype(np.float64)
-
-    columns = []
-    for bit, (least, most) in zip(_SIZE_BITS, SIZES, strict=True):
-        true_inside, inside = ((own >= least) & (own <= most) for own in sizes)
-        sized = assign(scenes, touching, kept, overlaps, range(VOC_BIT), most=None, outside=~true_inside)
-        skipped = sized.ignored | ~sized.correct * (~inside | (found.rank >= COCO_MOST))
-        correct |= sized.correct.astype(np.int64) << bit
-        ignored |= (skipped & _IOUS).astype(np.int64) << bit
-        columns.append(by_class(truth.label[counted & true_inside]))
-    for few in FEW:
-        first = touching[found.rank[touching] < few]
-        columns.append(by_class(label[first], np.bitwise_count(found.correct[first] & _IOUS)))
     diagnosis = Diagnosis.of(scenes, near, order, ranked, found)
-    columns += [by_class(truth.label[counted]), by_class(truth.label[diagnosis.truth_outcome == MISSED])]
-    outcomes = Ragged(Outcomes(label, score, correct, ignored), scenes.candidates.offsets)
-    outcomes = _with_mended(outcomes, diagnosis, truth.label)
-    outcomes = outcomes if ranked.all() else outcomes.where(~np.isnan(outcomes.rows.score))
-    judged = Judged(
-        scenes,
-        score,
-        kept,
-        diagnose_in(scenes, near, overlaps, in_order, kept),
-        _marked(scenes.classes, classes),
-    )
-    return Matches.of(scenes, outcomes), np.column_stack(columns), judged
+
+    true_size, size = (_size_ranges(own) for own in sizes)
+    outcomes = _with_mended(Outcomes(label, score, found.correct, found.ignored), diagnosis)
+    outcomes.ignored[:] |= _OTHER_SIZES[size * (found.rank < COCO_MOST) * ~scenes.unchecked]
+    for place, bit in enumerate(_SIZE_BITS):
+        outside = ~has_bit(true_size, place)
+        sized = assign(scenes, touching, kept, overlaps, range(VOC_BIT), most=None, outside=outside)
+        correct, ignored = ((own[touching] & _IOUS).astype(np.int64) << bit for own in sized[:2])
+        outcomes.correct[touching] |= correct
+        outcomes.ignored[touching] = (outcomes.ignored[touching] | ignored) & ~correct
+
+    counted, levels = ~(truth.crowd | truth.difficult), np.bitwise_count(found.correct[touching] & _IOUS)
+    columns = [
+        *((truth.label, counted & has_bit(true_size, place)) for place in range(len(SIZES))),
+        *((label[touching], levels * (found.rank[touching] < few)) for few in FEW),
+        (truth.label, counted),
+        (truth.label, diagnosis.truth_outcome == MISSED),
+    ]
+    counts = np.column_stack([np.bincount(*own, len(scenes.classes)) for own in columns]).astype(np.float64)
+    listed = _with_mended_classes(Ragged(outcomes, scenes.candidates.offsets), diagnosis, truth.label)
+    listed = listed if ranked.all() else listed.where(~np.isnan(listed.rows.score))
+    judged = Judged(scenes, score, kept, at_cut, diagnosis.outcome, _marked(scenes.classes, classes))
+    return Matches.of(scenes, listed), counts, judged
+
+
+def _size_ranges(area: Floats) -> Ints:
+    """A bit for each of `SIZES` that holds the area."""
+    inside = (((area >= least) & (area <= most)).view(np.uint8) for least, most in SIZES)
+    ranges: Ints = np.bitwise_or.reduce([own << place for place, own in enumerate(inside)])
+    return ranges
 
 
 def _marked(names: Sequence[str], classes: Collection[str] | None) -> Bools:
@@ -127,26 +155,28 @@ def object_sizes(scenes: Scenes, boxed: bool = True) -> tuple[Floats, Floats]:
     ]
 
 
-def _with_mended(outcomes: Ragged[Outcomes], diagnosis: Diagnosis, true_label: Ints) -> Ragged[Outcomes]:
+def _with_mended(rows: Outcomes, diagnosis: Diagnosis) -> Outcomes:
     """At a kind's bit its errors are dropped, but the best on each unfound object is made correct."""
-    rows = outcomes.rows
-    dropped = np.array(
-        [1 << _MENDED_BITS[kind] if kind in _MENDED_BITS else 0 for kind in range(len(OUTCOMES))]
-    )
-    correct = rows.correct | (rows.correct & 1) * _ALL_MENDED
-    ignored = rows.ignored | (rows.ignored & 1) * _ALL_MENDED | dropped[diagnosis.outcome]
+    correct = rows.correct | (diagnosis.outcome == CORRECT) * _ALL_MENDED
+    ignored = rows.ignored | _DROPPED[diagnosis.outcome]
     moved = diagnosis.candidate[diagnosis.truth_outcome == LOCATION]
-    correct[moved] |= dropped[LOCATION]
-    ignored[moved] &= ~dropped[LOCATION]
-    # A mended class ranks among another class's rows, so it is a further row, which counts at that bit alone.
-    objects = np.flatnonzero(diagnosis.truth_outcome == CLASS)
+    correct[moved] |= _DROPPED[LOCATION]
+    ignored[moved] &= ~_DROPPED[LOCATION]
+    return Outcomes(rows.label, rows.score, correct, ignored)
+
+
+def _with_mended_classes(
+    outcomes: Ragged[Outcomes], diagnosis: Diagnosis, true_label: Ints
+) -> Ragged[Outcomes]:
+    """A mended class ranks among another class's rows, so it is a further row, counted at its bit alone."""
+    rows, objects = outcomes.rows, np.flatnonzero(diagnosis.truth_outcome == CLASS)
     objects = objects[np.argsort(diagnosis.candidate[objects])]
     at = diagnosis.candidate[objects]
     added = Outcomes(
         np.insert(rows.label, at, true_label[objects]),
         np.insert(rows.score, at, rows.score[at]),
-        np.insert(correct, at, dropped[CLASS]),
-        np.insert(ignored, at, ~dropped[CLASS]),
+        np.insert(rows.correct, at, _DROPPED[CLASS]),
+        np.insert(rows.ignored, at, ~_DROPPED[CLASS]),
     )
     return Ragged(added, outcomes.offsets + np.searchsorted(at, outcomes.offsets))
 

@@ -87,15 +87,43 @@ def match(
 
 
 def best_first(group: Ints, score: Floats) -> Ints:
-    """`np.lexsort((-score, group))`. NumPy's unstable sorts are several times as fast, so keys are packed."""
-    bits = len(score).bit_length()
-    if 2 * bits + int(group.max(initial=0)).bit_length() > 63:
-        return np.lexsort((-score, group))
-    order = np.argsort(-score)
-    ordered = score[order]
-    rank = np.cumsum(np.concatenate([ordered[:1] > np.inf, ordered[1:] != ordered[:-1]]))
-    keys: Ints = np.sort((group[order].astype(np.int64) << bits | rank) << bits | order)
-    return keys & (1 << bits) - 1
+    """`np.lexsort((-score, group))`, several times as fast: NumPy sorts plain integers best."""
+    row_bits, group_bits = len(score).bit_length(), int(group.max(initial=0)).bit_length() + 1
+    group, score = np.ascontiguousarray(group, np.int64), np.ascontiguousarray(score, np.float64)
+    keys = _packed(group, score, row_bits, group_bits)
+    keys.sort()
+    order: Ints = keys & (1 << row_bits) - 1
+    if _ascends(group, score, order):
+        return order
+    # Some scores differ only in bits that the keys had no room for. A merge sort makes short work of that.
+    return order[np.argsort(sort_keys(group[order], score[order]), kind="stable")]
+
+
+def sort_keys(group: Ints, score: Floats) -> Any:
+    """Complex numbers, which NumPy orders by group first and then best first."""
+    keys = group.astype(np.complex128)
+    keys.imag = -score
+    return keys
+
+
+@kernel()
+def _packed(group: Ints, score: Floats, row_bits: int, group_bits: int) -> Ints:
+    """The group, the leading bits of the score in falling order, and the row."""
+    keys = (0.0 - score).view(np.int64)
+    for row in range(len(keys)):
+        rising = keys[row] ^ (keys[row] >> 63 & 0x7FFF_FFFF_FFFF_FFFF)
+        leading = (rising >> group_bits) + (1 << 63 - group_bits)
+        keys[row] = group[row] << 64 - group_bits | leading >> row_bits << row_bits | row
+    return keys
+
+
+@kernel()
+def _ascends(group: Ints, score: Floats, order: Ints) -> bool:
+    faults = 0
+    for place in range(1, len(order)):
+        one, other = order[place - 1], order[place]
+        faults += (group[one] == group[other]) & (score[one] < score[other])
+    return faults == 0
 
 
 def by_image(scenes: Scenes, score: Floats, ranked: Bools) -> Ints:

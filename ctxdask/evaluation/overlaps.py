@@ -43,13 +43,25 @@ class Overlaps:
 
     def matchable(self, scenes: Scenes) -> Overlaps:
         """Narrowed to what `Overlaps.of(scenes)` gives."""
-        label = np.repeat(scenes.candidates.rows.label, np.diff(self.offsets))
-        keep = np.flatnonzero((self.iou >= 0.5) & (label == scenes.annotations.rows.label[self.annotation]))
-        return Overlaps(np.searchsorted(keep, self.offsets), self.annotation[keep], self.iou[keep])
+        labels = scenes.candidates.rows.label, scenes.annotations.rows.label
+        return Overlaps(*_matchable(self.offsets, self.annotation, self.iou, *labels))
 
 
 def _shapes(objects: Annotations | Detections) -> _Shapes:
     return objects.xyxy, objects.masks.rows, objects.masks.offsets, areas(objects.masks)
+
+
+@kernel()
+def _matchable(
+    offsets: Ints, annotation: Ints, iou: Floats, label: Ints, true_label: Ints
+) -> tuple[Ints, Ints, Floats]:
+    kept, pairs, count = np.zeros_like(offsets), np.empty_like(annotation), 0
+    for candidate in range(len(label)):
+        for pair in range(offsets[candidate], offsets[candidate + 1]):
+            pairs[count] = pair
+            count += (iou[pair] >= 0.5) & (true_label[annotation[pair]] == label[candidate])
+        kept[candidate + 1] = count
+    return kept, annotation[pairs[:count]], iou[pairs[:count]]
 
 
 @kernel()
@@ -67,26 +79,32 @@ def _overlaps(
     boxes, runs, first_run, pixels = found
     true_boxes, true_runs, true_first_run, true_pixels = truth
     offsets = np.zeros(len(label) + 1, np.int64)
-    annotations = [0][:0]
-    ious = [0.0][:0]
+    annotations, ious, count = np.empty(len(label), np.int64), np.empty(len(label)), 0
     for image in range(len(first_candidate) - 1):
+        start, stop = first_annotation[image], first_annotation[image + 1]
+        # Edge by edge, so that the processor takes several annotations at a time.
+        columns, row = np.ascontiguousarray(true_boxes[start:stop].T).T, np.empty(stop - start)
+        labels, crowds, masked = true_label[start:stop], crowd[start:stop], true_pixels[start:stop].any()
         for candidate in range(first_candidate[image], first_candidate[image + 1]):
-            one = detection[candidate]
-            for other in range(first_annotation[image], first_annotation[image + 1]):
-                if label[candidate] != true_label[other]:
-                    continue
-                shared = box_intersection(boxes, one, true_boxes, other)
-                if shared <= 0:
-                    continue
-                area, true_area = box_area(boxes, one), box_area(true_boxes, other)
-                if pixels[one] and true_pixels[other]:
+            one, own = detection[candidate], label[candidate]
+            area = box_area(boxes, one)
+            for other in range(len(row)):
+                shared = box_intersection(boxes, one, columns, other) * (labels[other] == own)
+                row[other] = iou_of_areas(shared, area, box_area(columns, other), crowds[other])
+            for other in range(start, stop if masked and pixels[one] else start):
+                if row[other - start] > 0 and true_pixels[other]:
                     mask = runs[first_run[one] : first_run[one + 1]]
-                    true_mask = true_runs[true_first_run[other] : true_first_run[other + 1]]
-                    shared = mask_intersection(mask, true_mask)
-                    area, true_area = pixels[one], true_pixels[other]
-                iou = iou_of_areas(shared, area, true_area, crowd[other])
-                if iou >= least_iou:
-                    annotations.append(other)
-                    ious.append(iou)
-            offsets[candidate + 1] = len(ious)
-    return offsets, np.array(annotations), np.array(ious)
+                    shared = mask_intersection(
+                        mask, true_runs[true_first_run[other] : true_first_run[other + 1]]
+                    )
+                    row[other - start] = iou_of_areas(shared, pixels[one], true_pixels[other], crowd[other])
+            if count + len(row) > len(ious):
+                annotations, ious = (
+                    np.resize(annotations, 2 * count + len(row)),
+                    np.resize(ious, 2 * count + len(row)),
+                )
+            for other in range(len(row)):
+                annotations[count], ious[count] = start + other, row[other]
+                count += row[other] >= least_iou
+            offsets[candidate + 1] = count
+    return offsets, annotations[:count], ious[:count]

@@ -199,7 +199,8 @@ def _sweep(
     return Answer(correct, counted, question.mix @ areas, curves), best
 
 
-# The kernels' inner loops run over the weightings, which the processor does several at a time.
+# The kernels' inner loops run over the weightings, which the processor does several at a time. Where there is
+# one, its `plain` count is kept `alone`, in a register.
 _Rows = tuple[Ints, Ints, Ints, Ints]
 
 
@@ -212,7 +213,7 @@ def _weighted_counts(label: Ints, unit: Ints, weights: Ints, classes: int) -> Fl
 
 
 @kernel(forceinline=True)
-def _add(totals: Floats, total: int, weights: Ints | Floats, unit: int, sign: float) -> None:
+def _add(totals: Floats, total: int, weights: Ints, unit: int, sign: float) -> None:
     for lane in range(weights.shape[1]):
         totals[total, lane] += sign * weights[unit, lane]
 
@@ -221,25 +222,27 @@ def _add(totals: Floats, total: int, weights: Ints | Floats, unit: int, sign: fl
 def _count(rows: _Rows, first_level: int, levels: int, weights: Ints) -> Floats:
     """(classes, 2, levels, weightings): the correct outcomes, and all that are not ignored."""
     offsets, unit, correct, ignored = rows
-    every = (1 << levels) - 1
+    every, lanes = (1 << levels) - 1, weights.shape[1]
     counts = np.zeros((len(offsets) - 1, 2, levels, weights.shape[1]))
     for label in range(len(offsets) - 1):
         hits, counted = counts[label, 0], counts[label, 1]
         # Most outcomes are wrong at every level, and are counted once for all.
-        plain = np.zeros((1, weights.shape[1]))
+        plain, alone = np.zeros((1, lanes)), 0
         for row in range(offsets[label], offsets[label + 1]):
             skipped = ignored[row] >> first_level & every
-            if skipped == every:
+            right, counts_at_all = correct[row] >> first_level & every & ~skipped, skipped != every
+            if lanes == 1:
+                alone += weights[unit[row], 0] * counts_at_all
+            elif counts_at_all:
+                _add(plain, 0, weights, unit[row], 1.0)
+            if not right | skipped * counts_at_all:
                 continue
-            right = correct[row] >> first_level & every & ~skipped
-            _add(plain, 0, weights, unit[row], 1.0)
-            for level in range(levels if right | skipped else 0):
+            for level in range(levels):
                 if right >> level & 1:
                     _add(hits, level, weights, unit[row], 1.0)
                 elif skipped >> level & 1:
                     _add(counted, level, weights, unit[row], -1.0)
-        for level in range(levels):
-            _add(counted, level, plain, 0, 1.0)
+        counted += plain + alone
     return counts
 
 
@@ -262,19 +265,17 @@ def _integrate(
     areas, curves = np.zeros_like(best), np.zeros((len(offsets) - 1, len(RECALLS)))
     for label in range(len(offsets) - 1):
         hits, counted, top, area = counts[label, 0], counts[label, 1], best[label], areas[label]
-        wanted, plain = np.maximum(truths[label], 1.0), np.zeros((1, lanes))
+        wanted, plain, alone = np.maximum(truths[label], 1.0), np.zeros((1, lanes)), 0
         for row in range(offsets[label + 1] - 1, offsets[label] - 1, -1):
             skipped, own = ignored[row] >> first_level & every, unit[row]
-            if skipped == every:
-                continue
-            right = correct[row] >> first_level & every & ~skipped
-            for level in range(levels if right | skipped else 0):
+            right, counts_at_all = correct[row] >> first_level & every & ~skipped, skipped != every
+            for level in range(levels if right | skipped * counts_at_all else 0):
                 if skipped >> level & 1:
                     _add(counted, level, weights, own, 1.0)
                 if not right >> level & 1:
                     continue
                 for lane in range(lanes):
-                    precision = hits[level, lane] / max(counted[level, lane] - plain[0, lane], 1.0)
+                    precision = hits[level, lane] / max(counted[level, lane] - plain[0, lane] - alone, 1.0)
                     top[level, lane] = max(top[level, lane], precision)
                 if first_level + level == VOC_BIT:
                     for lane in range(lanes):
@@ -289,5 +290,8 @@ def _integrate(
                     for point in range(int(before), min(int(_points(hits[0, 0], wanted[0])), len(RECALLS))):
                         curves[label, point] = top[0, 0]
                 _add(hits, level, weights, own, -1.0)
-            _add(plain, 0, weights, own, 1.0)
+            if lanes == 1:
+                alone += weights[own, 0] * counts_at_all
+            elif counts_at_all:
+                _add(plain, 0, weights, own, 1.0)
     return areas, curves

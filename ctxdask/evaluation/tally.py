@@ -61,6 +61,9 @@ class Judged:
     score: Floats
     kept: Bools
     diagnosis: Diagnosis
+    """Of the kept candidates alone."""
+    uncut: Ints
+    """The outcome of each candidate as AP sees it."""
     scored: Bools
     """For each class, whether it counts."""
 
@@ -153,7 +156,7 @@ class Tally(Summed):
 
     @staticmethod
     def of(judged: Judged, cases: Cases) -> Tally:
-        scenes, outcome = judged.scenes, judged.diagnosis.outcome
+        scenes, outcome = judged.scenes, np.where(judged.kept, judged.diagnosis.outcome, judged.uncut)
         counted = (outcome < IGNORED) & judged.scored[scenes.candidates.rows.label]
         score = judged.score[counted]
         clipped = np.clip(score, 0, 1)

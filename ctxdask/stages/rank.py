@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.evaluation.matching import Matches, best_first
+from ctxdask.evaluation.matching import Matches, best_first, sort_keys
 from ctxdask.evaluation.measures import number_units
 from ctxdask.evaluation.ranking import Ranked, Ranking
 from ctxdask.runtime import exchange
@@ -109,14 +109,9 @@ _Sent = list[list[exchange.Parcel[_Rows]]]
 @dataclass(frozen=True, eq=False)
 class _Router:
     bounds: list[Any]
-    """For each side, the `_keys` at which its slices begin."""
+    """For each side, the `sort_keys` at which its slices begin."""
     units: int
     parts: Parts
-
-
-def _keys(label: Ints, score: Floats) -> Any:
-    """NumPy orders complex numbers by their real part first, as a ranking orders classes and then scores."""
-    return label - 1j * score
 
 
 def _survey(
@@ -124,7 +119,8 @@ def _survey(
 ) -> tuple[tuple[str, ...], list[Any]]:
     sides = matcher(item, *shared)[0]
     return sides[0].classes, [
-        np.sort(_keys(own.outcomes.rows.label, own.outcomes.rows.score))[step // 2 :: step] for own in sides
+        np.sort(sort_keys(own.outcomes.rows.label, own.outcomes.rows.score))[step // 2 :: step]
+        for own in sides
     ]
 
 
@@ -145,7 +141,7 @@ def _match_and_send(
         bucket = np.where(
             np.isnan(rows.score),
             batch[0] % (len(bounds) + 1),
-            np.searchsorted(bounds, _keys(rows.label, rows.score)),
+            np.searchsorted(bounds, sort_keys(rows.label, rows.score)),
         )
         sent.append(exchange.send(router.parts, rows, bucket))
     return sent, reduce(add, counts)

@@ -253,11 +253,10 @@ def test_the_same_refusals_elsewhere(tmp_path, model, val, test):
         )
 
 
-@pytest.mark.parametrize("name", ["evaluate", "audit", "ingest"])
+@pytest.mark.parametrize("name", ["audit", "ingest"])
 def test_commands_that_take_one_detector_refuse_several(name, tmp_path, val):
-    out = [] if name == "evaluate" else [tmp_path / "out"]
     with pytest.raises(InputError, match="takes one location"):
-        getattr(ctxdask, name)(val[0], *out, detections=val[1])
+        getattr(ctxdask, name)(val[0], tmp_path / "out", detections=val[1])
 
 
 def test_retrain_fuses_and_keeps_to_its_detectors(tmp_path, val):

@@ -86,6 +86,7 @@ def pycocotools_numbers(truth, found, kind):
         ("auto", "bbox", {}),
         ("auto", "bbox", {"images": 3, "most": 150}),
         ("mask", "segm", {"with_masks": True}),
+        ("auto", "segm", {"with_masks": True, "with_boxes": False}),
         ("box", "bbox", {"with_masks": True}),
     ],
 )
@@ -231,7 +232,10 @@ def test_a_cut_chosen_on_a_sample_is_measured_on_all(tmp_path, monkeypatch):
 def test_best_first_is_a_stable_sort(size):
     rng = np.random.default_rng(size)
     group, score = rng.integers(0, 5, size), rng.normal(size=size).round(1)
-    assert best_first(group, score).tolist() == np.lexsort((-score, group)).tolist()
+    close = score + rng.integers(0, 3, size) * 1e-15
+    for own in (score, close, np.where(score > 1, -np.inf, score), score.astype(np.float32)):
+        for groups in (group, group << 40, 0 * group):
+            assert best_first(groups, own).tolist() == np.lexsort((-own, groups)).tolist()
 
 
 def test_a_store_lists_false_positives_and_missed_objects_as_pycocotools_does(tmp_path):
