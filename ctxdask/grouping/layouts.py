@@ -47,24 +47,25 @@ def information(boxes: Ragged[Floats]) -> Floats:
     return np.bincount(boxes.owner, free, len(boxes)) / 4
 
 
-def nearest_layouts(boxes: Ragged[Floats]) -> tuple[Ints, Ints]:
-    """Images paired with those whose boxes have the nearest means and spreads."""
+def moments(boxes: Ragged[Floats]) -> tuple[Ints, Floats]:
+    """The images that have boxes, and the means and spreads of those."""
     images = np.flatnonzero(boxes.counts)
     starts, counts = boxes.offsets[images], boxes.counts[images, None]
     values = boxes.rows.astype(np.float64)
     mean, square = (np.add.reduceat(power, starts) / counts for power in (values, values**2))
     spread = np.sqrt(np.maximum(square - mean**2, 0))
-    return _nearest(np.hstack([mean, spread[:, :2] + spread[:, 2:]]), images, NEIGHBOURS)
+    return images, np.hstack([mean, spread[:, :2] + spread[:, 2:]])
 
 
-def nearest_boxes(boxes: Ragged[Floats]) -> tuple[Ints, Ints]:
-    """Images paired by one of their two largest boxes, which works when other objects come and go."""
+def largest(boxes: Ragged[Floats]) -> tuple[Ints, Floats]:
+    """The two largest boxes of each image that has several. They stay when other objects come and go."""
     place = np.arange(len(boxes.rows)) - boxes.offsets[boxes.owner]
     rows = np.flatnonzero((place < 2) & (boxes.counts[boxes.owner] > 1))
-    return _nearest(boxes.rows[rows], boxes.owner[rows], 2)
+    return boxes.owner[rows], boxes.rows[rows]
 
 
-def _nearest(points: Floats, image: Ints, neighbours: int) -> tuple[Ints, Ints]:
+def nearest(image: Ints, points: Floats, neighbours: int) -> tuple[Ints, Ints]:
+    """Pairs of images whose points are neighbours."""
     # A tree cannot split equal points, and would compare them all.
     points = points + np.random.default_rng(0).normal(0, 1e-6, points.shape)
     tree = scipy.spatial.KDTree(points, balanced_tree=False)

@@ -4,7 +4,7 @@ Two images are alike only in comparison: their distance is divided by the distan
 of the dataset. X-rays, or the pictures of one fixed camera, are all close, and so none of them stands out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.grouping import layouts
-from ctxdask.grouping.signatures import Signatures
+from ctxdask.grouping.signatures import Placed
 from ctxdask.tables import Table, concat
 
 REASONS = ("chosen", "source", "photograph", "layout", "sequence")
@@ -34,6 +34,7 @@ VIDEO = 0.2
 SAME_PICTURE, LIKE_PICTURE = 0.15, 0.4
 MOST_VERSIONS = 100
 """Roboflow makes up to 50 versions of a picture. A source's name with many more is a generic one."""
+_IMAGES_AT_ONCE = 8192
 
 Pairs = tuple[Ints, Ints]
 Distance = Callable[[Ints, Ints], Floats]
@@ -54,61 +55,81 @@ class Links(Table):
         return Links(*pairs, np.full(count, reason), np.full(count, distance))
 
 
-def find_links(images: Signatures) -> Links:
-    """Enough links to connect each set of near-copies. `images` must be in order of `key`."""
-    boxes, counts = layouts.padded(images.boxes), images.boxes.counts
-    layout = _Relative(partial(layouts.distances, boxes), counts > 0)
-    information = layouts.information(images.boxes)
+CERTAIN, BY_PICTURE, NEAREST, IN_TURN, FRAMES = range(5)
+"""How a link was come by. What the whole dataset shows decides on all but the first."""
 
-    def bound(pairs: Pairs, chance: float) -> Floats:
-        """The chance of a relative distance falls as a power of it, which grows with the number of boxes."""
-        fewer = np.minimum(information[pairs[0]], information[pairs[1]])
-        power = np.clip(POWER_A_BOX * fewer, 1e-3, min(1.2 * layout.power, MOST_POWER))
-        return np.minimum(chance ** (1 / power), LOOSEST)
 
-    def alike(pairs: Pairs, reason: int, rivals: int) -> Links:
-        """Links where no unrelated image among so many rivals would come as close."""
-        links = layout.links(pairs, reason, bound(pairs, CHANCE / rivals))
-        if len(links) > 2 + 3 * CHANCE * len(images):
-            return links
-        # Chance may explain them all. Those stay that it would not give once in the whole dataset.
-        return links[links.distance < bound((links.first, links.second), CHANCE / rivals / len(images))]
+@dataclass(frozen=True, eq=False)
+class Offers(Table):
+    """Links that a search proposes, between places in the dataset."""
 
-    found = [
-        Links.of(_sharing(images.chosen, len(images)), CHOSEN),
-        Links.of(_sharing(images.source, MOST_VERSIONS), SOURCE),
-    ]
-    if (has_picture := np.asarray(images.picture.any(axis=1))).any():
-        picture = _Relative(partial(_bits_apart, images.picture), has_picture)
-        like = picture.links(_like_hashes(images.picture, has_picture), PHOTOGRAPH, LIKE_PICTURE)
-        found.append(like[like.distance < SAME_PICTURE])
-        if counts.any():
-            found.append(alike((like.first, like.second), LAYOUT, 1))
-    if counts.any():
-        nearest = layouts.nearest_layouts(images.boxes)
-        consecutive = _consecutive(images)
-        frames = layout.links(consecutive, SEQUENCE, LOOSEST)
-        # An image that two datasets share follows itself, which is no sign of video.
-        alike_in_turn, in_turn = (
-            np.count_nonzero(images.stem[first] != images.stem[second])
-            for first, second in ((frames.first, frames.second), consecutive)
+    links: Links
+    test: Ints
+    sure: Bools
+    """Chance would not give it once in the whole dataset. For `FRAMES`: it is a sign of video."""
+    key: Ints
+    """Orders the links, whatever the order of the images."""
+
+
+class Judge:
+    """Weighs pairs of some `images` of a dataset of `count`, whose `lowest` are the `references`."""
+
+    def __init__(self, images: Placed, references: Placed, count: int) -> None:
+        images = images.ordered()
+        self.images, self.count, self._both = images.images, count, concat([images, references])
+        self.in_turn = 0
+        """How many pairs with consecutive names it has seen."""
+        both, is_reference = self._both.images, np.arange(len(self._both)) >= len(images)
+        self.information = layouts.information(both.boxes)
+        self.layout = _Relative(
+            partial(layouts.distances, layouts.padded(both.boxes)),
+            is_reference & (both.boxes.counts > 0),
+            self._both.place,
         )
-        tight = layout.links(nearest, LAYOUT, TIGHT)
-        found += [
-            alike(_distinct([nearest, layouts.nearest_boxes(images.boxes)]), LAYOUT, len(images)),
-            _clumps(tight[information[tight.first] >= 0.75], len(images)),
-            frames if alike_in_turn > VIDEO * in_turn + 2 else alike(consecutive, SEQUENCE, 1),
-        ]
-    return concat(found)
+        self.picture = _Relative(
+            partial(_bits_apart, both.picture), is_reference & both.picture.any(axis=1), self._both.place
+        )
+
+    def offer(self, links: Links, test: int = CERTAIN, sure: Bools | bool = True) -> Offers:
+        place, key = self._both.place, self._both.images.key
+        placed = Links(place[links.first], place[links.second], links.reason, links.distance)
+        mixed = key[links.first] + (key[links.second] >> 1)
+        return Offers(placed, np.full(len(links), test), np.full(len(links), sure), mixed)
+
+    def alike(self, pairs: Pairs, test: int, rivals: int = 1) -> Offers:
+        """Pairs whose layouts no unrelated image among so many rivals would match."""
+        reason = SEQUENCE if test == IN_TURN else LAYOUT
+        links = self.layout.links(pairs, reason, self._bound(pairs, CHANCE / rivals))
+        strict = self._bound((links.first, links.second), CHANCE / rivals / self.count)
+        return self.offer(links, test, links.distance < strict)
+
+    def _bound(self, pairs: Pairs, chance: float) -> Floats:
+        """The chance of a relative distance falls as a power of it, which grows with the number of boxes."""
+        fewer = np.minimum(self.information[pairs[0]], self.information[pairs[1]])
+        most = min(1.2 * self.layout.power, MOST_POWER) if fewer.any() else 1
+        return np.minimum(chance ** (1 / np.clip(POWER_A_BOX * fewer, 1e-3, most)), LOOSEST)
+
+
+def accept(found: Sequence[tuple[Offers, int]], count: int) -> Links:
+    """Enough links to connect each set of near-copies, from all searches' offers and judges' `in_turn`."""
+    offers = concat([own for own, _ in found])
+    names = np.stack([offers.links.second, offers.links.first, offers.links.reason, offers.test])
+    order = np.lexsort((*names[:2], offers.key, *names[2:]))
+    offers = offers[order[np.diff(names[:, order], prepend=-1).any(axis=0)]]
+    video = np.count_nonzero(offers.sure[offers.test == FRAMES]) > VIDEO * sum(n for _, n in found) + 2
+    # Where chance may explain all the links of a test, only the sure ones stay.
+    many = np.bincount(offers.test)[offers.test] > 2 + 3 * CHANCE * count
+    kept = (offers.sure | many | (offers.test == FRAMES)) & (offers.test != (IN_TURN if video else FRAMES))
+    return offers.links[kept]
 
 
 class _Relative:
     """A distance, divided by the lower quartile of each image's distances to a sample of the others."""
 
-    def __init__(self, distance: Distance, usable: Bools) -> None:
-        self._distance = distance
-        self._references = np.flatnonzero(usable)[:REFERENCES]
-        self._typical = np.full(len(usable), np.nan)
+    def __init__(self, distance: Distance, is_reference: Bools, place: Ints) -> None:
+        self._distance, self._place = distance, place
+        self._references = np.flatnonzero(is_reference)[:REFERENCES]
+        self._typical = np.full(len(place), np.nan)
 
     def links(self, pairs: Pairs, reason: int, bound: Floats | float) -> Links:
         """The pairs whose relative distance is under `bound`."""
@@ -121,14 +142,17 @@ class _Relative:
 
     def _typical_of(self, images: Ints) -> Floats:
         new = np.unique(images[np.isnan(self._typical[images])])
-        if len(new):
-            self._typical[new] = self._nearest_quarter(new)[:, -1]
+        for start in range(0, len(new), _IMAGES_AT_ONCE):
+            some = new[start : start + _IMAGES_AT_ONCE]
+            self._typical[some] = self._nearest_quarter(some)[:, -1]
         return self._typical[images]
 
     def _nearest_quarter(self, images: Ints) -> Floats:
         count = len(self._references)
         own, other = np.repeat(images, count), np.tile(self._references, len(images))
-        distance = np.where(own == other, 1, self._distance(own, other)).reshape(-1, count)
+        distance = np.where(self._place[own] == self._place[other], 1, self._distance(own, other)).reshape(
+            -1, count
+        )
         return np.sort(distance)[:, : count // 4 + 1]
 
     @cached_property
@@ -146,48 +170,7 @@ def components(links: Links, count: int) -> Ints:
     return label
 
 
-def _clumps(tight: Links, count: int) -> Links:
-    """One or two boxes may agree by chance, but not in a set of images that have only each other nearby."""
-    label = components(tight, count)
-    has_other_neighbours = np.bincount(tight.first, minlength=count) < layouts.NEIGHBOURS
-    return tight[(np.bincount(label, has_other_neighbours) == 0)[label[tight.first]]]
-
-
-def _sharing(hashes: Ints, most: int) -> Pairs:
-    """Each image with the first that has its hash, unless over `most` have it."""
-    images = np.flatnonzero(hashes)
-    _, first, own, counts = np.unique(hashes[images], True, True, True)
-    keep = (images[first[own]] != images) & (counts[own] <= most)
-    return images[first[own]][keep], images[keep]
-
-
-def _following(order: Ints) -> Pairs:
-    """Each image of a list with the next two."""
-    return np.concatenate([order[:-1], order[:-2]]), np.concatenate([order[1:], order[2:]])
-
-
-def _distinct(pairs: list[Pairs]) -> Pairs:
-    first, second = (np.concatenate(side).astype(np.int64) for side in zip(*pairs, strict=True))
-    packed = np.sort(np.minimum(first, second) << 32 | np.maximum(first, second))
-    return np.divmod(packed[np.diff(packed, prepend=-1) > 0], 1 << 32)
-
-
-def _consecutive(images: Signatures) -> Pairs:
-    pairs = []
-    for series in images.series.T:
-        first, second = _following(np.lexsort((images.number, series)))
-        pairs.append((first[series[first] == series[second]], second[series[first] == series[second]]))
-    return _distinct(pairs)
-
-
 def _bits_apart(hashes: Ints, first: Ints, second: Ints) -> Floats:
     """About 1 for unrelated pictures. Two bits are added, so that a match among few bits means little."""
     apart: Floats = (np.bitwise_count(hashes[first] ^ hashes[second]).sum(axis=1) + 2) / 128
     return apart
-
-
-def _like_hashes(hashes: Ints, usable: Bools) -> Pairs:
-    """Neighbours in several sortings. Hashes that differ in few bits begin alike in one of them."""
-    images = np.flatnonzero(usable)
-    turned = (word << turn | word >> (64 - turn) for word in hashes[images].T for turn in (0, 16, 32, 48))
-    return _distinct([_following(images[np.argsort(word, kind="stable")]) for word in turned])

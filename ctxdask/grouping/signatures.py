@@ -78,6 +78,26 @@ class Signatures(Table):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Placed(Table):
+    """Some images of a dataset, with their places in it."""
+
+    place: Ints
+    images: Signatures
+
+    def ordered(self) -> Placed:
+        """Each once, by key, so that nothing depends on how they were gathered."""
+        once = np.unique(self.place, return_index=True)[1]
+        return self[once[np.argsort(self.images.key[once], kind="stable")]]
+
+    def lowest(self, most: int) -> Placed:
+        """Those with the lowest keys: of all, and of those that have what each search goes by."""
+        order, images = np.lexsort((self.place, self.images.key)), self.images
+        boxes, picture = images.boxes.counts, np.asarray(images.picture.any(axis=1))
+        kinds = boxes >= 0, boxes > 0, boxes > 1, picture, images.chosen > 0, images.source > 0
+        return self[np.concatenate([order[kind[order]][:most] for kind in kinds])].ordered()
+
+
 def name_keys(images: Images) -> Ints:
     return stable_hash(images.name.tolist(), "group")
 

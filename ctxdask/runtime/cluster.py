@@ -20,6 +20,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster, Security, as
 
 from ctxdask.errors import CtxdaskError, InputError
 from ctxdask.runtime.limits import wait_seconds
+from ctxdask.runtime.memory import trimmed_after
 from ctxdask.runtime.watchdog import watched
 
 FAN_IN = 4
@@ -109,7 +110,8 @@ def _close(client: Client) -> None:
 
 
 def _call(item: Any, shared: "_Shared") -> Any:
-    return shared.function(item, *shared.arguments)
+    with trimmed_after():
+        return shared.function(item, *shared.arguments)
 
 
 def _merge(merge: Callable[[Any, Any], Any], *results: Any) -> Any:

@@ -17,6 +17,7 @@ from ctxdask.errors import InputError, StoreError
 from ctxdask.files import Location
 from ctxdask.ownership.target import Refused, Target
 from ctxdask.runtime.claims import Claim, claim
+from ctxdask.runtime.memory import trimmed_after
 from ctxdask.runtime.parts import HELD_BYTES, HeldPart, Part, Parts, code_digest
 from ctxdask.runtime.watching import current_watcher
 
@@ -54,7 +55,8 @@ class Run:
     ) -> Result:
         """Run a named step on the driver. Under a flow it is one Prefect task."""
         start = time.perf_counter()
-        result = self._watcher.stage(name, lambda: work(*args, **kwargs))
+        with trimmed_after():
+            result = self._watcher.stage(name, lambda: work(*args, **kwargs))
         self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
         return result
 
@@ -87,6 +89,7 @@ class Run:
         connection = cluster.connect(self._workers, self._scheduler, self._watcher.wants_dashboard)
         client = self._stack.enter_context(connection)
         self._submit = partial(cluster.Tasks, client)
+        self.parts.room = 0  # Workers will need it all stored.
         self._watcher.cluster_started(client.dashboard_link)
         if self._scheduler is not None:
             self._check_workers()

@@ -27,6 +27,7 @@ from ctxdask.model.file import is_model
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages.fit import read_context
+from ctxdask.stages.groups import linked
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.inputs import read_others
 from ctxdask.stages.review import write_page
@@ -66,9 +67,9 @@ def rank(run: Run, data: Dataset, auditor: Auditor, top: int) -> Findings:
 
 
 def copies(run: Run, data: Dataset) -> Copies:
+    data, images, links = linked(data)
     split = concat(data.each_image(run, "list splits", lambda scenes: scenes.images.split))
-    assert data.grouped.links is not None
-    return find_copies(data.grouped.signatures, data.grouped.links, split)
+    return find_copies(images, links, split)
 
 
 def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) -> Auditor:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from itertools import islice
 from operator import add
@@ -17,6 +18,7 @@ from ctxdask.context.published import SPATIAL, PublishedModel
 from ctxdask.context.scene_type import restrict
 from ctxdask.errors import InputError, some
 from ctxdask.files import Location
+from ctxdask.grouping.signatures import Signatures
 from ctxdask.learning.threads import using_threads
 from ctxdask.maps.map_set import MapSet
 from ctxdask.model.file import is_model
@@ -32,9 +34,11 @@ from ctxdask.splits import among, assign_folds, sorted_union
 from ctxdask.stages import inputs
 from ctxdask.stages.choose_detectors import check_choice
 from ctxdask.stages.count import count, count_folds
+from ctxdask.stages.groups import each_signed, hashes_of
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.sample import sample
 from ctxdask.stages.shards import Dataset, Shard
+from ctxdask.stages.signed import Grouping
 from ctxdask.stages.warm_up import warm_up
 
 log = logging.getLogger(__name__)
@@ -48,8 +52,8 @@ MANY_CANDIDATES = 20_000
 class Fitted:
     counts: Counts
     """Of every training image, and of the context."""
-    seen: Ints
-    """The fingerprints of the images counted."""
+    seen: list[Grouping | Ints]
+    """The images counted, or their fingerprints."""
     profile: Profile
     folds: dict[int, tuple[Part[PublishedModel], tuple[Part[Labeller], ...]]]
     """For each fold, the thesis's model without it and a labeller for each variant."""
@@ -80,7 +84,8 @@ def count_and_fit(
             "check input", tested.each_image, run, "check input", check_scenes, _expected(profile, tested)
         )
     counts, by_fold = run.stage("count", _count_by_fold, run, data, folds)
-    seen, barred = [data.grouped.signatures.fingerprints], [] if tested is None else [tested]
+    seen: list[Grouping | Ints] = [data.grouped]
+    barred = [] if tested is None else [tested]
     for source in filter(None, (training_split, options["context_from"])):
         context, theirs, others = read_context(reader, source, data, *barred)
         counts, seen, barred = counts + context, [*seen, theirs], barred + others
@@ -95,7 +100,7 @@ def count_and_fit(
         fits += [Fit(learned, options["beta"], left_out, typed, **variant) for variant in variants]
     labellers = iter(run.stage("fit", _fit_labellers, run, data, fits))
     fitted = {fold: (own, tuple(islice(labellers, len(variants)))) for fold, own in tables.items()}
-    return Fitted(counts, sorted_union(seen), profile, fitted)
+    return Fitted(counts, seen, profile, fitted)
 
 
 def _count_by_fold(run: Run, data: Dataset, folds: int) -> tuple[Counts, dict[int, Part[Counts]]]:
@@ -113,7 +118,8 @@ def _count_by_fold(run: Run, data: Dataset, folds: int) -> tuple[Counts, dict[in
 
 def profile_of(run: Run, data: Dataset) -> Profile:
     """Refuses boxes that no model could learn from. Scores may be on any scale."""
-    return run.reduce("check input", _profile, data.shards, add, data.detector_count)
+    profile: Profile = run.reduce("check input", _profile, data.shards, add, data.detector_count)
+    return profile
 
 
 def _profile(shard: Shard, detectors: int) -> Profile:
@@ -173,8 +179,13 @@ def fit_model(
     )
     maps = reader.run.stage("fit", MapSet.fit, counts)
     # `retrain` knows by these which images are new, however their annotations have been revised.
-    names = [data.grouped.signatures.key, *([] if held_out is None else [~held_out.grouped.signatures.key])]
-    seen = sorted_union([fitted.seen, *names])
+    hashes = partial(hashes_of, reader.run)
+    names = [hashes(data.grouped, lambda own: own.key)]
+    names += [] if held_out is None else [hashes(held_out.grouped, lambda own: ~own.key)]
+    counted = (
+        hashes(one, lambda own: own.fingerprints) if isinstance(one, Grouping) else one for one in fitted.seen
+    )
+    seen = sorted_union([*counted, *names])
     return Model(
         data.class_file,
         data.class_ids,
@@ -191,14 +202,15 @@ def fit_model(
 
 def read_context(
     reader: Reader, location: Location | Dataset, data: Dataset, *barred: Dataset
-) -> tuple[Counts, Ints, list[Dataset]]:
-    """A context's counts without the groups of these datasets, its fingerprints, and what is left of it."""
+) -> tuple[Counts, Grouping | Ints, list[Dataset]]:
+    """A context's counts without the groups of these datasets, what it has seen, and what is left of it."""
     if isinstance(location, Dataset) or not is_model(location):
         others = inputs.read_others(reader, location, data, *barred)
         counts = reader.run.stage("count", count, reader.run, others.shards) if others else None
-        return counts or Counts(data.classes), others.grouped.signatures.fingerprints, [others]
+        return counts or Counts(data.classes), others.grouped, [others]
     model = load_model(location)
-    if any(among(one.grouped.signatures.fingerprints, model.seen).any() for one in (data, *barred)):
+    known = partial(_has_any, model.seen)
+    if any(any(each_signed(reader.run, one.grouped, known)) for one in (data, *barred)):
         raise InputError(
             f"the model {location} was trained on some of these very images, so it would give their "
             "answers away; give --context-from its dataset instead, and they will be left out"
@@ -208,6 +220,10 @@ def read_context(
         log.info("%s: classes that match none here are left out: %s", location, some(unmatched))
     inputs.check_shared_classes(location, data, {meant for meant in renaming.values() if meant is not None})
     return model.counts.with_classes(data.classes, renaming), model.seen, []
+
+
+def _has_any(seen: Ints, images: Signatures) -> bool:
+    return bool(among(images.fingerprints, seen).any())
 
 
 @dataclass(frozen=True, eq=False)

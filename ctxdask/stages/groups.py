@@ -1,23 +1,28 @@
-"""The group stage: tasks sign the images, the driver links near-copies, and the shards learn their groups."""
+"""The group stage: tasks sign the images and link near-copies, and the shards learn their groups."""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ctxdask.arrays import TEXT, Bools, Ints
 from ctxdask.errors import InputError, some
 from ctxdask.formats.photographs import thumbnail
-from ctxdask.grouping.groups import Groups, find_groups, repeats
+from ctxdask.grouping.groups import Members
+from ctxdask.grouping.links import Links
 from ctxdask.grouping.signatures import HASH_WORDS, THUMBNAIL, Signatures, perceptual_hash
+from ctxdask.runtime.parts import Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images
-from ctxdask.splits import among, held_out
-from ctxdask.stages.shards import Dataset, Grouping, Shard
-from ctxdask.tables import concat
+from ctxdask.splits import among, held_out, sorted_union
+from ctxdask.stages.linking import Linker
+from ctxdask.stages.shards import Dataset, Shard
+from ctxdask.stages.signed import Grouping, Signed, signatures_of
+from ctxdask.tables import offsets_of
 
 log = logging.getLogger(__name__)
 
@@ -29,23 +34,46 @@ def group(run: Run, data: Dataset, group_by: str | None = None, *, photographs: 
     except re.error as error:
         raise InputError(f"--group-by {group_by} is not a regular expression: {error}") from None
     data = run.stage("group", _grouped, run, data, pattern, photographs)
-    if pattern and not (signatures := data.grouped.signatures).chosen.any():
-        raise InputError(f"--group-by {group_by} matches no image's name: {some(signatures.name.tolist())}")
+    if pattern and not any(each_signed(run, data.grouped, lambda images: images.chosen.any())):
+        names = data.grouped.signed[0].load().name.tolist()
+        raise InputError(f"--group-by {group_by} matches no image's name: {some(names)}")
     return data
 
 
+def each_signed(run: Run, grouping: Grouping, function: Callable[[Signatures], Any]) -> list[Any]:
+    return run.map("look at signatures", _on_signatures, grouping.signed, function)
+
+
+def _on_signatures(signed: Signed, function: Callable[[Signatures], Any]) -> Any:
+    return function(signed.load())
+
+
+def hashes_of(run: Run, grouping: Grouping, function: Callable[[Signatures], Ints]) -> Ints:
+    return sorted_union(each_signed(run, grouping, function))
+
+
 def _grouped(run: Run, data: Dataset, pattern: re.Pattern[str] | None, photographs: bool) -> Dataset:
-    signatures = sign(run, data, pattern, photographs)
-    groups = find_groups(signatures)
-    data = _with_groups(data, signatures, groups, pattern)
-    largest = np.bincount(groups.leader).max(initial=0)
+    linker = Linker(run, signed := _sign(run, data, pattern, photographs))
+    members = Members.of(links := linker.links(), len(data))
+    data = _with_groups(data, linker, members, Grouping(signed, members, pattern, links))
+    largest = np.bincount(members.group).max(initial=0)
     log.info(
         "%s images are in %s groups%s",
         f"{len(data):,}",
         f"{data.grouped.count:,}",
         f", of up to {largest:,}" if largest > 1 else ": none is a near-copy of another",
     )
-    return replace(data, grouping=replace(data.grouped, links=groups.links))
+    return data
+
+
+def linked(data: Dataset) -> tuple[Dataset, Signatures, Links]:
+    """Of a dataset just grouped: the images that have links (and the first), and the links between those."""
+    links, keep = data.grouped.links, np.arange(len(data)) == 0
+    assert links is not None
+    keep[data.grouped.members.image] = True
+    first, second = np.searchsorted(np.flatnonzero(keep), [links.first, links.second])
+    data = data.only(keep)
+    return data, signatures_of(data.grouped.signed), replace(links, first=first, second=second)
 
 
 def apart(run: Run, others: Dataset, *scored: Dataset) -> Dataset:
@@ -55,15 +83,13 @@ def apart(run: Run, others: Dataset, *scored: Dataset) -> Dataset:
 
 
 def with_repeats(run: Run, others: Dataset, *scored: Dataset) -> tuple[Dataset, Bools]:
-    ours, pattern = concat([one.grouped.signatures for one in scored]), scored[0].grouped.pattern
-    theirs = (
-        others.grouping.signatures
-        if others.grouping
-        else sign(run, others, pattern, bool(ours.picture.any()))
-    )
-    both = concat([ours, theirs])
-    groups = find_groups(both)
-    return _with_groups(others, both, groups, pattern), repeats(both, groups, len(ours))
+    ours, pattern = [own for one in scored for own in one.grouped.signed], scored[0].grouped.pattern
+    photographs = any(one.photographs for one in ours)
+    theirs = others.grouping.signed if others.grouping else _sign(run, others, pattern, photographs)
+    linker = Linker(run, [*ours, *theirs])
+    members, own = Members.of(links := linker.links(), linker.count), linker.count - len(others)
+    grouping = Grouping(theirs, members.only(np.arange(linker.count) >= own), pattern)
+    return _with_groups(others, linker, members, grouping), linker.repeats(members, links, own)
 
 
 def apart_from_test(run: Run, data: Dataset, tested: Dataset) -> tuple[Dataset, Dataset]:
@@ -86,9 +112,8 @@ def hold_out(run: Run, data: Dataset, seen: Ints) -> tuple[Dataset, Dataset, boo
     A group that has grown to take in a seen image is trained on, whatever its key now says.
     """
     held = np.concatenate(data.each_image(run, "hold images out", lambda scenes: held_out(scenes.images)))
-    label, signatures = data.grouped.label, data.grouped.signatures
-    known = among(signatures.key, seen) | among(signatures.fingerprints, seen)
-    unseen = held & ~np.isin(label, label[known])
+    known = each_signed(run, data.grouped, lambda own: among(own.key, seen) | among(own.fingerprints, seen))
+    unseen = held & ~data.grouped.members.spread(np.concatenate(known))
     fair = bool(4 * unseen.sum() > held.sum())
     held = unseen if fair else held
     if held.all() or not held.any():
@@ -96,29 +121,32 @@ def hold_out(run: Run, data: Dataset, seen: Ints) -> tuple[Dataset, Dataset, boo
     return data.only(~held).summarised(run), data.only(held).summarised(run), fair
 
 
-def _with_groups(
-    data: Dataset, signatures: Signatures, groups: Groups, pattern: re.Pattern[str] | None
-) -> Dataset:
-    """The dataset's images are the last of `signatures`."""
-    rows = np.arange(len(signatures) - len(data), len(signatures))
-    names, shared = np.zeros(len(rows), TEXT), (np.bincount(groups.leader)[groups.leader] > 1)[rows]
-    names[shared] = signatures.name[groups.leader[rows[shared]]]
-    shards = zip(data.shards, data.by_shard(names), data.by_shard(groups.redundant[rows]), strict=True)
-    return replace(
-        data,
-        shards=tuple(replace(shard, groups=(own, spare)) for shard, own, spare in shards),
-        grouping=Grouping(signatures[len(signatures) - len(data) :], groups.leader[rows], pattern),
+def _with_groups(data: Dataset, linker: Linker, members: Members, grouping: Grouping) -> Dataset:
+    """The dataset's images are the last of the linker's."""
+    names, spare = np.zeros(len(members.image), TEXT), np.zeros(len(members.image), np.bool_)
+    if len(names):
+        settled, shared = linker.settle(members), np.bincount(members.group)[members.group] > 1
+        names[shared], spare = settled.name[members.leaders(settled.key)[shared]], settled.redundant
+    first = offsets_of([len(shard) for shard in data.shards]) + linker.count - len(data)
+    spans = map(slice, np.searchsorted(members.image, first), np.searchsorted(members.image, first[1:]))
+    shards = (
+        shard.with_groups(members.image[own] - start, names[own], spare[own])
+        for shard, start, own in zip(data.shards, first, spans, strict=False)
     )
+    return replace(data, shards=tuple(shards), grouping=grouping)
 
 
-def sign(
-    run: Run, data: Dataset, pattern: re.Pattern[str] | None = None, photographs: bool = False
-) -> Signatures:
-    signed: Sequence[Signatures] = run.map("sign images", _signatures, data.shards, pattern, photographs)
-    return concat(signed)
+def _sign(run: Run, data: Dataset, pattern: re.Pattern[str] | None, photographs: bool) -> Sequence[Signed]:
+    return run.map("sign images", _signed, data.shards, pattern, photographs, run.parts)
 
 
-def _signatures(shard: Shard, pattern: re.Pattern[str] | None, photographs: bool) -> Signatures:
+def _signed(shard: Shard, pattern: re.Pattern[str] | None, photographs: bool, parts: Parts) -> Signed:
+    images = sign(shard, pattern, photographs)
+    part = parts.hold("signatures", images)
+    return Signed(part, range(len(images)), len(images.boxes.rows), bool(images.picture.any()))
+
+
+def sign(shard: Shard, pattern: re.Pattern[str] | None = None, photographs: bool = False) -> Signatures:
     scenes = shard.as_written()
     pictures = picture_hashes(scenes.images) if photographs else None
     reduced = None if scenes.classes == shard.class_file.names else shard.class_file.apply(scenes)

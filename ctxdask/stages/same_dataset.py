@@ -5,14 +5,14 @@ import posixpath
 import numpy as np
 
 from ctxdask import files, splits
-from ctxdask.arrays import Ints
+from ctxdask.arrays import Ints, Strings
 from ctxdask.files import Location
 from ctxdask.grouping.signatures import Signatures
 from ctxdask.ownership.target import refuse
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages.groups import sign
-from ctxdask.stages.shards import Dataset
+from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.store.manifest import is_store, parse_root, root_bytes
 from ctxdask.store.reader import Store
 
@@ -30,21 +30,26 @@ def check_store_is_of(run: Run, location: Location, data: Dataset) -> None:
         return
     stored = Store(location).scenes(0, IMAGES_COMPARED)
     bare = stored[stored.annotations.counts == 0]
-    names, photographs = map(
-        np.concatenate, zip(*data.each_image(run, "identify images", _named), strict=True)
-    )
-    _, theirs, ours = np.intersect1d(_named(bare)[0], names, return_indices=True)
+    bare_names, fingerprints = _names(bare), Signatures.of(stored).fingerprints
+    met = run.map("identify images", _meet, data.shards, bare_names, splits.sorted_union([fingerprints]))
+    names, photographs, known = map(np.concatenate, zip(*met, strict=True))
+    _, theirs, ours = np.intersect1d(bare_names, names, return_indices=True)
     # Cameras reuse names, so an image without annotations is known by its photograph, while that is there.
     pairs = list(zip(bare.images.photograph[theirs], photographs[ours], strict=True))[:PHOTOGRAPHS_COMPARED]
     differ = sum(
         bool(old and new) and files.is_file(old) and files.size(old) != files.size(new) for old, new in pairs
     )
-    known = splits.sorted_union([sign(run, data).fingerprints])
-    found = splits.among(Signatures.of(stored).fingerprints, known).sum()
+    found = splits.among(fingerprints, splits.sorted_union([known])).sum()
     if 2 * (found + len(theirs) * (2 * differ <= len(pairs))) < len(stored):
         refuse(str(location), f"is the store of another dataset, {origin}")
 
 
-def _named(scenes: Scenes) -> tuple[Ints, np.ndarray]:
-    images = scenes.images
-    return splits.stable_hash(map(posixpath.basename, images.name.tolist())), images.photograph
+def _names(scenes: Scenes) -> Ints:
+    return splits.stable_hash(map(posixpath.basename, scenes.images.name.tolist()))
+
+
+def _meet(shard: Shard, names: Ints, fingerprints: Ints) -> tuple[Ints, Strings, Ints]:
+    """Those of the `names` that it has, with their photographs, and those of the `fingerprints`."""
+    scenes, own = shard.as_written(), sign(shard).fingerprints.ravel()
+    shared = np.isin(own_names := _names(scenes), names)
+    return own_names[shared], scenes.images.photograph[shared], own[splits.among(own, fingerprints)]

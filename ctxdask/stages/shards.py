@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -13,18 +12,17 @@ from typing import Any
 import numpy as np
 
 from ctxdask import files, splits
-from ctxdask.arrays import Bools, Ints, Strings
+from ctxdask.arrays import TEXT, Bools, Ints, Strings
 from ctxdask.errors import InputError
 from ctxdask.formats import named_splits
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.detections import Placed, attach
 from ctxdask.formats.vocabulary import Id, Vocabulary
-from ctxdask.grouping.links import Links
-from ctxdask.grouping.signatures import Signatures
 from ctxdask.runtime.exchange import receive
 from ctxdask.runtime.parts import Part
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
+from ctxdask.stages.signed import Grouping
 from ctxdask.tables import offsets_of
 
 log = logging.getLogger(__name__)
@@ -43,8 +41,8 @@ class Shard:
     """Imported detections of the same images."""
     rows: Ints | None = None
     """The images chosen, if not all."""
-    groups: tuple[Strings, Bools] | None = None
-    """The `group` and `redundant` of the images chosen."""
+    groups: tuple[Ints, Strings, Bools] | None = None
+    """The stored images that have links, with the `group` and `redundant` of each."""
     given: tuple[Part[Placed], ...] = field(default=(), compare=False)
     """The imported rows of its images as they came, where a command needs them."""
 
@@ -79,18 +77,21 @@ class Shard:
             scenes = self.class_file.apply(scenes)
         if self.detections is not None:
             scenes = attach(scenes, self.detections.load())
-        scenes = scenes if self.rows is None else scenes[self.rows]
         if self.groups is not None:
-            group, redundant = self.groups
+            group, redundant = np.zeros(len(scenes), TEXT), np.zeros(len(scenes), np.bool_)
+            linked = self.groups[0]
+            group[linked], redundant[linked] = self.groups[1:]
             scenes = replace(scenes, images=replace(scenes.images, group=group, redundant=redundant))
-        return scenes
+        return scenes if self.rows is None else scenes[self.rows]
+
+    def with_groups(self, linked: Ints, group: Strings, redundant: Bools) -> Shard:
+        return replace(self, groups=(linked if self.rows is None else self.rows[linked], group, redundant))
 
     def where(self, keep: Bools) -> Shard:
         if keep.all():
             return self
         rows = np.flatnonzero(keep).astype(np.int32)
-        groups = self.groups and (self.groups[0][rows], self.groups[1][rows])
-        return replace(self, rows=rows if self.rows is None else self.rows[rows], groups=groups)
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
 
 @dataclass(frozen=True)
@@ -151,22 +152,6 @@ class Summary:
             return merged
 
         return replace(self, annotations=by_class(self.annotations), candidates=by_class(self.candidates))
-
-
-@dataclass(frozen=True, eq=False)
-class Grouping:
-    """A dataset's images as they were when `stages.groups` looked at them."""
-
-    signatures: Signatures
-    label: Ints
-    """The same for the images of one group."""
-    pattern: re.Pattern[str] | None
-    links: Links | None = None
-    """Pairs of `signatures`, each with the reason that joined them. None once some images are left out."""
-
-    @property
-    def count(self) -> int:
-        return int(np.count_nonzero(np.bincount(self.label)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,8 +218,7 @@ class Dataset:
 
     def only(self, keep: Bools) -> Dataset:
         """`where`, for a dataset just grouped."""
-        grouping = Grouping(self.grouped.signatures[keep], self.grouped.label[keep], self.grouped.pattern)
-        return replace(self.where(self.by_shard(keep)), grouping=grouping)
+        return replace(self.where(self.by_shard(keep)), grouping=self.grouped.only(keep))
 
     def summarised(self, run: Run) -> Dataset:
         """With the summary of the images that are left."""

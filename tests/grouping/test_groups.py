@@ -5,23 +5,33 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.photographs import thumbnail
+from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.grouping.groups import find_groups, repeats
 from ctxdask.grouping.links import REASONS
 from ctxdask.grouping.signatures import THUMBNAIL, Signatures, perceptual_hash
+from ctxdask.runtime.run import open_run
 from ctxdask.scenes import Annotations, Images, Scenes
-from ctxdask.tables import Ragged
+from ctxdask.stages.groups import group, with_repeats
+from ctxdask.stages.shards import Dataset, Shard, Summary
+from ctxdask.tables import Ragged, concat
 
+from support.scenes import assert_same
 from support.worlds import CLASSES, HEIGHT, WIDTH, jittered, world
 
 
-def signed(pictures, pattern=None, picture=None):
+def as_scenes(pictures):
     rows = np.vstack([one.truth for one in pictures])
     boxes = Annotations.of(rows[:, 0], np.hstack([rows[:, 1:3], rows[:, 1:3] + rows[:, 3:]]))
     images = Images.of([one.name for one in pictures], WIDTH, HEIGHT)
     truth = Ragged.from_counts(boxes, [len(one.truth) for one in pictures])
-    return Signatures.of(Scenes.of(CLASSES, images, truth), pattern and re.compile(pattern), picture)
+    return Scenes.of(CLASSES, images, truth)
+
+
+def signed(pictures, pattern=None, picture=None):
+    return Signatures.of(as_scenes(pictures), pattern and re.compile(pattern), picture)
 
 
 def partition(groups):
@@ -113,3 +123,28 @@ def test_real_images_stay_apart(real_data, name, least, most):
     folder, file = name.split("/")
     images = Signatures.of(read_dataset(real_data(folder) / file))
     assert least <= len(partition(find_groups(images))) / len(images) <= most
+
+
+def test_searching_in_buckets_finds_the_same_groups_for_any_shard_size(monkeypatch):
+    pictures = jittered(world(11, 40, (3, 9)), 3) + world(12, 200, (3, 9))
+    pictures[-2:] = [one._replace(name=f"a.rf.{n}") for n, one in enumerate(pictures[-2:])]
+    scenes, whole = as_scenes(pictures), find_groups(signed(pictures))
+    monkeypatch.setattr("ctxdask.stages.linking.BYTES_A_BUCKET", 20_000)
+    monkeypatch.setattr("ctxdask.stages.linking.SAMPLED_A_BUCKET", 64)
+    class_file, found = ClassFile.of(CLASSES), []
+    with open_run(workers=1) as run:
+
+        def dataset(scenes, size):
+            pieces = (scenes[start : start + size] for start in range(0, len(scenes), size))
+            shards = tuple(Shard(run.parts.hold("scenes", one), len(one), class_file) for one in pieces)
+            return Dataset("here", shards, class_file, Vocabulary(CLASSES), Summary.of(scenes))
+
+        for size in 23, 1000:
+            data = group(run, dataset(scenes, size))
+            found.append(concat([shard.load().images for shard in data.shards]))
+        repeated = with_repeats(run, dataset(as_scenes(pictures[90:150] + world(13, 50)), 17), data)[1]
+    assert_same(*found)
+    assert found[0].unit.tolist() == scenes.images.name[whole.leader].tolist()
+    assert found[0].redundant.tolist() == whole.redundant.tolist()
+    assert data.grouped.count == 40 + 199
+    assert repeated.tolist() == [True] * 60 + [False] * 50
