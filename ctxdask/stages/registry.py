@@ -11,17 +11,17 @@ from ctxdask import files
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, StoreError
 from ctxdask.evaluation.matching import Matches, match_labelling
-from ctxdask.evaluation.measures import f_beta, measure
+from ctxdask.evaluation.measures import Totals, f_beta, resampling
 from ctxdask.files import Location
 from ctxdask.model.trained import Model, load_model
 from ctxdask.ownership.target import CURRENT, HISTORY, MODELS
 from ctxdask.runtime.run import Run
 from ctxdask.splits import sorted_union
+from ctxdask.stages import rank
 from ctxdask.stages.choose_detectors import run_detectors
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.store import bundles
-from ctxdask.tables import concat
 
 log = logging.getLogger(__name__)
 
@@ -155,12 +155,13 @@ def _version(model: Model) -> str:
 
 
 def _score(run: Run, model: Model, held_out: Dataset, beta: float) -> dict[str, Any]:
-    scores = measure(concat(run.map("score", _match, held_out.shards, model))).overall
+    found = rank.rank(run, _match, held_out.shards, rank.rows_of(held_out), 1, model)
+    scores = Totals.of(found.sides[0], resampling(len(found.fold), 0)).overall()
     f_score = float(f_beta(scores.correct, scores.kept, scores.truths, beta))
     return {"f_beta": f_score, "precision": scores.precision, "recall": scores.recall, "ap": scores.ap}
 
 
-def _match(shard: Shard, model: Model) -> Matches:
+def _match(shard: Shard, model: Model) -> tuple[list[Matches], int]:
     scenes = shard.load()
     scenes = scenes[~scenes.images.set_aside]
-    return match_labelling(scenes, model.label(scenes), most=None)
+    return [match_labelling(scenes, model.label(scenes), most=None)], len(scenes)

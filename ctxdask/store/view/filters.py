@@ -42,7 +42,7 @@ def matching(table: pd.DataFrame, text: str) -> Bools:
     try:
         with np.errstate(all="ignore"):
             passed = _condition(ast.parse(text.strip(), mode="eval").body, table)
-        return passed.to_numpy(np.bool_, na_value=False) if isinstance(passed, _Maybe) else passed
+        return np.asarray(passed.fillna(False) if isinstance(passed, _Maybe) else passed, np.bool_)
     except InputError:
         raise
     except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
