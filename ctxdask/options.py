@@ -86,6 +86,10 @@ ContextFrom = Annotated[
     Location | None, Input("More annotations, or a model, to learn context from.", "DATASET|MODEL")
 ]
 DetectionPairs = Annotated[bool, Option("Also store the pair features of detections: n squared an image.")]
+Guided = Annotated[
+    float | None,
+    Option("Guided search: the model's window detectors score only this share of their windows.", "SHARE"),
+]
 StoreIn = Annotated[Location, Input("The Zarr store to read.", given_as="argument")]
 StoreOut = Annotated[
     Location, Output("The Zarr store to write.", "STORE", kind="store", folder=True, keep_parts=True)

@@ -87,7 +87,9 @@ records:
     reclassifier: {record: Reclassifier, optional: true}
     refiner: {record: Refiner, optional: true}
     evidence: {features: feature, meaning: "Blocks of features in order, each with its name, columns and constants"}
-    tables: {record: ContextTables}
+    tables: {record: ContextTables, binds: scene_type}
+    scene: {record: ScenePredictor, optional: true}
+    resolution: {record: Resolution, optional: true}
     calibration: {record: Calibration}
     anchors: {record: AnchorPrior}
     typical_shape: {dtype: float32, dims: [28], meaning: "The mean of the block `priors` over correct detections"}
@@ -116,6 +118,14 @@ records:
     pair_row: {dtype: int32, dims: [class, class], least: 0, below: class_pair}
     presence: {dtype: float64, dims: [class]}
     repeat: {dtype: float64, dims: [class], most: 0}
+
+  ScenePredictor:
+    log_prior: {dtype: float64, dims: [scene_type], meaning: "For each scene type of the tables"}
+    weights: {dtype: float64, dims: [3], meaning: "Of the photograph, the detected classes and the prior"}
+
+  Resolution:
+    side: {least: 1, most: 640, meaning: "The longest side of any training picture"}
+    sizes: {dtype: float64, dims: [class], least: 1, most: 32, meaning: "The root of the median area, in pixels"}
 
   ContextTables:
     images: {least: 0}

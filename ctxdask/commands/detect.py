@@ -2,7 +2,7 @@ from typing import Annotated, Unpack
 
 from ctxdask.commands import Job, command, wrote
 from ctxdask.errors import InputError
-from ctxdask.options import DatasetIn, DetectionPairs, DetectOptions, Input, Location, StoreOut
+from ctxdask.options import DatasetIn, DetectionPairs, DetectOptions, Guided, Input, Location, StoreOut
 
 
 @command(wrote("store"), flow=True)
@@ -12,6 +12,7 @@ def detect(
     store: StoreOut,
     *,
     model: Annotated[Location | None, Input("Run the detectors that this model holds.", "MODEL")] = None,
+    guided: Guided = None,
     detection_pairs: DetectionPairs = False,
     **options: Unpack[DetectOptions],
 ) -> None:
@@ -31,8 +32,10 @@ def detect(
         if detectors is not None or fit_on:
             raise InputError("a model's detectors are fitted already; drop --detectors and --fit-on")
         loaded = load_model(model)
-        choice = choose_detectors.detectors_of(loaded, model)
+        choice = choose_detectors.detectors_of(loaded, model, guided)
         theirs, class_ids = loaded.class_file, loaded.class_ids
+    elif guided is not None:
+        raise InputError("--guided needs --model, whose maps say where to look")
     elif detectors is not None and not isinstance(detectors, str):
         theirs = ClassFile.of(detectors.classes)
     with job.open() as reader:

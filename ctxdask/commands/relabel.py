@@ -2,7 +2,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ctxdask.commands import Arguments, Job, Lines, command, optimality
 from ctxdask.errors import InputError
-from ctxdask.options import DatasetIn, FusedIn, Input, Location, Option, Output, ReadOptions, SolverName
+from ctxdask.options import (
+    DatasetIn,
+    FusedIn,
+    Guided,
+    Input,
+    Location,
+    Option,
+    Output,
+    ReadOptions,
+    SolverName,
+)
 
 if TYPE_CHECKING:
     from ctxdask.detectors.protocol import Detector
@@ -30,6 +40,7 @@ def relabel(
     to: Annotated[str, Option("The format to write.", choices=_FORMATS)] = "coco",
     without_scores: Annotated[bool, Option("With yolo or voc: write labels to train on.")] = False,
     detectors: Annotated["Detector | None", Option("Your own detector, to run.", given_as="python")] = None,
+    guided: Guided = None,
     explain: Annotated[bool, Option("Add each decision's reasons. This is much slower.")] = False,
     setting: Annotated[str | None, Option("Another setting than the model's own.")] = None,
     solver: SolverName = "exact",
@@ -50,6 +61,8 @@ def relabel(
     from ctxdask.stages import choose_detectors, fuse, inputs, relabel
 
     choose_detectors.check_choice(detections, detectors, ())
+    if guided is not None and (detections is not None or detectors is not None):
+        raise InputError("--guided runs the model's own detectors, so it takes no others and no --detections")
     loaded = model if isinstance(model, Model) else load_model(model)
     setting = setting or loaded.setting
     check_settings([setting])
@@ -75,8 +88,8 @@ def relabel(
         elif detections is not None:
             relabel.warn_of_own_detectors(loaded, detections)
             data, file = run.stage("ingest", reader.with_detections, data, detections, keep_file=True)
-        elif detectors is not None or not data.detected:
-            choice = detectors or choose_detectors.detectors_of(loaded, str(model))
+        elif detectors is not None or guided is not None or not data.detected:
+            choice = detectors or choose_detectors.detectors_of(loaded, str(model), guided)
             data = choose_detectors.run_detectors(reader, data, choice, must_score=False).dataset
         loaded = fuse.check_detectors(run, data, loaded)
         if data.fused:

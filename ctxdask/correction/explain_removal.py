@@ -96,4 +96,4 @@ class Removals:
             shape=objects.shape[rows],
         )
         columns = found.score[rows], found.family[rows], found.proposed[rows]
-        return logit(self._model.scores(DetectorOutput(objects, *columns, found.scene_types * len(images))))
+        return logit(self._model.scores(DetectorOutput(objects, *columns, found.images * len(images))))

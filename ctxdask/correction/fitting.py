@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ from ctxdask.correction.model import LearnedModel
 from ctxdask.correction.reclassify_fitting import HeldOutClasses, fit_reclassifier
 from ctxdask.correction.refine import REFINING_EVIDENCE, movable
 from ctxdask.correction.refine_fitting import fit_refiner
+from ctxdask.correction.resolution import Resolution
 from ctxdask.correction.rule import TYPICAL_SHAPE, Rule, cautious_shift
+from ctxdask.correction.scene_type import ScenePredictor
 from ctxdask.correction.scorer import FOLDS, fit_scorer
 from ctxdask.correction.tables import ContextTables, count_context, only_context
 from ctxdask.correction.threshold import best_cut
 from ctxdask.evaluation.matching import KEPT_BIT, Matches, has_bit, match
-from ctxdask.evaluation.measures import Interval, measure
+from ctxdask.evaluation.measures import Interval, f_beta, measure
 from ctxdask.labelled import with_boxes
 from ctxdask.learning.calibration import Calibration, sigmoid
 from ctxdask.scenes import MOVED, Scenes
@@ -79,6 +82,8 @@ def begin(
         refiner=None,
         evidence=tuple(EVIDENCE),
         tables=ContextTables.fit(counts, use_scene_type),
+        scene=None,
+        resolution=None,
         calibration=Calibration.identity(size),
         anchors=AnchorPrior.flat(),
         typical_shape=TYPICAL_SHAPE,
@@ -96,6 +101,8 @@ def begin(
     log_odds = calibration.log_odds(rows.score, rows.label, rows.family)
     model = replace(
         model,
+        scene=ScenePredictor.fit(found.images, found.objects, sigmoid(log_odds), model.tables),
+        resolution=Resolution.fit(scenes),
         calibration=calibration,
         anchors=AnchorPrior.fit(found.objects.shape, sigmoid(log_odds)),
         rule=None,
@@ -104,7 +111,10 @@ def begin(
     fold, parts = deal_folds(scenes.images, FOLDS, useful), []
     for part in (scenes[fold == held] for held in range(FOLDS)):
         tables = ContextTables.fit(counts - count_context(part), use_scene_type)
-        parts.append(Inputs(DetectorOutput.of(part), calibration, model.anchors, tables))
+        own = DetectorOutput.of(part)
+        if model.scene:  # The model must serve with and without a given type, so half the images hide theirs.
+            own.images[::2] = [one._replace(scene_type="") for one in own.images[::2]]
+        parts.append(Inputs(own, calibration, model.anchors, tables, model.scene))
     detector = plain if scenes is detected else match(detected, most=None)
     matches = match(scenes, sigmoid(log_odds), most=None)
     enough = count_groups(scenes.images[useful]) >= LEAST_GROUPS
@@ -165,7 +175,8 @@ class Draft:
             return self._noting("score")
         scenes, evidence, outcomes = self.scenes, self.model.evidence, self.matches.outcomes.rows
         features, group = self._features(evidence), group_numbers(scenes.images)[scenes.candidates.owner]
-        fitted = fit_scorer(features, self.log_odds, outcomes, self.fold, group, len(scenes.classes))
+        best_f = partial(_best_f, self.matches, self.beta)
+        fitted = fit_scorer(features, self.log_odds, outcomes, self.fold, group, len(scenes.classes), best_f)
         if fitted is None:
             return self._noting("score")
         scorer, log_odds = fitted
@@ -216,6 +227,13 @@ class Draft:
 def _counted_and_correct(matches: Matches) -> tuple[Bools, Bools]:
     outcomes = matches.outcomes.rows
     return ~has_bit(outcomes.ignored, KEPT_BIT), has_bit(outcomes.correct, KEPT_BIT)
+
+
+def _best_f(matches: Matches, beta: float, score: Floats) -> float:
+    """The F-beta of the best cut on other scores for the same rows."""
+    (counted, correct), truths = _counted_and_correct(matches), len(matches.truth.rows)
+    kept = counted & (score >= best_cut(score[counted], correct[counted], truths, beta))
+    return float(f_beta(np.sum(kept & correct), np.sum(kept), truths, beta))
 
 
 def _cut(matches: Matches, beta: float) -> float:

@@ -16,7 +16,9 @@ from ctxdask.correction.features.registry import columns_of, describe
 from ctxdask.correction.labelling import choose, labelling_problems
 from ctxdask.correction.reclassify import Reclassified, Reclassifier
 from ctxdask.correction.refine import Refiner, boxes_and_frames
+from ctxdask.correction.resolution import Resolution
 from ctxdask.correction.rule import Rule, cautious_shift
+from ctxdask.correction.scene_type import ImageFacts, ScenePredictor, image_of
 from ctxdask.correction.scorer import Scorer
 from ctxdask.correction.shapes import Objects
 from ctxdask.correction.tables import ContextTables
@@ -42,6 +44,10 @@ class LearnedModel:
     evidence: tuple[str, ...]
     """The kinds that make its features, in order."""
     tables: ContextTables
+    scene: ScenePredictor | None
+    """None where the training images had no scene types."""
+    resolution: Resolution | None
+    """None unless the training pictures were small."""
     calibration: Calibration
     anchors: AnchorPrior
     typical_shape: Floats
@@ -77,7 +83,9 @@ class LearnedModel:
         """`label` for one image's boxes, each with one class, and no time spent on checking them."""
         objects = Objects.of_boxes(xyxy, label, size)
         family, proposed = np.full(len(label), -1, np.int16), np.zeros(len(label), np.bool_)
-        found = DetectorOutput(objects, np.asarray(score, np.float64), family, proposed, [scene_type])
+        found = DetectorOutput(
+            objects, np.asarray(score, np.float64), family, proposed, [ImageFacts(max(size), scene_type)]
+        )
         return self._label(found, np.asarray(xyxy, np.float64), np.full((len(label), 2), size, np.float64))
 
     def refine(self, scenes: Scenes) -> Floats:
@@ -102,19 +110,21 @@ class LearnedModel:
         return self._scores(self.inputs(found), typical_shapes)
 
     def inputs(self, found: DetectorOutput) -> Inputs:
-        return Inputs(found, self.calibration, self.anchors, self.tables)
+        return Inputs(found, self.calibration, self.anchors, self.tables, self.scene)
 
     def _scores(self, inputs: Inputs, typical_shapes: bool = False) -> Floats:
-        if self.mode == "calibration":
-            return inputs.confidence
-        features = describe(inputs, self.evidence)
-        if typical_shapes:
-            features[:, columns_of("priors", self.evidence)] = self.typical_shape
-        log_odds = inputs.log_odds
-        if self.rule:
-            log_odds = self.rule.log_odds(log_odds, cautious_shift(features, self.evidence))
-        if self.scorer:
-            log_odds = self.scorer.log_odds(features, inputs.objects.label, log_odds)
+        log_odds, label = inputs.log_odds, inputs.objects.label
+        if self.mode != "calibration":
+            features = describe(inputs, self.evidence)
+            if typical_shapes:
+                features[:, columns_of("priors", self.evidence)] = self.typical_shape
+            if self.rule:
+                log_odds = self.rule.log_odds(log_odds, cautious_shift(features, self.evidence))
+            if self.scorer:
+                log_odds = self.scorer.log_odds(features, label, log_odds)
+        if self.resolution:
+            side = np.array([image.side for image in inputs.found.images])[image_of(inputs.objects)]
+            log_odds = log_odds + self.resolution.shift(side, label)
         return sigmoid(log_odds)
 
     def _problems(self, rows: Reclassified, score: Floats) -> Problems:

@@ -39,7 +39,7 @@ class Reclassified(NamedTuple):
     @staticmethod
     def unchanged(found: DetectorOutput) -> Reclassified:
         rows = np.arange(len(found.score))
-        return Reclassified(found, rows, rows, rows >= 0, np.zeros(len(found.scene_types)))
+        return Reclassified(found, rows, rows, rows >= 0, np.zeros(len(found.images)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Reclassifier:
     def apply(self, found: DetectorOutput) -> Reclassified:
         objects, (score, leader) = found.objects, self.group(found)
         own: _Rows = np.arange(len(score)), objects.label, score.copy(), np.ones(len(score), np.bool_)
-        pieces, gap = [own], np.zeros(len(found.scene_types))
+        pieces, gap = [own], np.zeros(len(found.images))
         trusted = self.joint.trusted[objects.label[leader]] if self.joint else ~own[3]
         for image in self.joint.infer_each(objects, score, leader) if self.joint else ():
             pieces.append(_take_joint_result(image, score, trusted, own))
@@ -81,7 +81,7 @@ class Reclassifier:
             shape=objects.shape[source],
         )
         found = DetectorOutput(
-            objects, score[order], found.family[source], order >= len(leader), found.scene_types
+            objects, score[order], found.family[source], order >= len(leader), found.images
         )
         return Reclassified(found, source, leader[source], allowed[order], gap)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,8 @@ from ctxdask.learning.trees import Binned, Trees, boost
 
 FOLDS = 4
 _TIGHTNESS = 0.75
+_WORTH_LOOSENING = 1.01
+"""The ranking goes by IoU 0.5 alone where that gives this many times the F-beta, as with rough regions."""
 
 # The three outputs: the log-odds of a match at any of COCO's overlaps; given that, of one at 0.5;
 # and given that, of one at an overlap drawn at random.
@@ -85,11 +88,18 @@ def _calibrated(ranking: Floats, curve: Floats) -> Floats:
 
 
 def fit_scorer(
-    features: Floats, start: Floats, outcomes: Outcomes, fold: Ints, group: Ints, classes: int
+    features: Floats,
+    start: Floats,
+    outcomes: Outcomes,
+    fold: Ints,
+    group: Ints,
+    classes: int,
+    best_f: Callable[[Floats], float],
 ) -> tuple[Scorer, Floats] | None:
     """The scorer, and each candidate's log-odds from the member that never saw its fold.
 
     None if those do not surely improve on the log-odds `start`. Candidates of one `group` count as one.
+    `best_f` gives the F-beta that a ranking of the candidates reaches.
     """
     label, counted = outcomes.label, ~has_bit(outcomes.ignored, KEPT_BIT) & ~has_bit(outcomes.ignored, 0)
     levels = np.bitwise_count(outcomes.correct & (2 ** len(COCO_IOUS) - 1))
@@ -147,9 +157,14 @@ def fit_scorer(
         return None
     shares *= min(len(np.unique(group[rows])) / _AMPLE_GROUPS, 1) ** 2
     ranking, probability = _rank(corrections, shares, start, _TIGHTNESS)
+    tightness = _TIGHTNESS
+    if best_f(probability) > _WORTH_LOOSENING * best_f(ranking):
+        tightness, ranking = 0.0, logit(probability)
     curve = _fit_curve(ranking[counted], probability[counted], correct[counted])
     # One fit on every fold is as good as the mean of the members, and answers four times as fast.
-    return replace(fit(np.arange(len(rows)), FOLDS), shares=shares, curve=curve), _calibrated(ranking, curve)
+    return replace(
+        fit(np.arange(len(rows)), FOLDS), shares=shares, tightness=tightness, curve=curve
+    ), _calibrated(ranking, curve)
 
 
 def _fit_curve(ranking: Floats, probability: Floats, correct: Bools) -> Floats:

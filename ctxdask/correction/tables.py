@@ -35,6 +35,8 @@ MOST_PAIRS = 20_000
 """Only the commonest class pairs get histograms; the others are neutral."""
 PAIR_STEP = 1 / 16
 """Pair log ratios are bytes in this unit, which keeps 80 classes in the processor's cache."""
+_LEAST_AT_HOME = 0.2
+"""A class at least this share as common in every scene type as overall, like a person, has no type."""
 
 # The layers of `ContextTables.together`.
 LIFT = 0
@@ -166,6 +168,7 @@ class ContextTables:
         for row, name in enumerate(names):
             expected = frequency * counts.overall[name].sum()
             scene_ratio[row] = np.log((counts.by_class[name].toarray().ravel() + 2) / (expected + 2))
+        scene_ratio[:, scene_ratio.min(axis=0) > np.log(_LEAST_AT_HOME)] = 0
         same_box = counts.by_pair[_PAIRS][:, [_PAIR_BINS - 1]].toarray().reshape(size, size) / VOTE
         coinciding = np.maximum(same_box, same_box.T) / (np.minimum.outer(holding, holding) + 20)
         together = counts.by_pair[_TOGETHER].toarray().reshape(size, size)

@@ -98,6 +98,10 @@ class MapSet:
             concat(pairs),
         )
 
+    def has_map(self, target: str) -> bool:
+        """Whether the maps were fitted on any object of this class."""
+        return bool(self.images_with[0, self._label(target)])
+
     def where(
         self,
         target: str,
@@ -116,7 +120,7 @@ class MapSet:
             scene_type: The picture's type, if the training images had types (default: unknown).
         """
         wanted = self._label(target)
-        if not self.images_with[0, wanted]:
+        if not self.has_map(target):
             raise InputError(f"the maps were fitted on no object of class {target!r}")
         if scene_type and scene_type not in self.scene_types:
             raise InputError(f"the maps know no scene type {scene_type!r}, only {list(self.scene_types[1:])}")

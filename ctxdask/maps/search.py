@@ -147,12 +147,13 @@ class GuidedDetector:
         pyramid = Pyramid(picture)
         sources, found = list(known), [Detections.of()]
         for label, (name, detector) in enumerate(self.detectors.items()):
-            where = self.maps.where(name, sources, frame=(width, height), scene_type=scene_type)
-            if where.presence < self.least_presence:
-                continue
-            windows = detector.windows(width, height)
-            chance = _scan_of(windows, width, height).chances(where)
-            chosen = windows[likeliest(chance, self.mass, int(self.share * len(windows)))]
+            chosen = detector.windows(width, height)
+            if self.maps.has_map(name):  # Detectors may come from other images than the maps.
+                where = self.maps.where(name, sources, frame=(width, height), scene_type=scene_type)
+                if where.presence < self.least_presence:
+                    continue
+                chance = _scan_of(chosen, width, height).chances(where)
+                chosen = chosen[likeliest(chance, self.mass, int(self.share * len(chosen)))]
             pixels = pyramid if isinstance(detector, SlidingDetector) else picture
             own = detector.detections(chosen, detector.score(pixels, chosen))
             candidates = own.candidates.with_columns(label=np.full(len(own), label, np.int32))

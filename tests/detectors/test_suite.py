@@ -53,6 +53,15 @@ def test_scores_are_probabilities_that_come_true(detected):
     )
 
 
+def test_the_scene_type_is_told_from_the_photograph(detected):
+    rows, indoor = (
+        detected.candidates.rows,
+        (detected.images.scene_type == "indoor")[detected.candidates.owner],
+    )
+    np.testing.assert_allclose(rows.data["scene_indoor"] + rows.data["scene_outdoor"], 1, rtol=1e-5)
+    assert np.mean((rows.data["scene_indoor"] > 0.5) == indoor) > 0.9
+
+
 def test_horizontality_tells_floors_from_walls(detected):
     objects = detected.annotations.rows
     mean = {

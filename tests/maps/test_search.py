@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 import ctxdask
 from ctxdask.detectors.protocol import Windows
+from ctxdask.detectors.sliding import SlidingDetector
 from ctxdask.errors import InputError
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.photographs import load_photograph
@@ -96,6 +98,37 @@ def test_with_every_window_the_real_detectors_find_what_a_full_scan_finds(detect
     assert len(guided)
     for label, detector in enumerate(detectors.values()):
         assert_same(guided.xyxy[guided.candidates.rows.label == label], detector(picture).xyxy)
+
+
+def test_a_class_without_a_map_gets_a_full_scan():
+    scenes = desks(20)
+    maps, detector = MapSet.fit(count_maps(scenes.with_classes([*scenes.classes, "mug"]))), Oracle(SCREEN)
+    GuidedDetector({"mug": detector}, maps, share=0.1)(np.zeros((100, 200, 3), np.uint8))
+    assert detector.asked == [len(XYXY)]
+
+
+def test_commands_score_only_a_share_of_the_windows(detector_model, drawn, tmp_path, monkeypatch):
+    (photographs := tmp_path / "photographs").mkdir()
+    shutil.copy(min((drawn / "data/Images").iterdir()), photographs)
+    asked, score = [], SlidingDetector.score
+    monkeypatch.setattr(SlidingDetector, "score", lambda *all: asked.append(len(all[2])) or score(*all))
+
+    def windows(command, **options):
+        asked.clear()
+        command(photographs, model=detector_model, workers=1, **options)
+        return sum(asked)
+
+    store, out = tmp_path / "store", tmp_path / "out.json"
+    full = windows(ctxdask.detect, store=store)
+    assert windows(ctxdask.detect, store=store, guided=0.25) == pytest.approx(full / 4, rel=0.01)
+    assert windows(ctxdask.relabel, out=out, guided=0.1) == pytest.approx(full / 10, rel=0.01)
+    assert windows(ctxdask.relabel, out=out, guided=1) == full
+    with pytest.raises(InputError, match="above 0 and at most 1"):
+        windows(ctxdask.relabel, out=out, guided=30)
+    with pytest.raises(InputError, match="no --detections"):
+        windows(ctxdask.relabel, out=out, guided=0.1, detections=drawn / "detections.json")
+    with pytest.raises(InputError, match="needs --model"):
+        ctxdask.detect(photographs, store, guided=0.1)
 
 
 def test_bad_limits_and_classifiers_are_refused(maps):

@@ -5,6 +5,7 @@ import numpy as np
 from ctxdask.arrays import Floats, Ints, kernel
 from ctxdask.correction.features.evidence import Evidence, Inputs, Records, names_of, record
 from ctxdask.correction.features.neighbours import CONSTANTS, SAME_PLACE
+from ctxdask.correction.scene_type import scene_log_ratio
 from ctxdask.correction.shapes import Objects
 from ctxdask.correction.tables import LIFT, REGRESSION
 from ctxdask.geometry import box_shares, iou_of
@@ -24,22 +25,18 @@ _ROW = record(
 
 
 def _compute(inputs: Inputs) -> list[Records]:
-    objects, tables, known = inputs.objects, inputs.tables, inputs.tables.scene_types
-    scene = np.array(
-        [known.index(kind) if kind in known else -1 for kind in inputs.found.scene_types], np.int64
-    )
+    objects, tables, confidence = inputs.objects, inputs.tables, inputs.confidence
     out = np.zeros(len(objects.label), _ROW)
-    _rank_in_image(objects, inputs.confidence, inputs.log_odds, scene, tables.scene_ratio, out)
-    _sum_lifts(objects, inputs.confidence, inputs.neighbours, tables.frequency, tables.together, out)
+    out["scene_log_ratio"] = scene_log_ratio(inputs.found.images, objects, confidence, tables, inputs.scene)
+    _rank_in_image(objects, confidence, inputs.log_odds, out)
+    _sum_lifts(objects, confidence, inputs.neighbours, tables.frequency, tables.together, out)
     return [out]
 
 
 @kernel()
-def _rank_in_image(
-    objects: Objects, confidence: Floats, log_odds: Floats, scene: Ints, scene_ratio: Floats, out: Records
-) -> None:
+def _rank_in_image(objects: Objects, confidence: Floats, log_odds: Floats, out: Records) -> None:
     label = objects.label
-    for image in range(len(scene)):
+    for image in range(len(objects.offsets) - 1):
         first, last = objects.offsets[image], objects.offsets[image + 1]
         total = confidence[first:last].sum()
         for one in range(first, last):
@@ -56,7 +53,6 @@ def _rank_in_image(
             row["image_log_mass"], row["log_candidates"] = np.log(total + 1e-2), np.log(last - first)
             row["best_same_class"], row["best_other_class"] = same_class, other_class
             row["class_log_rank"] = np.log(1.0 + rank)
-            row["scene_log_ratio"] = scene_ratio[scene[image], label[one]]
 
 
 @kernel()

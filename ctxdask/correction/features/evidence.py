@@ -12,6 +12,7 @@ import numpy as np
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.correction.anchors import AnchorPrior
 from ctxdask.correction.features.neighbours import choose_neighbours
+from ctxdask.correction.scene_type import ImageFacts, ScenePredictor
 from ctxdask.correction.shapes import Objects
 from ctxdask.correction.tables import ContextTables
 from ctxdask.learning.calibration import Calibration, sigmoid
@@ -28,25 +29,27 @@ class DetectorOutput(NamedTuple):
     score: Floats
     family: Ints
     proposed: Bools
-    scene_types: list[str]
-    """For each image; empty where unknown."""
+    images: list[ImageFacts]
 
     @staticmethod
     def of(scenes: Scenes) -> DetectorOutput:
-        rows, scene_types = scenes.candidates.rows, scenes.images.scene_type.tolist()
-        return DetectorOutput(
-            Objects.of_candidates(scenes), rows.score, rows.family, rows.proposed, scene_types
-        )
+        rows, images = scenes.candidates.rows, ImageFacts.each_of(scenes)
+        return DetectorOutput(Objects.of_candidates(scenes), rows.score, rows.family, rows.proposed, images)
 
 
 class Inputs:
     """All that evidence is computed from. It holds no annotation of the images described."""
 
     def __init__(
-        self, found: DetectorOutput, calibration: Calibration, anchors: AnchorPrior, tables: ContextTables
+        self,
+        found: DetectorOutput,
+        calibration: Calibration,
+        anchors: AnchorPrior,
+        tables: ContextTables,
+        scene: ScenePredictor | None = None,
     ) -> None:
         self.found, self.calibration, self.anchors, self.tables = found, calibration, anchors, tables
-        self.objects = found.objects
+        self.objects, self.scene = found.objects, scene
         self.log_odds = calibration.log_odds(found.score, found.objects.label, found.family)
         self.confidence = sigmoid(self.log_odds)
         self.computed: dict[str, Floats] = {}
