@@ -7,11 +7,11 @@ import os
 import posixpath
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -170,15 +170,20 @@ def publishing(location: Location) -> Iterator[IO[bytes]]:
             stream.flush()
             os.fsync(stream.fileno())
     else:
-        yield (buffer := BytesIO())
-        fs, path = _ready(location)
-        if _is_sftp(location):
-            fs.pipe_file(
-                partial := f"{posixpath.dirname(path)}/.{uuid.uuid4().hex}.partial", buffer.getvalue()
-            )
-            fs.mv(partial, path)
-        else:
-            fs.pipe_file(path, buffer.getvalue())
+        # It may be larger than memory.
+        with tempfile.TemporaryDirectory() as scratch:
+            with open(f"{scratch}/draft", "wb") as stream:
+                yield stream
+            _upload(location, lambda fs, path: fs.put_file(stream.name, path))
+
+
+def _upload(location: Location, put: Callable[[Any, str], object]) -> None:
+    fs, path = _ready(location)
+    if _is_sftp(location):
+        put(fs, partial := f"{posixpath.dirname(path)}/.{uuid.uuid4().hex}.partial")
+        fs.mv(partial, path)
+    else:
+        put(fs, path)
 
 
 @contextmanager
@@ -271,6 +276,9 @@ def set_attribute(location: Location, text: str) -> None:
 
 
 def publish(location: Location, content: bytes) -> None:
+    if not is_local(location):
+        _upload(location, lambda fs, path: fs.pipe_file(path, content))
+        return
     with publishing(location) as stream:
         stream.write(content)
 

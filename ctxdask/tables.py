@@ -60,9 +60,7 @@ class Table:
 
     def columns(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return {
-            name: value for name, value in values.items() if isinstance(value, np.ndarray | Table | Ragged)
-        }
+        return {name: value for name, value in values.items() if isinstance(value, _COLUMNS)}
 
     def __len__(self) -> int:
         return len(next(iter(self.columns().values())))
@@ -149,3 +147,6 @@ class Ragged(Generic[Rows]):
     def with_columns(self, **columns: Any) -> Ragged[Rows]:
         """The same lists, with some columns of their table replaced."""
         return Ragged(replace(cast(Any, self.rows), **columns), self.offsets)
+
+
+_COLUMNS = np.ndarray | Table | Ragged

@@ -20,6 +20,7 @@ from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble, read
 from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.formats.writing import ExportJob
 
+BYTES_A_CHUNK = 8 << 20
 _SAMPLES = 32
 
 Results = Callable[[bool, Kinds], DetectionFile]
@@ -151,13 +152,13 @@ class DatasetFiles:
     listing: Listing
 
     def chunks(self, size: int) -> Iterator[DatasetFiles]:
-        """Pieces of at most `size` files, in order of name."""
-        size = 1 if self.format.one_file else size
+        """Pieces of at most `size` files, and fewer where those are large, in order of name."""
+        size = 1 if self.format.one_file else min(size, int(BYTES_A_CHUNK // (self._mean_bytes() + 1)) + 1)
         for start in range(0, len(self.listing), size):
             yield replace(self, listing=self.listing[start : start + size])
 
-    def mean_bytes(self) -> float:
-        """Of an image's annotations, from a sample. A file that is missing is for `read` to report."""
+    def _mean_bytes(self) -> float:
+        """From a sample. A file that is missing is for `read` to report."""
         sample = self.listing[:: len(self.listing) // _SAMPLES + 1]
 
         def size(entry: Entry) -> int:

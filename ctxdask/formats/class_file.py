@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ def class_name(text: str) -> str:
     return name
 
 
+@lru_cache(1 << 14)
 def normalise(name: str) -> str:
     """Lower-case words: `personStanding` and `Person_standing` give `person standing`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[_,()]|(?<=\w)-(?=\w)", " ", unicodedata.normalize("NFC", name))

@@ -24,13 +24,12 @@ from ctxdask.formats import layout, named_splits, polygons
 from ctxdask.formats.class_file import class_name
 from ctxdask.formats.coco_rows import Instance, as_xyxy, shapes_of, typed_ids
 from ctxdask.formats.detection_files import numbered
-from ctxdask.formats.image_keys import AMBIGUOUS, Directory, ImageKeys
+from ctxdask.formats.image_keys import AMBIGUOUS, Directory, ImageKeys, hashes_of
 from ctxdask.formats.json_pieces import Piece, whole
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Drawn, ParsedScenes, Picture, images_of, scenes_of
 from ctxdask.formats.vocabulary import Id, Vocabulary, declare
 from ctxdask.scenes import Images
-from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged, Table, concat
 
 
@@ -108,7 +107,7 @@ def parse(piece: Piece) -> tuple[Contents, ImageRows, AnnotationRows, ImageKeys]
     (ids, image), (used, label) = numbered(image_ids), numbered(category_ids)
     drawn, mask_size = (concat(column) for column in zip(*tables, strict=True))
     drawn = replace(drawn, objects=replace(drawn.objects, label=label))
-    hashes = stable_hash(images.images.id.tolist()), stable_hash(images.images.name.tolist())
+    hashes = hashes_of(images.images.id), hashes_of(images.images.name)
     return (
         Contents(*hashes, lists_images, categories, used, len(image)),
         images,
@@ -219,7 +218,7 @@ class Index:
         """The images from the place `first` on, with all their annotations in any order."""
         images = listed.images
         if len(self.repeated):
-            names, twice = images.name.copy(), np.isin(stable_hash(images.name), self.repeated)
+            names, twice = images.name.copy(), np.isin(hashes_of(images.name), self.repeated)
             names[twice] = [f"{name}#{id}" for name, id in zip(names[twice], images.id[twice], strict=True)]
             images = replace(images, name=names)
         rows = rows.sorted_by(rows.image, rows.order)

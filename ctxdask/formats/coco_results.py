@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ctxdask import files, masks
-from ctxdask.arrays import Bools, Floats
+from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import further, json_pieces, layout, polygons, undo
 from ctxdask.formats.base import Format, Results
@@ -27,7 +27,7 @@ from ctxdask.formats.coco_rows import (
     shapes_of,
     with_distinct_ids,
 )
-from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
+from ctxdask.formats.detection_files import DetectionFile, FileKeys, Numbers
 from ctxdask.formats.json_pieces import Fragment, Piece, Spread
 from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportJob
@@ -99,11 +99,10 @@ class _Columns:
     """The rows of a piece, as its fragments are read."""
 
     def __init__(self) -> None:
-        self.image_ids: list[Id] = []
-        self.file_names: list[Any] = []
-        self.category_ids: list[Id] = []
+        self.rows = 0
+        self.images, self.categories = Numbers[Id | tuple[Id, str]](), Numbers[Id]()
         self.meant: dict[Id, str] = {}
-        self.arrays: list[tuple[Shapes, Floats, Bools]] = []
+        self.arrays: list[tuple[Shapes, Floats, Bools, Ints, Ints]] = []
         self.fields: dict[str, list[Any]] = defaultdict(list)
 
     def add_boxes(self, rows: Sequence[_Box]) -> None:
@@ -125,33 +124,35 @@ class _Columns:
         further.check_count(len(names | self.fields.keys()))
         for name in names:
             values = self.fields[name]
-            values += [None] * (len(self.image_ids) - len(values)) + [row.get(name) for row in written]
+            values += [None] * (self.rows - len(values)) + [row.get(name) for row in written]
         self.meant |= {row.category_id: row.category_name for row in rows if row.category_name}
         kept = np.array([row.kept is not False for row in rows], np.bool_)
         self._add(rows, shapes_of(rows), np.array([row.score for row in rows], np.float64), kept)
 
     def _add(self, rows: Sequence[_Box | Instance], shapes: Shapes, score: Floats, kept: Bools) -> None:
+        images: list[Any] = [row.image_id for row in rows]
         if rows and rows[0].file_name:
-            self.file_names += [row.file_name for row in rows]
-        self.image_ids += [row.image_id for row in rows]
-        self.category_ids += [row.category_id for row in rows]
-        self.arrays.append((shapes, score, kept))
+            names = [row.file_name for row in rows]
+            named = set(map(type, names)) == {str} and all(names)
+            images = list(zip(images, names, strict=True)) if named else images
+        category = self.categories.of([row.category_id for row in rows])
+        self.arrays.append((shapes, score, kept, self.images.of(images), category))
+        self.rows += len(rows)
 
-    def _image_keys(self) -> tuple[FileKeys, Any]:
-        names = self.file_names
-        if not names or len(names) < len(self.image_ids) or set(map(type, names)) != {str} or not all(names):
-            ids, image = numbered(self.image_ids)
-            return FileKeys(ids, "id"), image
-        pairs, image = numbered(list(zip(self.image_ids, names, strict=True)))
+    def _image_keys(self) -> FileKeys:
+        """File names count only if every row has one."""
+        keys = self.images.keys()
+        if not (pairs := [key for key in keys if isinstance(key, tuple)]) or len(pairs) < len(keys):
+            return FileKeys(tuple(key[0] if isinstance(key, tuple) else key for key in keys), "id")
         by_stem = all(str(id).lstrip("0") == files.stem(name).lstrip("0") for id, name in pairs)
-        return FileKeys(tuple(id for id, _ in pairs), "id", tuple(name for _, name in pairs), by_stem), image
+        return FileKeys(tuple(id for id, _ in pairs), "id", tuple(name for _, name in pairs), by_stem)
 
     def file(self, location: str, kinds: further.Kinds) -> DetectionFile:
-        shapes, score, kept = (concat(column) for column in zip(*self.arrays, strict=True))
+        shapes, score, kept, image, category = (concat(column) for column in zip(*self.arrays, strict=True))
         if shapes.boxless.any():
             extents = masks.bounding_boxes(shapes.masks) + polygons.extents(shapes.outlines)
             shapes.xywh[shapes.boxless] = as_xywh(extents)[shapes.boxless]
-        (images, image), (ids, category) = self._image_keys(), numbered(self.category_ids)
+        images, ids = self._image_keys(), self.categories.keys()
         fields = {name: own + [None] * (len(score) - len(own)) for name, own in self.fields.items()}
         kinds = kinds or further.kinds_of(fields)
         return DetectionFile(

@@ -25,6 +25,8 @@ from ctxdask.scenes import Scenes
 
 log = logging.getLogger(__name__)
 
+_FILES_A_PIECE = 4096
+
 
 def open_dataset(location: files.Location, *, format: str | None = None) -> DatasetFiles:
     """List a dataset's files and recognise their format, which `format` settles when in doubt."""
@@ -78,7 +80,11 @@ def open_detections(
         if parts := format.result_files(path, listed):
             return format.open_results(path, parts, skip_bad, spread)
     dataset = open_dataset(path)
-    return [WholeResults(partial(dataset.format.read_scored, path, dataset, skip_bad, keypoints))]
+    whole = spread is None or dataset.format.one_file or not len(dataset.listing)
+    chunks = [dataset] if whole else dataset.chunks(_FILES_A_PIECE)
+    return [
+        WholeResults(partial(dataset.format.read_scored, path, one, skip_bad, keypoints)) for one in chunks
+    ]
 
 
 def read_detections(location: files.Location, *, skip_bad: bool = False, keypoints: int = 0) -> DetectionFile:
@@ -118,7 +124,10 @@ def read_whole(
     format: str | None = None,
     skip_bad: bool = False,
 ) -> tuple[Scenes, Vocabulary, ClassFile]:
-    reading = open_dataset(location, format=format).read_all(skip_bad)
+    source = open_dataset(location, format=format)
+    if source.listing.warning:
+        log.warning("%s", source.listing.warning)
+    reading = source.read_all(skip_bad)
     class_file = choose_classes(location, classes, reading.vocabulary, [ReadReport.of(reading)])
     return class_file.apply(reading.scenes), reading.vocabulary, class_file
 

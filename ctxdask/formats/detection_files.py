@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -169,10 +169,22 @@ class Survey:
         )
 
 
+class Numbers(Generic[Key]):
+    """Numbers values from 0, in order of first mention."""
+
+    def __init__(self) -> None:
+        self._places: dict[Key, int] = defaultdict(count().__next__)
+
+    def of(self, values: Sequence[Key]) -> Ints:
+        return np.fromiter(map(self._places.__getitem__, values), np.int32, len(values))
+
+    def keys(self) -> tuple[Key, ...]:
+        return tuple(self._places)
+
+
 def numbered(values: Sequence[Key]) -> tuple[tuple[Key, ...], Ints]:
-    place: dict[Key, int] = defaultdict(count().__next__)
-    places = np.fromiter(map(place.__getitem__, values), np.int32, len(values))
-    return tuple(place), places
+    places = (numbers := Numbers[Key]()).of(values)
+    return numbers.keys(), places
 
 
 def scored_annotations(location: str, reading: ParsedScenes) -> DetectionFile:

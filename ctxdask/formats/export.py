@@ -41,7 +41,8 @@ def write_dataset(
     with tempfile.TemporaryDirectory(prefix=".ctxdask-", dir=near) as scratch:
         job = ExportJob(batches, class_ids, Path(scratch, "new"), photographs)
         job.folder.mkdir()
-        writer.write(job)
+        with files.without_gc():
+            writer.write(job)
         targets: dict[str, str] = {}
         for name in files.names_in(job.folder):
             targets |= _pieces(f"{job.folder}/{name}", posixpath.join(folder, renamed.get(name, name)), job)

@@ -10,7 +10,7 @@ from ctxdask import files
 from ctxdask.arrays import Bools, Ints, Strings
 from ctxdask.errors import InputError, some
 from ctxdask.formats import coco_rows, named_splits
-from ctxdask.formats.image_keys import AMBIGUOUS, Directory, ImageIndex, ImageKeys
+from ctxdask.formats.image_keys import AMBIGUOUS, Directory, ImageIndex, ImageKeys, hashes_of
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.scenes import Images
 from ctxdask.splits import stable_hash
@@ -38,10 +38,10 @@ def _ways_to_match(
 ) -> Iterator[tuple[Ints, Ints]]:
     """Hashes of the file's keys and of the dataset's, from the strictest reading to the loosest."""
     if keys.kind == "id":
-        yield (ids := stable_hash(written)), stable_hash(images.id)
+        yield hashes_of(written), hashes_of(images.id)
         if images.keyed.any() and keys.numeric_id.all():
             return
-        yield ids, stable_hash(map(str, coco_rows.image_numbers(images.name.tolist())))
+        yield stable_hash(written), stable_hash(map(str, coco_rows.image_numbers(images.name.tolist())))
     yield _hashed(written, _path), stable_hash(images.name)
     yield (last := _hashed(written, _last_part)), _hashed(images.name, _last_part)
     yield last, _hashed(images.file_name, _last_part)

@@ -16,6 +16,15 @@ from ctxdask.tables import Table, concat
 AMBIGUOUS = -2
 
 
+def hashes_of(texts: Strings) -> Ints:
+    """Most ids are digits, and stand for themselves with their length, which is far quicker."""
+    length, hashes = np.strings.str_len(texts), np.zeros(len(texts), np.uint64)
+    digits = np.strings.isdecimal(texts) & (length < 18)
+    hashes[digits] = texts[digits].astype(np.int64) * 18 + length[digits]
+    hashes[~digits] = stable_hash(texts[~digits])
+    return hashes
+
+
 @dataclass(frozen=True, eq=False)
 class ImageKeys(Table):
     """The images that some rows of a file name, in order of first mention."""
@@ -34,13 +43,13 @@ class ImageKeys(Table):
     @staticmethod
     def of(ids: Sequence[Id], names: Sequence[str] = (), kind: str = "id") -> ImageKeys:
         """Ids are compared as text, since files mix 7 and "7"."""
-        texts, none = list(map(str, ids)), np.zeros(len(ids), np.int64)
+        texts, none = strings(list(map(str, ids))), np.zeros(len(ids), np.int64)
         return ImageKeys(
             kind,
-            strings(texts),
+            texts,
             np.array([isinstance(id, int) for id in ids], np.bool_),
             strings(names) if names else np.zeros(len(ids), TEXT),
-            stable_hash(map("\0".join, zip(texts, names, strict=True)) if names else texts),
+            stable_hash(map("\0".join, zip(texts, names, strict=True))) if names else hashes_of(texts),
             none,
             none,
         )

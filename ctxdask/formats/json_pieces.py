@@ -26,9 +26,9 @@ Parsed = TypeVar("Parsed")
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
 """A `map` that may run its calls as tasks."""
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 19
 """About how much is parsed at once. More is slower, since its objects no longer fit the processor's cache."""
-BLOCKS_A_PIECE = 8
+BLOCKS_A_PIECE = 16
 
 _STEP = np.zeros(256, np.int64)
 _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1

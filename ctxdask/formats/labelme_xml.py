@@ -172,13 +172,18 @@ def _add_labelme_shape(
     objects, image = batch.objects.rows, batch.objects.owner[row]
     rings = polygons.rings_of(objects.outlines.at(row))
     if objects.masks.counts[row] and len(rings) != 1:
-        pixels = masks.decode(
-            objects.masks.at(row), int(batch.images.height[image]), int(batch.images.width[image])
-        )
+        runs, box = objects.masks.at(row), objects.xyxy[row]
+        left, top, right, bottom = 0, 0, int(batch.images.width[image]), int(batch.images.height[image])
+        if right * bottom > limits.PIXELS_AN_IMAGE:
+            # Only the mask's box is drawn. One that starts at 1 would read back as a whole frame.
+            box = masks.bounding_boxes(masks.stack([runs]))[0]
+            left, top, right, bottom = (box := np.where(box > [1, 1, 0, 0], box, 0)).astype(int).tolist()
+            limits.check_size(right - left, bottom - top)
+        pixels = masks.decode(runs - np.array([top, left, left], np.int32), bottom - top, right - left)
         Image.fromarray(pixels).convert("L").save(encoded := io.BytesIO(), "PNG")
         job.write(f"Masks/{mask_path}", encoded.getvalue())
         segment = nest(element, "segm", username="", mask=posixpath.basename(mask_path))
-        nest(segment, "box", **dict(zip(CORNERS, objects.xyxy[row], strict=True)))
+        nest(segment, "box", **dict(zip(CORNERS, box, strict=True)))
         return
     if not objects.masks.counts[row]:
         add(element, type="bounding_box")

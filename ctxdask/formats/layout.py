@@ -6,7 +6,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import chain, islice, repeat
 from typing import Any, cast
@@ -236,6 +236,8 @@ class Listing:
     """Relative to `root`; empty for none."""
     photographs: Strings
     splits: Strings
+    warning: str = field(default="", kw_only=True)
+    """For the user, whom a worker's log does not reach."""
 
     @staticmethod
     def of(

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 import msgspec
 import numpy as np
@@ -27,8 +28,8 @@ class _Embedded(msgspec.Struct, rename="camel"):
 
 
 def without_suffix(file_name: str) -> str:
-    suffix = files.suffix(file_name)
-    return file_name[: -len(suffix)] if suffix in SUFFIXES else file_name
+    stem, dot, suffix = file_name.rpartition(".")
+    return stem if dot + suffix.lower() in SUFFIXES and stem.rstrip(".")[-1:] not in "/" else file_name
 
 
 def photograph_bytes(location: str) -> bytes:
@@ -39,24 +40,37 @@ def photograph_bytes(location: str) -> bytes:
 
 
 @contextmanager
-def _opened(source: str | bytes) -> Iterator[Image.Image]:
+def _opened(source: str | bytes, decode: bool = True) -> Iterator[Image.Image]:
     with files.naming(source if isinstance(source, str) else "embedded picture"):
         if isinstance(source, str) and files.suffix(source) == ".json":
             source = photograph_bytes(source)
         with io.BytesIO(source) if isinstance(source, bytes) else files.open_file(source) as stream:
             try:
-                image = Image.open(stream, formats=_DECODERS)
+                image: Image.Image = Image.open(stream, formats=_DECODERS)
             except Image.DecompressionBombError as error:
-                raise InputError(f"over the limit of {limits.PIXELS_AN_IMAGE:,} pixels an image") from error
+                if decode:
+                    raise InputError(
+                        f"over the limit of {limits.PIXELS_AN_IMAGE:,} pixels an image"
+                    ) from error
+                image = _header(stream)
             except UnidentifiedImageError as error:
                 raise InputError(f"damaged, or not a picture in one of {', '.join(_DECODERS)}") from error
-            limits.check_size(*image.size)
+            (limits.check_size if decode else limits.check_frame)(*image.size)
             yield image
+
+
+def _header(stream: IO[bytes]) -> Image.Image:
+    """`Image.open` refuses a large picture even for its size, and its limit is the whole program's."""
+    stream.seek(0)
+    start = stream.read(16)
+    stream.seek(0)
+    plugins = (Image.OPEN[name] for name in _DECODERS if name in Image.OPEN)
+    return next(factory(stream, "") for factory, accepts in plugins if accepts and accepts(start) is True)
 
 
 def photograph_size(location: str) -> tuple[int, int]:
     """The upright (width, height), from the header alone."""
-    with _opened(location) as image:
+    with _opened(location, decode=False) as image:
         # Pillow turns a TIFF's size by itself, and decodes a whole PNG to look for late EXIF data.
         tagged = image.format != "TIFF" and not image.info.keys().isdisjoint(("exif", "xmp"))
         turned = tagged and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS

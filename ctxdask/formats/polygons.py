@@ -39,7 +39,10 @@ def check_coordinates(values: Floats) -> None:
 
 def rings_of(outline: Floats) -> list[Floats]:
     """One object's rings, each (points, 2), but for those with too few points to hold anything."""
-    rings = np.split(outline[:, :2], np.flatnonzero(np.diff(outline[:, 2])) + 1)
+    several = len(outline) and outline[0, 2] != outline[-1, 2]
+    rings = (
+        np.split(outline[:, :2], np.flatnonzero(np.diff(outline[:, 2])) + 1) if several else [outline[:, :2]]
+    )
     return [ring for ring in rings if len(ring) > 2]
 
 

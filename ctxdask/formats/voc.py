@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from ctxdask import files
-from ctxdask.arrays import Floats
+from ctxdask.arrays import Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import layout, xml_files
 from ctxdask.formats.base import DatasetFiles, Format
@@ -107,11 +107,11 @@ def _list_split(path: str) -> Listing:
     return Listing.of(folder, names, [f"{name}.xml" for name in names], found, bool(photographs))
 
 
-def _whole(xyxy: Floats, width: int, height: int) -> list[int]:
+def _whole(xyxy: Floats, width: int, height: int) -> Ints:
     """VOC's tools parse whole numbers, from 1 to the picture's size if that is known."""
     most = np.array([width or np.inf, height or np.inf])
-    first = np.clip(np.rint(xyxy[:2]) + 1, 1, most)
-    return list(map(int, [*first, *np.clip(np.rint(xyxy[2:]), first, most)]))
+    first = np.clip(np.rint(xyxy[:, :2]) + 1, 1, most)
+    return np.hstack([first, np.clip(np.rint(xyxy[:, 2:]), first, most)]).astype(np.int64)
 
 
 def _add_voc(root: Element, job: ExportJob, batch: ExportBatch, image: int, path: str) -> None:
@@ -119,7 +119,11 @@ def _add_voc(root: Element, job: ExportJob, batch: ExportBatch, image: int, path
     width, height = (side[image] * images.sized[image] for side in (images.width, images.height))
     nest(root, "size", width=width, height=height, depth=3)
     add(root, segmented=0, scene_type=images.scene_type[image] or None)
-    for place, row in enumerate(batch.rows_of(image)):
+    rows = batch.rows_of(image)
+    xyxy = objects.xyxy[rows.start : rows.stop]
+    # A detection is for scoring, so it keeps its decimals.
+    boxes = (_whole(xyxy, width, height) if batch.scores is None else xyxy + np.array([1, 1, 0, 0])).tolist()
+    for place, row in enumerate(rows):
         element = nest(
             root,
             "object",
@@ -131,13 +135,7 @@ def _add_voc(root: Element, job: ExportJob, batch: ExportBatch, image: int, path
             id=None if objects.id[row] == str(place) else objects.id[row],
             score=score_text(batch, row),
         )
-        # A detection is for scoring, so it keeps its decimals.
-        box = (
-            _whole(objects.xyxy[row], width, height)
-            if batch.scores is None
-            else objects.xyxy[row] + [1, 1, 0, 0]
-        )
-        nest(element, "bndbox", **dict(zip(CORNERS, box, strict=True)))
+        nest(element, "bndbox", **dict(zip(CORNERS, boxes[place], strict=True)))
         job.notes["masks were left out: Pascal VOC's annotations hold only boxes"] += int(
             objects.masks.counts[row] > 0
         )

@@ -24,7 +24,7 @@ from ctxdask.formats.image_ids import find_images
 from ctxdask.formats.image_keys import ImageIndex, ImageKeys
 from ctxdask.formats.reading import NUMBER, plain_numbers
 from ctxdask.formats.vocabulary import Id
-from ctxdask.formats.writing import ExportJob, decimal, file_name_for, require_pixels
+from ctxdask.formats.writing import ExportJob, decimal_rows, file_name_for, require_pixels
 from ctxdask.scenes import no_masks, no_outlines
 
 _RESULT_PREFIX = re.compile(r"(comp\d+([-_][0-9a-f-]+)?_)?det_[a-z0-9]+_(?=.)", re.IGNORECASE)
@@ -89,9 +89,10 @@ class VocResults(Format):
             require_pixels(batch)
             assert batch.scores is not None
             names, objects = batch.images.name[batch.objects.owner], batch.objects.rows
-            columns = names, objects.label, batch.scores, objects.xyxy + np.array([1, 1, 0, 0])
-            for name, label, score, box in zip(*(column.tolist() for column in columns), strict=True):
-                lines[label].append(f"{name} {score} {' '.join(map(decimal, box))}\n")
+            boxes = decimal_rows(objects.xyxy + np.array([1, 1, 0, 0]), 6)
+            columns = names.tolist(), objects.label.tolist(), batch.scores.tolist(), boxes
+            for name, label, score, box in zip(*columns, strict=True):
+                lines[label].append(f"{name} {score} {box}\n")
         for name, own in zip(job.class_ids, lines, strict=True):
             job.write(f"comp4_det_test_{file_name_for(name)}.txt", "".join(own).encode())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import posixpath
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from ctxdask import files
@@ -22,6 +24,8 @@ from ctxdask.named_columns import Data, merged, take
 from ctxdask.scenes import MOVED, Annotations, Images, Scenes
 from ctxdask.splits import stable_hash
 from ctxdask.tables import Ragged
+
+_PLAIN = re.compile(r"(?!(?i:con|prn|aux|nul|com|lpt))[\w-]{1,180}", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +83,16 @@ class ExportJob:
     notes: Counter[str] = field(default_factory=Counter)
     """What the format could not hold, with how often."""
     _taken: set[str] = field(default_factory=set)
+    _folders: set[str] = field(default_factory=set)
 
     def write(self, relative: str, content: bytes) -> None:
-        path = self.folder / relative
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        """Unbuffered, which halves the cost of a hundred thousand small files."""
+        if (folder := relative.rpartition("/")[0]) not in self._folders:
+            (self.folder / folder).mkdir(parents=True, exist_ok=True)
+            self._folders.add(folder)
+        with io.FileIO(f"{self.folder}/{relative}", "w") as file:
+            while content:
+                content = content[file.write(content) :]
 
     def path_for(self, name: str) -> str:
         """An image's name as a relative path that every file system takes, and that no other image has."""
@@ -105,7 +114,8 @@ class ExportJob:
 
 
 def photograph_suffix(images: Images, image: int) -> str:
-    return "." + _safe(files.suffix(images.file_name[image])[1:9] or "jpg")
+    name = images.file_name[image]
+    return "." + _safe(files.suffix(name)[1:9] or "jpg") if name else ".jpg"
 
 
 def file_name_for(name: str) -> str:
@@ -115,6 +125,8 @@ def file_name_for(name: str) -> str:
 
 def _safe(part: str) -> str:
     """Windows is the strictest. A leading dot goes too: it climbs out of a folder, or hides the file."""
+    if _PLAIN.fullmatch(part):
+        return part
     part = re.sub(r'^\.|[<>:"\\|?*\x00-\x1f]|[. ]$', "_", part).encode()[:180].decode(errors="ignore")
     return re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", part)
 
@@ -132,3 +144,13 @@ def require_pixels(batch: ExportBatch) -> None:
 def decimal(value: float, places: int = 6) -> str:
     text = f"{value:.{places}f}".rstrip("0").rstrip(".")
     return "0" if text == "-0" else text
+
+
+def decimal_rows(values: Floats, places: int) -> list[str]:
+    """Each row's `decimal`s, parted by spaces. JSON's encoder writes them ten times as fast."""
+    text = msgspec.json.encode((np.round(values, places) + 0.0).tolist()).decode()
+    rows = text.replace(".0,", ",").replace(".0]", "]")[2:-2].replace(",", " ").split("] [")[: len(values)]
+    if "e" in text:
+        for at in (at for at, row in enumerate(rows) if "e" in row):
+            rows[at] = " ".join(decimal(value, places) for value in values[at].tolist())
+    return rows

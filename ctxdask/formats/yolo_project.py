@@ -1,10 +1,9 @@
 """The images that a YOLO `data.yaml` or a list of photographs names, found as Ultralytics finds them."""
 
-import logging
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -14,8 +13,6 @@ from ctxdask.formats import layout, named_splits
 from ctxdask.formats.class_file import parse_yaml
 from ctxdask.formats.layout import FileTree, Listing
 from ctxdask.formats.photographs import SUFFIXES
-
-log = logging.getLogger(__name__)
 
 MADE_UP = "split_by_ctxdask"
 """The key of an export whose dataset had no splits, which Ultralytics cannot do without."""
@@ -47,13 +44,12 @@ def list_project(location: str, every_label: bool = False) -> Listing | None:
                 members.setdefault(named_splits.usual_name(key), []).extend(found)
             else:
                 missing.append(f"`{key}: {written}`")
+    warning = f"{location}: found no images or labels at {' or '.join(missing)}" if missing else ""
     if missing and not members:
-        raise InputError(f"{location}: found no images or labels at {' or '.join(missing)}")
-    if missing:
-        log.warning("%s: found no images or labels at %s", location, " or ".join(missing))
+        raise InputError(warning)
     if members and MADE_UP in document:
         members = {"": [image for own in members.values() for image in own]}
-    return _listing(finder.bases, members) if members else None
+    return replace(_listing(finder.bases, members), warning=warning) if members else None
 
 
 def list_photographs(location: str) -> Listing:

@@ -12,7 +12,7 @@ from ctxdask.formats import polygons
 from ctxdask.formats.named_splits import TRAINING
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import id_order
-from ctxdask.formats.writing import ExportBatch, ExportJob, decimal, photograph_suffix
+from ctxdask.formats.writing import ExportBatch, ExportJob, decimal_rows, photograph_suffix
 from ctxdask.formats.yolo_project import MADE_UP
 
 _PLACES = 9
@@ -32,10 +32,11 @@ def write_yolo(job: ExportJob) -> None:
         job.notes["crowd regions were left out: YOLO would take each for one object"] += int(
             batch.objects.rows.crowd.sum()
         )
+        edges = batch.objects.offsets.tolist()
         for image, name in enumerate(images.name.tolist()):
             path = job.path_for(name)
             job.photograph_name(images, image, path, "images")
-            job.write(f"labels/{path}.txt", "".join(lines[row] for row in batch.rows_of(image)).encode())
+            job.write(f"labels/{path}.txt", "".join(lines[edges[image] : edges[image + 1]]).encode())
             # Ultralytics does not train on rows with a confidence.
             if batch.scores is None:
                 photograph = f"images/{path}{photograph_suffix(images, image)}"
@@ -82,17 +83,17 @@ def _lines(batch: ExportBatch, numbers: list[str]) -> list[str]:
     size = np.stack([images.width, images.height], axis=1)[owner]
     # Ultralytics drops a whole image for one number outside the picture.
     low, high = np.clip(objects.xyxy[:, :2] / size, 0, 1), np.clip(objects.xyxy[:, 2:] / size, 0, 1)
-    rows = np.hstack([(low + high) / 2, high - low]).tolist()
+    rows = decimal_rows(np.hstack([(low + high) / 2, high - low]), _PLACES)
     drawn = (objects.masks.counts > 0) | (
         (objects.outlines.counts > 2) & (~images.sized[owner] | (batch.scores is not None))
     )
     drawn &= ~objects.crowd
     # Ultralytics takes every row of a file for a polygon if one is.
     for row in np.flatnonzero(~drawn & (np.bincount(owner, drawn)[owner] > 0)).tolist():
-        rows[row] = np.r_[low[row], high[row]][BOX_AS_RING].tolist()
+        rows[row] = decimal_rows(np.r_[low[row], high[row]][None, BOX_AS_RING], _PLACES)[0]
     for row in np.flatnonzero(drawn).tolist():
         ring = _one_ring(objects.outlines.at(row), objects.masks.at(row), size[row])
-        rows[row] = np.clip(ring / size[row], 0, 1).ravel().tolist()
+        rows[row] = decimal_rows(np.clip(ring / size[row], 0, 1).reshape(1, -1), _PLACES)[0]
     ends = ["\n"] * len(rows)
     if batch.scores is not None:
         tracks = batch.data.get("track_id", np.empty(0))
@@ -100,7 +101,7 @@ def _lines(batch: ExportBatch, numbers: list[str]) -> list[str]:
         pairs = zip(batch.scores.tolist(), tracks.tolist(), strict=True)
         ends = [f" {score}\n" if track < 0 else f" {score} {track}\n" for score, track in pairs]
     return [
-        "" if crowd else " ".join([numbers[label], *(decimal(value, _PLACES) for value in values)]) + end
+        "" if crowd else f"{numbers[label]} {values}{end}"
         for label, crowd, values, end in zip(
             objects.label.tolist(), objects.crowd.tolist(), rows, ends, strict=True
         )

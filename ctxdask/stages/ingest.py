@@ -13,7 +13,7 @@ from ctxdask.errors import InputError, some
 from ctxdask.files import Location
 from ctxdask.formats.class_file import ClassFile, load_classes
 from ctxdask.formats.class_ids import Numbering
-from ctxdask.formats.datasets import choose_classes, open_dataset
+from ctxdask.formats.datasets import choose_classes
 from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.options import Several
 from ctxdask.runtime.parts import Parts
@@ -68,7 +68,7 @@ class Reader:
                 Vocabulary(own.names, manifest.class_ids, keypoints=manifest.keypoints),
             )
         else:
-            read = read_files(self.run, open_dataset(location, format=format), sizing, self.skip_bad)
+            read = read_files(self.run, location, format, sizing, self.skip_bad)
             vocabulary = Vocabulary.join(one.vocabulary for one in read)
         class_file = choose_classes(location, classes, vocabulary, [one.report for one in read])
         shards = tuple(Shard(part, size, class_file) for one in read for part, size in one.parts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,11 +14,12 @@ from ctxdask import files
 from ctxdask.arrays import Floats, Ints
 from ctxdask.files import Location
 from ctxdask.formats import coco_reading, json_pieces
-from ctxdask.formats.base import DatasetFiles
+from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.coco import Coco
 from ctxdask.formats.coco_reading import NO_ANNOTATIONS, AnnotationRows, Contents, ImageRows, Index
-from ctxdask.formats.datasets import ReadReport
+from ctxdask.formats.datasets import ReadReport, open_dataset
 from ctxdask.formats.image_keys import ImageKeys
+from ctxdask.formats.layout import Listing
 from ctxdask.formats.reading import Entry, ParsedScenes
 from ctxdask.formats.vocabulary import Id, Vocabulary
 from ctxdask.runtime import exchange
@@ -28,6 +30,8 @@ from ctxdask.stages import sizing as limits
 from ctxdask.stages.shards import Summary
 from ctxdask.stages.sizing import Sizing, share, spans
 from ctxdask.tables import concat, offsets_of
+
+log = logging.getLogger(__name__)
 
 LARGE_FILE = 64 << 20
 """A file of more bytes is parsed by workers from the start."""
@@ -48,17 +52,31 @@ def leave_to_workers(run: Run, location: Location) -> None:
         run.use_cluster()
 
 
-def read_files(run: Run, source: DatasetFiles, sizing: Sizing, skip_bad: bool) -> list[Read]:
-    if source.format.one_file:
-        for entry in source.listing:
-            leave_to_workers(run, entry.location)
-    if isinstance(source.format, Coco):
-        return [one for entry in source.listing for one in _read_coco(run, entry, sizing)]
-    size = min(sizing.size(len(source.listing)), int(limits.BYTES // (source.mean_bytes() + 1)) + 1)
-    return run.map("read", _read_chunk, list(source.chunks(size)), run.parts, sizing, skip_bad)
+def read_files(
+    run: Run, location: Location, format: str | None, sizing: Sizing, skip_bad: bool
+) -> list[Read]:
+    [(found, chunks, warning)] = run.map("list", _list, [files.absolute(location)], format, sizing, run.parts)
+    if warning:
+        log.warning("%s", warning)
+    entries = [entry for chunk in chunks for entry in chunk.load()] if found.one_file else []
+    for entry in entries:
+        leave_to_workers(run, entry.location)
+    if isinstance(found, Coco):
+        return [one for entry in entries for one in _read_coco(run, entry, sizing)]
+    return run.map("read", _read_chunk, chunks, found, run.parts, sizing, skip_bad)
 
 
-def _read_chunk(chunk: DatasetFiles, parts: Parts, sizing: Sizing, skip_bad: bool) -> Read:
+def _list(
+    location: str, format: str | None, sizing: Sizing, parts: Parts
+) -> tuple[Format, list[Part[Listing]], str]:
+    """The driver gets a reference for each chunk of files, and none of their names."""
+    source = open_dataset(location, format=format)
+    chunks = source.chunks(sizing.size(len(source.listing)))
+    return source.format, [parts.hold("listing", chunk.listing) for chunk in chunks], source.listing.warning
+
+
+def _read_chunk(listing: Part[Listing], format: Format, parts: Parts, sizing: Sizing, skip_bad: bool) -> Read:
+    chunk = DatasetFiles(format, listing.load())
     reading = chunk.read(skip_bad)
     images = len(reading.scenes)
     return _stored(reading, parts, sizing, sizing.size(images) if chunk.format.one_file else images + 1)

@@ -25,8 +25,6 @@ DETECTIONS = 100_000
 PAIRS = 32_000_000
 RUNS = 1_500_000
 PIXELS = 256_000_000
-BYTES = 8 << 20
-"""Of the files that one task reads, where there is one for each image."""
 
 
 def share(objects: Ints, most: int, runs: Ints | Floats) -> Floats:

@@ -67,9 +67,14 @@ def digest(*values: Any) -> str:
 
 def size_of(value: Any) -> int:
     """About how many bytes its arrays take in memory."""
-    arrays: dict[str, Array] = {}
-    _split(value, arrays)
-    return sum(array.nbytes for array in arrays.values())
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, csc_array):
+        return size_of([value.data, value.indices, value.indptr])
+    if names := getattr(value, "__dataclass_fields__", None):
+        value = [getattr(value, name) for name in names]
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+    return sum(size_of(item) for item in items if type(item) is not str)
 
 
 def _chunk_key(dimensions: int) -> str:
@@ -91,10 +96,17 @@ def _as_zarr(array: Array) -> dict[str, bytes]:
         "fill_value": fill,
         "codecs": [{"name": name, "configuration": settings} for name, settings in steps],
     }
+    return {"zarr.json": msgspec.json.encode(metadata), _chunk_key(array.ndim): encode_chunk(array)}
+
+
+def encode_chunk(array: Array) -> bytes:
+    """With the codecs of every array in a bundle or a store."""
     flat = array.ravel()
-    content = VLenUTF8().encode(flat.astype(object)) if text else flat.astype(flat.dtype.newbyteorder("<"))
-    chunk = bytes(CRC32C().encode(Zstd(level=1).encode(content)))
-    return {"zarr.json": msgspec.json.encode(metadata), _chunk_key(array.ndim): chunk}
+    if flat.dtype == TEXT:
+        content = VLenUTF8().encode(flat.astype(object))
+    else:
+        content = flat.astype(flat.dtype.newbyteorder("<"), copy=False)
+    return bytes(CRC32C().encode(Zstd(level=1).encode(content)))
 
 
 def dumps(value: Any, **header: Any) -> bytes:

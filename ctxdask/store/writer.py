@@ -17,11 +17,12 @@ import msgspec
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import MemoryStore, StorePath
+from zarr.storage import MemoryStore
 
 from ctxdask import files
 from ctxdask.named_columns import Array
 from ctxdask.ownership.records import PRIVATE
+from ctxdask.store.bundles import encode_chunk
 from ctxdask.store.columns import Columns
 from ctxdask.store.manifest import COLUMN_PREFIXES, ROOT, STAGED, Manifest
 from ctxdask.store.schema import Variable, store_schema
@@ -183,10 +184,8 @@ class _ChunkWriter:
     """Collects one array's rows, and writes them a whole chunk at a time."""
 
     def __init__(self, plan: WritePlan, name: str, start: int) -> None:
-        self._folder = plan.staged
-        self._encoded: dict[str, Any] = {}
-        array = zarr.Array.from_dict(StorePath(MemoryStore(self._encoded), name), plan.metadata[name])
-        self._array = array.with_config({"write_empty_chunks": True})
+        self._folder = f"{plan.staged}/{name}/c"
+        self._shape = plan.metadata[name]["chunk_grid"]["configuration"]["chunk_shape"]
         self._start = start
         self._waiting: list[Array] = []
         self._rows = 0
@@ -198,13 +197,15 @@ class _ChunkWriter:
             self.flush(everything=False)
 
     def flush(self, everything: bool) -> None:
-        ready = self._rows if everything else self._rows - self._rows % self._array.chunks[0]
-        if ready:
+        length, *others = self._shape
+        if ready := self._rows if everything else self._rows - self._rows % length:
             values = np.concatenate(self._waiting)
-            self._array[self._start : self._start + ready] = values[:ready]
-            while self._encoded:
-                key, chunk = self._encoded.popitem()
-                files.publish(f"{self._folder}/{key}", chunk.to_bytes())
+            for at in range(0, ready, length):
+                chunk = values[at : at + length]
+                if len(chunk) < length:
+                    chunk = np.concatenate([chunk, np.zeros((length - len(chunk), *others), chunk.dtype)])
+                key = f"{(self._start + at) // length}" + "/0" * len(others)
+                files.publish(f"{self._folder}/{key}", encode_chunk(chunk))
             self._waiting = [values[ready:].copy()]
             self._start += ready
             self._rows -= ready

@@ -164,7 +164,7 @@ def png_header(width, height):
 TALL = "<imagesize><nrows>1000000</nrows><ncols>9</ncols></imagesize>"
 TOO_MUCH = {
     "pixels on a side": ("a.xml", lambda: voc(size=(2_000_000, 100))),
-    "pixels an image": ("a.png", lambda: png_header(50_000, 50_000)),
+    "side of an image": ("a.png", lambda: png_header(2_000_000, 50_000)),
     "objects in an image": ("a.txt", lambda: "0 .5 .5 .1 .1\n" * (limits.OBJECTS_AN_IMAGE + 1)),
     "points in a polygon": (
         "a.json",

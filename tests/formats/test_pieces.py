@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctxdask.errors import InputError
-from ctxdask.formats import json_pieces, limits
+from ctxdask.formats import datasets, json_pieces, limits
 from ctxdask.formats.datasets import read_dataset, read_detections
 from ctxdask.formats.detections import read_scenes
 from ctxdask.runtime import exchange
@@ -218,3 +218,13 @@ def test_shards_follow_their_work(tmp_path, monkeypatch):
     scenes, sizes = through_shards(truth, write(tmp_path / "f.json", rows))
     assert sizes == [1, 5, 2]
     assert scenes.detections.counts.tolist() == [0, 0, 0, 0, 0, 10, 10, 0]
+
+
+def test_a_folder_of_detections_in_pieces(tmp_path, monkeypatch):
+    truth = write(tmp_path / "t.json", coco({}, images=range(5), categories=[(1, "car"), (5, "bus")]))
+    for image in range(1, 5):
+        write(tmp_path / f"labels/p{image}.txt", f"{image // 3} 0.5 0.5 0.25 0.2 0.{image}\n" * image)
+    monkeypatch.setattr(datasets, "_FILES_A_PIECE", 2)
+    scenes, _ = through_shards(truth, tmp_path / "labels", 2)
+    assert_same(scenes, read_scenes(truth, tmp_path / "labels"))
+    assert scenes.candidates.rows.label.tolist() == [0] * 3 + [1] * 7
