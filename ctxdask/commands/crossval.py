@@ -30,7 +30,54 @@ _SETTINGS = Option(
 
 
 def show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
-    results = sorted(metrics["results"], key=lambda row: -(row["f2"] or 0))
+    yield f"{metrics['verdict']}."
+    results = metrics["results"]
+    baselines = [row for row in results if row["setting"] == "threshold"]
+    if ours := [row for row in results if "gain" in row]:
+        yield from _show_gain(baselines, ours, metrics["steps"])
+    theirs = [
+        row for row in results if row["setting"] not in ("threshold", "learned") and row["f2"] is not None
+    ]
+    if not ours or (theirs and arguments.get("settings")):
+        yield from _show_settings(results)
+    elif best := max(
+        (row for row in theirs if not row["scene_type"]), key=lambda row: row["f2"], default=None
+    ):
+        yield f"Of the thesis's settings, {best['setting']} has the best F2: {100 * best['f2']:.1f}."
+    yield f"Open {arguments['out'].rstrip('/')}/{REPORT}"
+
+
+def _show_gain(baselines: list[dict[str, Any]], ours: list[dict[str, Any]], steps: dict[str, Any]) -> Lines:
+    from ctxdask.report.wording import GAINS, KINDS, STEPS, changes, main_step, with_interval
+
+    for before, after in zip(baselines, ours, strict=True):
+        rows = [
+            [
+                GAINS[key],
+                *(f"{100 * side[key]:.1f}" for side in (before, after)),
+                with_interval(after["gain"][key]),
+            ]
+            for key in GAINS
+            if key in after["gain"]
+        ]
+        title = "With the scene type known" if after["scene_type"] else None
+        yield TextTable(["measure", "detector", "ctxdask", "gain [95% interval]"], rows, title)
+    yield TextTable(
+        ["step", "AP50", "COCO AP"],
+        [
+            [STEPS[one["step"]].title, *map(with_interval, one["gain"].values())]
+            for one in steps["gains"]
+            if one["gain"]
+        ],
+        main_step(steps),
+    )
+    sides = ours[0]["mended"], ours[0]["caused"], ours[0]["error_counts"]
+    counts = [[words.title, *(side[kind] for side in sides)] for kind, words in KINDS.items()]
+    yield TextTable(["kind of error", "mended", "caused", "left"], counts, changes(ours[0]))
+
+
+def _show_settings(results: list[dict[str, Any]]) -> Lines:
+    results = sorted(results, key=lambda row: -(row["f2"] or 0))
     keys = ("setting", "f2", "precision", "recall", "ap", "coco_ap")
     for known in sorted({row["scene_type"] for row in results}):
         yield TextTable(
@@ -41,7 +88,6 @@ def show(metrics: dict[str, Any], arguments: Arguments) -> Lines:
     solved = [row for row in results if row["f2"] is not None]
     proved, gap = min(row["proved_optimal"] for row in solved), max(row["worst_gap"] for row in solved)
     yield f"Proved optimal: {proved:.2%} of scenes or more in every setting; worst gap {gap:.3g}."
-    yield f"Open {arguments['out'].rstrip('/')}/{REPORT}"
 
 
 @command(show, flow=True)
@@ -70,7 +116,19 @@ def crossval(
     """
     from ctxdask import files
     from ctxdask.runtime import locks
-    from ctxdask.stages import choose_detectors, evaluate, fit, fuse, groups, inputs, report, solve, store
+    from ctxdask.stages import (
+        choose_detectors,
+        evaluate,
+        fit,
+        fuse,
+        groups,
+        inputs,
+        pictures,
+        report,
+        solve,
+        steps,
+        store,
+    )
 
     chosen = solve.checked_settings(settings, solver)
     detections, context_from = options["detections"], options["context_from"]
@@ -99,7 +157,7 @@ def crossval(
         plan = solve.Plan.of(fitted, scored, folds, chosen, solver)
         labels = run.stage("solve", solve.solve_folds, run, scored, plan)
         classes = None if tested is None else set(tested.summary.annotations)
-        scores = run.stage(
+        results = run.stage(
             "evaluate", evaluate.score_folds, run, scored, labels, plan.columns, folds, classes
         )
         about = {
@@ -124,7 +182,6 @@ def crossval(
         run.stage(
             "store", write, run, location, scored, fitted.counts, about, detection_pairs=detection_pairs
         )
-        gallery = partial(report.changed_scenes, run, scored.shards, labels, plan, scores.changed, classes)
-        return run.stage(
-            "report", report.write, run, run.draft, about, scores.results, fitted.counts, gallery
-        )
+        by_step = run.stage("evaluate", steps.gain_by_step, run, scored, plan, classes)
+        draw = partial(pictures.changed_errors, run, scored.shards, labels, plan)
+        return run.stage("report", report.of_crossval, run, about, results, by_step, fitted.counts, draw)

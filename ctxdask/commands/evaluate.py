@@ -112,5 +112,7 @@ def evaluate(
         runs = [one.as_dict() for one in found]
         result = {"runs": runs} if len(runs) > 1 else runs[0]
         if out is not None:
-            run.stage("report", run.publish, run.draft, {METRICS: measure.as_json(result)})
+            from ctxdask.stages import report
+
+            run.stage("report", report.of_evaluation, run, found, result)
         return result

@@ -66,6 +66,8 @@ class Explanation:
     instead_of: str | None
     """The detector's class, if joint labelling gave the object this one in its place."""
     text: str
+    verdict: str
+    """The start of `text`, such as "mouse kept"."""
     causes: tuple[Cause, ...]
     """Those that speak for the decision first. They sum to `log_odds` less `detector_log_odds`."""
 
@@ -123,14 +125,17 @@ class _Explainer:
         kept, strongest = bool(self.labelling.kept[one]), self.strongest[one]
         # No one of these matters alone, since each covers for the others.
         named = [other for other in supporters if other not in strongest][:2]
-        places = " and ".join(dict.fromkeys(self._where(one, other) for other in named))
         layout, by_shape = (
             self._layout(one),
             self.shape_effect[one] * np.sign(self.alone[one]) > abs(self.alone[one]) / 2,
         )
         causes = [
             *(self._cause(self._where(one, other), effect, [other]) for other, effect in strongest.items()),
-            self._cause(f"{places}, among others" if named else "the other boxes", self.together[one], named),
+            self._cause(
+                f"{self._where(one, *named)}, among others" if named else "the other boxes",
+                self.together[one],
+                named,
+            ),
             Cause("its size and place" if by_shape else "the box on its own", float(self.alone[one])),
             layout,
         ]
@@ -164,6 +169,7 @@ class _Explainer:
             layout.effect,
             instead_of,
             f"{verdict}: {why} ({'proposed' if self.rows.proposed[one] else scores}, final {score:.2f})",
+            verdict,
             tuple(cause for cause in causes if cause.effect or cause.boxes),
         )
 
@@ -204,8 +210,13 @@ class _Explainer:
         article = "a dropped" if not self.labelling.kept[other] else "another" if alike else "the"
         return f"{article} {self._name(other)}"
 
-    def _where(self, one: int, other: int) -> str:
-        return f"{relation(self.objects.shape, one, other)} {self._as_seen_from(one, other)}"
+    def _where(self, one: int, *others: int) -> str:
+        places: dict[str, dict[str, None]] = {}
+        for other in others:
+            places.setdefault(relation(self.objects.shape, one, other), {})[
+                self._as_seen_from(one, other)
+            ] = None
+        return " and ".join(f"{where} {' and '.join(names)}" for where, names in places.items())
 
 
 def _strongest(removals: Removals, log_odds: Floats, one: int, most: int) -> dict[int, float]:

@@ -22,7 +22,9 @@ WIDTH, HEIGHT = 320, 240
 MARGIN, LETTER, GAP = 20, 7.2, 4
 """The height of a row of tags, the width of a letter, and the room around a tag's text."""
 MOST_LETTERS = 40
-LEAST_ZOOM_PIXELS = 48
+LEAST_ZOOM_PIXELS = 112
+MOST_WIDENING = 2
+_ARROWS = "↖↑↗← →↙↓↘"
 
 
 class Box(NamedTuple):
@@ -31,6 +33,8 @@ class Box(NamedTuple):
     text: str = ""
     tone: Tone = "plain"
     dashed: bool = False
+    cited: bool = False
+    """Some text refers to its tag, so that comes first, and has an arrow if the box is outside the crop."""
 
 
 class Tag(NamedTuple):
@@ -79,12 +83,21 @@ class Frame:
         window = self.window(focus)
         return CloseUp(self.crop(window, boxes), self.scene(window, boxes))
 
-    def window(self, focus: Floats) -> Floats:
-        """The part of the image around `focus`, in a crop's shape as far as the image allows."""
+    def window(self, focus: Floats, wanted: Sequence[Floats] = ()) -> Floats:
+        """The part of the image around `focus`, with any of the boxes `wanted` that cost little zoom."""
+        first = window = self._around(focus)
+        for box in wanted:
+            wider = self._around(more := np.vstack([focus, box]))
+            if (wider[2:] - wider[:2] <= MOST_WIDENING * (first[2:] - first[:2])).all():
+                focus, window = more, wider
+        return window
+
+    def _around(self, focus: Floats) -> Floats:
+        """In a crop's shape, as far as the image allows."""
         corners = np.clip(np.reshape(focus, (-1, 2)), 0, self.size)
         low, high, shape = corners.min(axis=0), corners.max(axis=0), np.array([WIDTH, HEIGHT])
         # With no photograph, the neighbours are all that a reader has to go by.
-        room, least = (1.6, 0.1) if self.photograph else (2.0, 0.25)
+        room, least = (1.6, 0.05) if self.photograph else (1.7, 0.25)
         pixels = LEAST_ZOOM_PIXELS / self.photograph.width if self.photograph else 0
         scale = max((room * (high - low) / shape).max(), max(least, pixels) * self.size[0] / WIDTH)
         extent = np.minimum(scale * shape, self.size)
@@ -93,7 +106,7 @@ class Frame:
 
     def crop(self, window: Floats, boxes: Sequence[Box]) -> View:
         size, placed = _placed(window, boxes)
-        return View(*size, MARGIN, self._picture(window, 480), placed, _tags(placed, *size))
+        return View(*size, MARGIN, self._picture(window, 512), placed, _tags(placed, *size))
 
     def scene(self, window: Floats, boxes: Sequence[Box]) -> View:
         whole = np.concatenate([[0, 0], self.size])
@@ -101,7 +114,7 @@ class Frame:
         return View(*size, 0, self._picture(whole, 200), placed, (), outline.xyxy)
 
     def _picture(self, window: Floats, longest_side: int) -> str | None:
-        pixels = self.pixels(window, longest_side, most_zoom=3)
+        pixels = self.pixels(window, longest_side, most_zoom=2)
         return None if pixels is None else picture_uri(pixels)
 
     def pixels(self, window: Floats, longest_side: float, most_zoom: float) -> Pixels | None:
@@ -121,14 +134,18 @@ def _placed(window: Floats, boxes: Sequence[Box]) -> tuple[tuple[float, float], 
     scale = ([WIDTH, HEIGHT] / extent).min()
     moved = (box._replace(xyxy=scale * (box.xyxy - np.tile(window[:2], 2))) for box in boxes)
     size = scale * extent
-    seen = [box for box in moved if (box.xyxy[2:] >= 0).all() and (box.xyxy[:2] <= size).all()]
+    seen = []
+    for box in moved:
+        across, down = 1 + (box.xyxy[:2] > size) - (box.xyxy[2:] < 0)
+        if not (arrow := _ARROWS[3 * down + across].strip()) or box.cited:
+            seen.append(box._replace(text=box.text + arrow))
     return (float(size[0]), float(size[1])), seen
 
 
 def _tags(boxes: Sequence[Box], width: float, height: float) -> list[Tag]:
     """Each goes to the margin nearer its box, or else to the other. With both full, it is left out."""
     sides: dict[bool, list[Tag]] = {True: [], False: []}
-    for box in filter(lambda box: box.text, boxes):
+    for box in sorted(filter(lambda box: box.text, boxes), key=lambda box: not box.cited):
         text = box.text if len(box.text) <= MOST_LETTERS else box.text[: MOST_LETTERS - 1] + "…"
         length, above = len(text) * LETTER + 2 * GAP, bool(box.xyxy[1::2].clip(0, height).mean() < height / 2)
         for side in (above, not above):

@@ -1,7 +1,6 @@
 """`report.html`: did context help, by how much, and why."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,11 @@ from ctxdask.arrays import Floats, Ints, Pixels
 from ctxdask.context.counts import Counts
 from ctxdask.context.histograms import log_ratios
 from ctxdask.context.pairs import BINS, FEATURES
-from ctxdask.evaluation.measures import RECALLS, Interval
+from ctxdask.context.published import SETTINGS
+from ctxdask.evaluation.measures import RECALLS, Measures
 from ctxdask.evaluation.results import Result
 from ctxdask.maps.map_set import MapSet
-from ctxdask.report.drawing import Canvas, Mark
+from ctxdask.report.cards import ChangeCard
 from ctxdask.report.page import picture_uri, render
 
 MOST_CURVES = 24
@@ -24,82 +24,40 @@ MOST_MAPS = 16
 BLUE = np.array([18, 60, 122])
 
 
-@dataclass(frozen=True)
-class Change:
-    image: str
-    helped: bool
-    canvas: Canvas
-    before: Sequence[Mark]
-    after: Sequence[Mark]
-    before_tally: str
-    after_tally: str
-    reasons: Sequence[str]
-
-
 def crossval_page(
-    about: Mapping[str, Any],
+    metrics: Mapping[str, Any],
     results: Sequence[Result],
     counts: Counts,
-    gallery: Sequence[Change],
-    seconds: Mapping[str, float],
+    mended: Sequence[ChangeCard],
+    caused: Sequence[ChangeCard],
 ) -> bytes:
-    variants = [
-        _variant([result for result in results if result.scene_type == known])
-        for known in sorted({result.scene_type for result in results})
-    ]
-    images = counts.by_class["co"].toarray().ravel()
-    commonest = np.argsort(-images, kind="stable")[: np.count_nonzero(images)]
-    maps = MapSet.fit(counts)
+    """`metrics` is the content of `metrics.json`."""
+    plain = {one.setting: one.measures for one in results if one.measures and not one.scene_type}
+    compared = max(plain, key=lambda name: (name == "learned", name != "threshold", plain[name].overall.f2))
     return render(
         "crossval.html",
-        about=about,
-        variants=variants,
-        verdict=_verdict(variants[0]["gain"], about.get("self_checks", ())),
-        curves=_curves(variants[0]["threshold"], variants[0]["ours"]),
-        gallery=gallery,
-        histograms=_histograms(counts),
-        matrix=_co_occurrence(counts, commonest[:MOST_IN_MATRIX], images),
-        maps=[
-            (counts.classes[label], _heat(maps.where(counts.classes[label]).probability))
-            for label in commonest[:MOST_MAPS]
-        ],
-        seconds=seconds,
+        **metrics,
+        compared=compared,
+        curves=_curves(plain["threshold"], plain[compared]),
+        mended=mended,
+        caused=caused,
+        thesis=_thesis(counts) if any(one.setting in SETTINGS for one in results) else None,
     )
 
 
-def _variant(results: Sequence[Result]) -> dict[str, Any]:
-    """The results with, or without, the scene type. `ours` is `learned`, or else the best that was run."""
-    by_name = {result.setting: result for result in results}
-    measured = [(result.measures.overall.f2, result) for result in results if result.measures]
-    ranked = [result for _, result in sorted(measured, key=lambda pair: -pair[0])]
-    published = [result for result in ranked if result.setting not in ("threshold", "learned")]
-    ours = by_name.get("learned") or (published or ranked)[0]
+def _thesis(counts: Counts) -> dict[str, Any]:
+    images = counts.by_class["co"].toarray().ravel()
+    commonest = np.argsort(-images, kind="stable")[: np.count_nonzero(images)]
+    maps, names = MapSet.fit(counts), [counts.classes[label] for label in commonest[:MOST_MAPS]]
     return {
-        "scene_type": results[0].scene_type,
-        "ranked": ranked,
-        "unavailable": [result.setting for result in results if not result.measures],
-        "threshold": by_name["threshold"],
-        "ours": ours,
-        "gain": ours.gain or {},
-        "compared": list(dict.fromkeys([by_name["threshold"], ours, *published[:1]])),
+        "histograms": _histograms(counts),
+        "matrix": _co_occurrence(counts, commonest[:MOST_IN_MATRIX], images),
+        "maps": [(name, _heat(maps.where(name).probability)) for name in names],
     }
 
 
-def _verdict(gain: Mapping[str, Interval], modes: Sequence[str]) -> str:
-    if not gain:
-        return "The settings compared"
-    intervals = [gain[name] for name in ("f2", "ap") if name in gain]
-    better, worse = any(one.low > 0 for one in intervals), any(one.high < 0 for one in intervals)
-    if better == worse:
-        return "The learned model was a trade-off" if better else "The learned model made no clear difference"
-    if better and 2 * modes.count("calibration") > len(modes) and not gain.get("coco_ap", gain["f2"]).low > 0:
-        return "Calibration helped, and context did not"
-    return "The learned model helped" if better else "The learned model did harm"
-
-
-def _curves(baseline: Result, ours: Result) -> list[tuple[str, list[str]]]:
+def _curves(*sides: Measures) -> list[tuple[str, list[str]]]:
     """SVG points for the mean over classes, then for each of the commonest."""
-    sides = [result.measures for result in (baseline, ours) if result.measures]
     truths = np.array([scores.truths for scores in sides[0].by_class.values()])
     names, present = list(sides[0].by_class), np.argsort(-truths, kind="stable")[: np.count_nonzero(truths)]
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -9,17 +10,33 @@ import jinja2
 from PIL import Image
 
 from ctxdask.arrays import Pixels
+from ctxdask.report import wording
+
+
+def _span_of(gains: Iterable[wording.Gains]) -> dict[str, float]:
+    """One scale that holds zero, and every interval of AP."""
+    ends = [
+        own[name][end]
+        for own in gains
+        for name in ("ap", "coco_ap")
+        if name in own
+        for end in ("low", "high")
+    ]
+    return {"low": min([0, *ends]), "high": max([0.001, *ends])}
 
 
 @cache
 def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader("ctxdask.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals |= {"wording": wording, "span_of": _span_of}
+    templates.filters["thousands"] = "{:,}".format
+    return templates
 
 
 def render(template: str, **values: Any) -> bytes:

@@ -12,7 +12,7 @@ from ctxdask.evaluation.breakdown import examine, object_sizes
 from ctxdask.evaluation.matching import Matches, Overlaps, match
 from ctxdask.evaluation.measures import RESAMPLES, Totals, resampling
 from ctxdask.evaluation.results import Comparison, Result
-from ctxdask.evaluation.tally import Cases, Changes, Judged, Tally
+from ctxdask.evaluation.tally import Cases, Changes, Tally
 from ctxdask.labelled import with_boxes
 from ctxdask.model.labeller import RANKING_SETTINGS
 from ctxdask.runtime.parts import Part
@@ -22,18 +22,8 @@ from ctxdask.stages.measure import Details, Each
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.stages.store import Labels
 
-MOST_HELPED, MOST_HARMED = 6, 3
-"""Scenes for the report's gallery."""
-
 Variant = tuple[str, bool]
 """A setting, and whether the scene type is known."""
-
-
-@dataclass(frozen=True, eq=False)
-class Scored:
-    results: list[Result]
-    changed: list[tuple[int, int, bool]]
-    """The images that `learned` changed most: shard, row, and whether for the better."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +35,6 @@ class _Found:
     gap: Floats
     details: Each
     changes: Each
-    changed: list[tuple[float, str, int, int]]
 
     def __add__(self, other: _Found) -> _Found:
         return _Found(
@@ -54,7 +43,6 @@ class _Found:
             np.fmax(self.gap, other.gap),
             self.details + other.details,
             self.changes + other.changes,
-            _extremes(self.changed + other.changed),
         )
 
 
@@ -65,7 +53,7 @@ def score_folds(
     columns: Sequence[Variant],
     folds: int,
     classes: Collection[str] | None,
-) -> Scored:
+) -> list[Result]:
     items = list(enumerate(zip(data.shards, labels, strict=True)))
     ranked = rank.rank(run, _match, items, rank.rows_of(data), folds, columns, folds, classes)
     found, units = ranked.counts, len(ranked.fold)
@@ -93,9 +81,7 @@ def score_folds(
             ours, baseline = (totals[setting, result.scene_type] for setting in ("learned", "threshold"))
             comparison = Comparison.of(ours, baseline, slice(RESAMPLES + 1))
             results[place] = replace(result, evaluation=replace(result.evaluation, comparison=comparison))
-    helped = [one for one in found.changed if one[0] < 0]
-    harmed = [one for one in found.changed[::-1] if one[0] > 0]
-    return Scored(results, [(shard, row, loss < 0) for loss, _, shard, row in helped + harmed])
+    return results
 
 
 def _match(
@@ -131,38 +117,10 @@ def _match(
         else None
         for setting, known in columns
     ]
-    changed = []
-    if ("learned", False) in judged:
-        loss = _utility(judged["threshold", False]) - _utility(judged["learned", False])
-        changed = list(
-            zip(
-                loss.tolist(),
-                scenes.images.name.tolist(),
-                [number] * len(images),
-                images.tolist(),
-                strict=True,
-            )
-        )
     return sides, _Found(
         np.bincount(labels.fold[images], minlength=folds),
         labels.optimal[images].sum(axis=0),
         np.fmax.reduce(labels.gap[images], axis=0, initial=np.nan),
         Each(details),
         Each(changes),
-        _extremes(changed),
     )
-
-
-def _utility(judged: Judged) -> Floats:
-    """For each image, four times its true positives (their weight in F2) minus its false positives."""
-    candidates = judged.scenes.candidates
-    return np.bincount(candidates.owner, 4.0 * judged.right - judged.wrong, len(candidates)).astype(
-        np.float64
-    )
-
-
-def _extremes(changed: list[tuple[float, str, int, int]]) -> list[tuple[float, str, int, int]]:
-    changed = sorted(changed)
-    return [one for one in changed if one[0] < 0][:MOST_HELPED] + [one for one in changed if one[0] > 0][
-        -MOST_HARMED:
-    ]
