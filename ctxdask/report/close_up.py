@@ -1,8 +1,9 @@
-"""A zoomed crop of an image beside its whole scene, as the macros `view` and `close_up` of `parts.html` draw.
+"""A zoomed crop of an image, and its whole scene, as the macro `view` of `parts.html` draws them.
 
 Tags stand in margins above and below the crop, each with a line to its box, so none hides an object.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from ctxdask.arrays import Floats, Pixels
-from ctxdask.report.drawing import backdrop
+from ctxdask.errors import InputError
+from ctxdask.formats.photographs import load_photograph
 from ctxdask.report.page import picture_uri
 from ctxdask.scenes import Scenes
 
@@ -60,9 +62,13 @@ class View:
     """In a whole scene, what its crop shows."""
 
 
-class CloseUp(NamedTuple):
-    crop: View
-    scene: View
+def backdrop(photograph: str) -> Pixels | None:
+    """The photograph, or None if it is missing or unreadable, since that should not fail a finished run."""
+    try:
+        return load_photograph(photograph) if photograph else None
+    except (InputError, OSError) as error:
+        logging.getLogger(__name__).warning("Drawn without its photograph: %s", error)
+        return None
 
 
 @dataclass(frozen=True)
@@ -77,11 +83,6 @@ class Frame:
         images, pixels = scenes.images, backdrop(scenes.images.photograph[row])
         size = np.maximum([images.width[row], images.height[row]], 1.0)
         return Frame(size, None if pixels is None else Image.fromarray(pixels))
-
-    def close_up(self, focus: Floats, boxes: Sequence[Box]) -> CloseUp:
-        """`focus` is the box, or the boxes, that the crop must hold. The first `boxes` are tagged first."""
-        window = self.window(focus)
-        return CloseUp(self.crop(window, boxes), self.scene(window, boxes))
 
     def window(self, focus: Floats, wanted: Sequence[Floats] = ()) -> Floats:
         """The part of the image around `focus`, with any of the boxes `wanted` that cost little zoom."""
@@ -105,6 +106,7 @@ class Frame:
         return np.concatenate([corner, corner + extent])
 
     def crop(self, window: Floats, boxes: Sequence[Box]) -> View:
+        """The first `boxes` are the first to get a tag, and are drawn on top."""
         size, placed = _placed(window, boxes)
         return View(*size, MARGIN, self._picture(window, 512), placed, _tags(placed, *size))
 

@@ -43,12 +43,8 @@ def render(template: str, **values: Any) -> bytes:
     return _templates().get_template(template).render(**values).encode()
 
 
-def _data_uri(content: io.BytesIO, format: str) -> str:
-    return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
 def picture_uri(picture: Pixels, format: str = "jpeg", longest_side: int = 560, quality: int = 82) -> str:
     image = Image.fromarray(picture)
     image.thumbnail((longest_side, longest_side))
     image.save(content := io.BytesIO(), format, quality=quality, optimize=True)
-    return _data_uri(content, format)
+    return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"

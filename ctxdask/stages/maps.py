@@ -132,7 +132,7 @@ def _scores(name: str, splits: list[Split]) -> MapScores:
 
 
 def _draw(split: Split, searched: dict[str, Floats], target: str, source: str | None) -> list[bytes]:
-    from ctxdask.report.drawing import backdrop
+    from ctxdask.report.close_up import backdrop
     from ctxdask.report.map_figures import efficacy_figure, examples_figure, figure_png
 
     examples = split.examples

@@ -84,10 +84,9 @@ def test_evaluate_shows_each_kind_of_error_and_compares(drawn, tmp_path):
             assert page.locator(f"h3#{kind}").count() == bool(count)
 
     rows = json.loads((drawn / "detections.json").read_text())
-    (tmp_path / "half.json").write_text(json.dumps(rows[::2]))
-    ctxdask.evaluate(
-        data, [tmp_path / "half.json", drawn / "detections.json"], out=tmp_path / "two", workers=1
-    )
+    (half := tmp_path / "half.json").write_text(json.dumps(rows[::2]))
+    whole = shutil.copy(drawn / "detections.json", tmp_path / "whole.json")
+    ctxdask.evaluate(data, [half, whole], out=tmp_path / "two", workers=1)
     with opened(tmp_path / "two/report.html") as page:
-        assert page.inner_text("h1") == "detections is better than half"
+        assert page.inner_text("h1") == "whole is better than half"
         check_page(page, photographs=True)
