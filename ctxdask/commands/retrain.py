@@ -13,6 +13,13 @@ def _show(entry: dict[str, Any], arguments: Arguments) -> Lines:
     yield f"Model {entry['version']}: held-out F-beta {entry['held_out']['f_beta']:.4f}"
     if entry["current_held_out"]:
         yield f"Model {entry['current']}, which was current: {entry['current_held_out']['f_beta']:.4f}"
+    if gain := entry["gain"]:
+        from ctxdask.report.wording import GAINS, with_interval
+
+        gains = ", ".join(
+            f"{title} {with_interval(gain[key])}" for key, title in GAINS.items() if key in gain
+        )
+        yield f"The gain over it, in points with 95% intervals: {gains}"
     if moved := entry["drift"]:
         keys = ["images", "of", "measure", "was", "now"]
         yield TextTable(keys, [[one[key] for key in keys] for one in moved], "Drift, in means for an image")

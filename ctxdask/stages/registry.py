@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,7 +12,7 @@ from ctxdask import files
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, StoreError
 from ctxdask.evaluation.matching import Matches, match_labelling
-from ctxdask.evaluation.measures import Totals, f_beta, resampling
+from ctxdask.evaluation.measures import RESAMPLES, Totals, f_beta, intervals, resampling
 from ctxdask.files import Location
 from ctxdask.model.trained import Model, load_model
 from ctxdask.ownership.target import CURRENT, HISTORY, MODELS
@@ -56,14 +57,19 @@ def compare(
     `fair` says that they are new to the current model too. Raises if the night's input seems broken.
     """
     run, beta, entries = reader.run, model.training.beta, history(registry)
-    own, rival = run.stage("evaluate", _score, run, model, detected, beta), None
+    # Both models' groups are numbered alike, and so resampled in pairs, if `rank` is told the same size.
+    sizes = rank.rows_of(detected), RESAMPLES if current and fair else 0
+    ours, rival, gain = run.stage("evaluate", _totals, run, model, detected, *sizes), None, None
     version = _current_version(registry, current, entries) if current else None
     if current is not None and not fair:
         log.warning("The current model has seen the held-out images, or their copies, so it is not scored")
     elif current is not None:
         if current.detectors and bundles.digest(current.detectors) != bundles.digest(model.detectors):
             detected = run_detectors(reader, held_out, current.detectors, must_score=False).dataset
-        rival = run.stage("evaluate", _score, run, current, detected, beta)
+        theirs = run.stage("evaluate", _totals, run, current, detected, *sizes)
+        rival, gains = _scores(theirs, beta), intervals(ours.values() - theirs.values(), paired=True)
+        gain = {name: asdict(one) for name, one in gains.items()}
+    own = _scores(ours, beta)
     best, before = max(one["f_beta"] for one in (own, rival) if one), _last_score(entries, version)
     if best <= (COLLAPSE * before if fair else 0):
         raise InputError(
@@ -76,6 +82,7 @@ def compare(
         "held_out": own,
         "current": version,
         "current_held_out": rival,
+        "gain": gain,
         "promoted": rival is None or own["f_beta"] >= rival["f_beta"],
     }
 
@@ -154,9 +161,13 @@ def _version(model: Model) -> str:
     return bundles.digest(model)[:12]
 
 
-def _score(run: Run, model: Model, held_out: Dataset, beta: float) -> dict[str, Any]:
-    found = rank.rank(run, _match, held_out.shards, rank.rows_of(held_out), 1, model)
-    scores = Totals.of(found.sides[0], resampling(len(found.fold), 0)).overall()
+def _totals(run: Run, model: Model, held_out: Dataset, rows: int, resamples: int) -> Totals:
+    found = rank.rank(run, _match, held_out.shards, rows, 1, model)
+    return Totals.of(found.sides[0], resampling(len(found.fold), resamples))
+
+
+def _scores(totals: Totals, beta: float) -> dict[str, Any]:
+    scores = totals.overall()
     f_score = float(f_beta(scores.correct, scores.kept, scores.truths, beta))
     return {"f_beta": f_score, "precision": scores.precision, "recall": scores.recall, "ap": scores.ap}
 

@@ -81,6 +81,9 @@ def test_a_worse_model_is_kept_but_not_promoted_and_can_be_restored(drawn, tmp_p
     assert (registry / "current.ctx").read_bytes() == good
     first, second = json.loads((registry / "history.json").read_text())
     assert second["held_out"]["f_beta"] < second["current_held_out"]["f_beta"] == first["held_out"]["f_beta"]
+    lost = second["held_out"]["f_beta"] - second["current_held_out"]["f_beta"]
+    assert second["gain"]["f2"]["low"] < second["gain"]["f2"]["value"] == pytest.approx(lost)
+    assert first["gain"] is None
     cli("restore", registry, second["version"])
     assert (registry / "current.ctx").read_bytes() != good
     cli("restore", registry, first["version"])
