@@ -46,7 +46,7 @@ class World:
             found.write(b"]")
         return paths
 
-    def _batches(self) -> Iterator[tuple[list[dict], list[dict]]]:
+    def _batches(self) -> Iterator[tuple[list, list]]:
         rng, written = np.random.default_rng(0), 0
         share = rng.gamma(0.5, size=(TOPICS, self.classes)) / np.arange(5, self.classes + 5)
         share = np.cumsum(share / share.sum(axis=1, keepdims=True), axis=1)
@@ -70,24 +70,16 @@ class World:
             )
             topic, image = rng.integers(TOPICS, size=count), np.repeat(np.arange(count), counts)
             label, box = draw(topic[image])
-            truth = _rows(
-                first + image,
-                label,
-                box,
-                id=written + 1 + np.arange(len(label)),
-                area=(box[:, 2] * box[:, 3]).round(1),
-            )
-            written += len(truth)
+            more = {"id": written + 1 + np.arange(len(label)), "area": (box[:, 2] * box[:, 3]).round(1)}
+            written += len(label)
             if self.polygon_points:
                 turn = np.linspace(0, 2 * np.pi, self.polygon_points, endpoint=False)
-                ring = np.column_stack([np.cos(turn), np.sin(turn)]) * rng.uniform(
-                    0.8, 1, (len(box), len(turn), 1)
+                reach = rng.uniform(0.8, 1, (len(box), len(turn), 1))
+                ring = (1 + np.column_stack([np.cos(turn), np.sin(turn)]) * reach) / 2
+                more["segmentation"] = (
+                    (box[:, None, :2] + box[:, None, 2:] * ring).round(2).reshape(len(box), 1, -1)
                 )
-                points = box[:, None, :2] + box[:, None, 2:] * (1 + ring) / 2
-                for row, outline in zip(
-                    truth, points.round(2).reshape(len(box), 1, -1).tolist(), strict=True
-                ):
-                    row["segmentation"] = outline
+            truth = _rows(first + image, label, box, **more)
 
             # The detector finds most objects, some of them twice or as another class, and much clutter.
             owner = np.repeat(np.arange(count), self.detections)
@@ -106,9 +98,7 @@ class World:
             yield truth, _rows(first + owner, guess, place, score=score.round(4))
 
 
-def _rows(image: np.ndarray, label: np.ndarray, box: np.ndarray, **more: np.ndarray) -> list[dict]:
+def _rows(image: np.ndarray, label: np.ndarray, box: np.ndarray, **more: np.ndarray) -> list:
     columns = {"image_id": image + 1, "category_id": label + 1, "bbox": box.round(2), **more}
-    return [
-        dict(zip(columns, row, strict=True))
-        for row in zip(*(own.tolist() for own in columns.values()), strict=True)
-    ]
+    lists = [zip(*own.T.tolist(), strict=True) if own.ndim == 2 else own.tolist() for own in columns.values()]
+    return list(map(msgspec.defstruct("Row", list(columns), gc=False), *lists))
