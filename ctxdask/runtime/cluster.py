@@ -4,6 +4,7 @@ import logging
 import pickle
 import signal
 import sys
+import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -20,11 +21,14 @@ from distributed import Client, Future, KilledWorker, LocalCluster, Security, as
 
 from ctxdask.errors import CtxdaskError, InputError
 from ctxdask.runtime.limits import wait_seconds
-from ctxdask.runtime.memory import trimmed_after
+from ctxdask.runtime.memory import trim
 from ctxdask.runtime.watchdog import watched
 
 FAN_IN = 4
 """How many results one task of a tree reduction merges."""
+
+TRIM_AFTER_SECONDS = 3.0
+"""After a shorter task, faulting the pages in again would be much of the next one's time."""
 
 LOCAL_SETTINGS = {
     # Sampling stacks and watching the GIL cost a busy worker several per cent.
@@ -110,8 +114,11 @@ def _close(client: Client) -> None:
 
 
 def _call(item: Any, shared: "_Shared") -> Any:
-    with trimmed_after():
-        return shared.function(item, *shared.arguments)
+    start = time.process_time()
+    result = shared.function(item, *shared.arguments)
+    if time.process_time() - start > TRIM_AFTER_SECONDS:
+        trim()
+    return result
 
 
 def _merge(merge: Callable[[Any, Any], Any], *results: Any) -> Any:

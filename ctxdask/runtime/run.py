@@ -17,7 +17,7 @@ from ctxdask.errors import InputError, StoreError
 from ctxdask.files import Location
 from ctxdask.ownership.target import Refused, Target
 from ctxdask.runtime.claims import Claim, claim
-from ctxdask.runtime.memory import trimmed_after
+from ctxdask.runtime.memory import trim
 from ctxdask.runtime.parts import HELD_BYTES, HeldPart, Part, Parts, code_digest
 from ctxdask.runtime.watching import current_watcher
 
@@ -55,8 +55,8 @@ class Run:
     ) -> Result:
         """Run a named step on the driver. Under a flow it is one Prefect task."""
         start = time.perf_counter()
-        with trimmed_after():
-            result = self._watcher.stage(name, lambda: work(*args, **kwargs))
+        result = self._watcher.stage(name, lambda: work(*args, **kwargs))
+        trim()
         self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
         return result
 

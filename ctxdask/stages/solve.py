@@ -90,7 +90,7 @@ def _label(shard: Shard, plan: Plan) -> Labels:
     distinct = np.unique(np.concatenate([np.zeros(0, np.int64), *keys]))
     proposed = np.column_stack(np.divmod(distinct, size))
     place = np.argsort(add_proposed(scenes, *proposed.T)[1])
-    score, kept = np.full((len(place), columns), np.nan), np.zeros((len(place), columns), np.bool_)
+    score, kept = np.full((columns, len(place)), np.nan), np.zeros((columns, len(place)), np.bool_)
     optimal, gap = np.zeros((len(scenes), columns), np.bool_), np.full((len(scenes), columns), np.nan)
     further: list[list[tuple[Ints, Data]]] = [[] for _ in range(columns)]
     for (column, images, rows, labelling), key in zip(pieces, keys, strict=True):
@@ -99,10 +99,12 @@ def _label(shard: Shard, plan: Plan) -> Labels:
             (place[rows], labelling),
             (place[count + distinct.searchsorted(key)], labelling.proposals),
         ):
-            score[at, column], kept[at, column] = own.score, own.kept
+            score[column][at], kept[column][at] = own.score, own.kept
             further[column].append((at, own.data))
     data = {name: gather(own, len(place)) for name, own in zip(plan.column_names, further, strict=True)}
-    return Labels(fold, proposed, score, kept, optimal, gap, data)
+    contents = [row.tobytes() for row in score]
+    first, score_row = np.unique([contents.index(own) for own in contents], return_inverse=True)
+    return Labels(fold, proposed, score[first], score_row, kept, optimal, gap, data)
 
 
 def _label_folds(

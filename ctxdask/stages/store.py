@@ -36,9 +36,12 @@ class Labels:
     """For each image; -1 if it is not scored."""
     proposed: Ints
     """Rows of (candidate, label): the classes that any setting proposed. The rest is for `scenes`."""
-    score: Floats
-    """(candidates, settings); NaN where the setting did not consider the candidate."""
+    scores: Floats
+    """Distinct rows, with a value for each candidate: NaN where a setting did not consider it."""
+    score_row: Ints
+    """For each setting. All the thesis's keep the detector's scores."""
     kept: Bools
+    """(settings, candidates)"""
     optimal: Bools
     """(images, settings)"""
     gap: Floats
@@ -53,12 +56,12 @@ class Labels:
         """One setting's, for some images of `scenes` and their candidates."""
         by_image = self.optimal[images, column], self.gap[images, column]
         data = take(list(self.data.values())[column], rows)
-        return Labelling(self.score[rows, column], self.kept[rows, column], *by_image, data)
+        return Labelling(self.scores[self.score_row[column]][rows], self.kept[column][rows], *by_image, data)
 
     def verdict(self, setting: str) -> outcomes.Verdict:
         column = list(self.data).index(setting)
         return outcomes.Verdict(
-            self.score[:, column], self.kept[:, column], self.data[setting], self.fold >= 0
+            self.scores[self.score_row[column]], self.kept[column], self.data[setting], self.fold >= 0
         )
 
 
@@ -109,7 +112,8 @@ class _Block:
         data: dict[str | None, Data] = {None: scenes.candidates.rows.data}
         if labels is None:
             return block | {"image_fold": np.full(len(scenes), -1)}, data, paired
-        block |= {"image_fold": labels.fold, "label_score": labels.score, "label_kept": labels.kept}
+        score = labels.scores.astype(np.float32)[labels.score_row].T
+        block |= {"image_fold": labels.fold, "label_score": score, "label_kept": labels.kept.T}
         return block, data | labels.data, paired
 
 
