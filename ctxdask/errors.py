@@ -15,7 +15,8 @@ class StoreError(CtxdaskError):
     """A store or model that is damaged, foreign, busy or too new."""
 
 
-def some(values: Iterable[object], most: int = 6) -> str:
-    """The first few, for a message."""
+def some(values: Iterable[object], most: int = 6, total: int | None = None) -> str:
+    """The first few, for a message. `total` counts them, if only those few are given."""
     listed = [str(value) for value in values]
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+    more = (total or len(listed)) - most
+    return ", ".join(listed[:most]) + (f" and {more:,} more" if more > 0 else "")

@@ -149,4 +149,4 @@ class Ragged(Generic[Rows]):
         return Ragged(replace(cast(Any, self.rows), **columns), self.offsets)
 
 
-_COLUMNS = np.ndarray | Table | Ragged
+_COLUMNS = np.ndarray, Table, Ragged

@@ -24,7 +24,8 @@ from ctxdask.formats import layout, named_splits, polygons
 from ctxdask.formats.class_file import class_name
 from ctxdask.formats.coco_rows import Instance, as_xyxy, shapes_of, typed_ids
 from ctxdask.formats.detection_files import numbered
-from ctxdask.formats.image_keys import AMBIGUOUS, Directory, ImageKeys, hashes_of
+from ctxdask.formats.image_ids import Rule
+from ctxdask.formats.image_keys import ImageKeys, repeated
 from ctxdask.formats.json_pieces import Piece, whole
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.formats.reading import Drawn, ParsedScenes, Picture, images_of, scenes_of
@@ -76,16 +77,15 @@ class AnnotationRows(Table):
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """What a piece holds, in 16 bytes an image."""
+    """What a piece holds."""
 
-    ids: Ints
-    names: Ints
-    """Hashes, as are the `ids`."""
+    images: int
     lists_images: bool
     categories: list[_Category]
     used: tuple[Id, ...]
     """The category ids of its annotations."""
     annotations: int
+    keys: int
 
 
 def parse(piece: Piece) -> tuple[Contents, ImageRows, AnnotationRows, ImageKeys]:
@@ -107,9 +107,8 @@ def parse(piece: Piece) -> tuple[Contents, ImageRows, AnnotationRows, ImageKeys]
     (ids, image), (used, label) = numbered(image_ids), numbered(category_ids)
     drawn, mask_size = (concat(column) for column in zip(*tables, strict=True))
     drawn = replace(drawn, objects=replace(drawn.objects, label=label))
-    hashes = hashes_of(images.images.id), hashes_of(images.images.name)
     return (
-        Contents(*hashes, lists_images, categories, used, len(image)),
+        Contents(len(images), lists_images, categories, used, len(image), len(ids)),
         images,
         AnnotationRows(np.arange(len(image)), image, drawn, mask_size),
         ImageKeys.of(ids).counting(
@@ -173,34 +172,32 @@ class Index:
     """What a part of a file needs to know of the whole."""
 
     location: str
-    images: Directory
-    repeated: Ints
-    """Hashes of the names that several images have."""
+    repeated: frozenset[str]
+    """The names that several images have."""
     declared: dict[str, Id]
 
     @staticmethod
-    def of(location: str, pieces: Sequence[Contents], images: Callable[[int], ImageRows]) -> Index:
-        """`images` gives those of a piece."""
+    def of(location: str, pieces: Sequence[Contents], repeats: Callable[[str], list[str]]) -> Index:
+        """`repeats` gives the values of a column that several images have."""
         with files.naming(location):
             if not any(piece.lists_images for piece in pieces):
                 raise InputError("Object missing required field `images`")
-            ids = Directory.of(np.concatenate([piece.ids for piece in pieces]))
-            for number, piece in enumerate(pieces):
-                if (twice := ids.find(piece.ids) == AMBIGUOUS).any():
-                    raise InputError(f"two of `images` have the id {images(number).images.id[twice][0]}")
-            names = Directory.of(np.concatenate([piece.names for piece in pieces]))
             categories = list(chain.from_iterable(piece.categories for piece in pieces))
             declared = _declared(categories, {str(id) for piece in pieces for id in piece.used})
-        return Index(location, ids, names.hashes[names.places == AMBIGUOUS], declared)
+        if twice := repeats("id"):
+            raise InputError(f"{location}: two of `images` have the id {twice[0]}")
+        return Index(location, frozenset(repeats("name")), declared)
 
     @property
     def _labels(self) -> dict[str, int]:
         return {str(id): label for label, id in enumerate(self.declared.values())}
 
-    def place(self, rows: AnnotationRows, keys: ImageKeys, used: Sequence[Id], first: int) -> AnnotationRows:
-        """A piece's annotations with their images and labels. `first` annotations came before them."""
+    def place(
+        self, rows: AnnotationRows, keys: ImageKeys, places: Ints, used: Sequence[Id], first: int
+    ) -> AnnotationRows:
+        """A piece's annotations, after `first` others, with their labels and the `places` of their keys."""
         objects, labels = rows.drawn.objects, self._labels
-        image = self.images.find(keys.hash)[rows.image]
+        image = places[rows.image]
         label = np.array([labels.get(str(id), -1) for id in used], np.int32)[objects.label]
         if (lost := (image < 0) | (label < 0)).any():
             row = int(lost.argmax())
@@ -218,7 +215,10 @@ class Index:
         """The images from the place `first` on, with all their annotations in any order."""
         images = listed.images
         if len(self.repeated):
-            names, twice = images.name.copy(), np.isin(hashes_of(images.name), self.repeated)
+            names, twice = (
+                images.name.copy(),
+                np.array([name in self.repeated for name in images.name], np.bool_),
+            )
             names[twice] = [f"{name}#{id}" for name, id in zip(names[twice], images.id[twice], strict=True)]
             images = replace(images, name=names)
         rows = rows.sorted_by(rows.image, rows.order)
@@ -246,8 +246,10 @@ NO_ANNOTATIONS = AnnotationRows(np.zeros(0, np.int64), np.zeros(0, np.int64), *_
 def read_instances(location: str) -> ParsedScenes:
     """All three steps, in this process."""
     contents, images, rows, keys = parse(whole(location))
-    index = Index.of(location, [contents], lambda _: images)
-    return index.assemble(images, index.place(rows, keys, contents.used, 0))
+    index = Index.of(location, [contents], lambda column: repeated(getattr(images.images, column)))
+    return index.assemble(
+        images, index.place(rows, keys, Rule().look_up(keys, images.images), contents.used, 0)
+    )
 
 
 def _declared(categories: Sequence[_Category], used: set[str]) -> dict[str, Id]:

@@ -101,6 +101,8 @@ class Survey:
 
     location: str
     rows: int
+    image_kind: str
+    image_keys: int
     categories: FileKeys
     by_category: Ints
     """Rows."""
@@ -124,6 +126,8 @@ class Survey:
         return Survey(
             file.location,
             len(file),
+            file.images.kind,
+            len(file.images.ids),
             file.categories,
             np.bincount(file.category, minlength=len(file.categories.ids)),
             file.kinds,

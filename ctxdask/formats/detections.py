@@ -14,12 +14,11 @@ import numpy as np
 from ctxdask import files, masks
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, some
-from ctxdask.formats import class_ids, limits, polygons
+from ctxdask.formats import class_ids, limits, named_splits, polygons
 from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import read_detections, read_whole
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, Survey, sizes_of
-from ctxdask.formats.image_ids import image_places
-from ctxdask.formats.image_keys import ImageIndex
+from ctxdask.formats.image_ids import ask_here, choose_rule
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.voc_results import the_right_way
 from ctxdask.formats.vocabulary import Vocabulary
@@ -171,14 +170,15 @@ def read_scenes(
         split: The split to read, such as `val`. By default, those that the detections cover.
     """
     scenes, vocabulary, class_file = read_whole(dataset, classes)
-    file, images = read_detections(detections, keypoints=vocabulary.keypoints), ImageIndex.of(scenes.images)
+    file, images = read_detections(detections, keypoints=vocabulary.keypoints), scenes.images
     if file.either_way:
         file = the_right_way(file, images, (class_file, vocabulary.class_file()))
     survey = Survey.of(file)
     warnings = [f"Skipped {line}" for line in survey.skipped]
     with files.naming(file.location):
-        places, chosen = image_places(file.image_keys(), images, split, warnings)
-        placed = Placed.of(file, places)
+        keys, counts = file.image_keys(), named_splits.counted(images.split)
+        rule, names = choose_rule(ask_here(keys, images), keys.kind, counts, split, warnings)
+        placed, chosen = Placed.of(file, rule.look_up(keys, images)), named_splits.within(images.split, names)
         hits = find_hits(scenes, placed.file, survey.categories)
         meanings = Meanings.of(survey, vocabulary, class_file, hits, bool(images.keyed.any()), warnings)
         found = detections_of(scenes.images, placed, meanings.labels, survey.largest)

@@ -1,19 +1,43 @@
-"""Which of a dataset's images a detector means by each of its ids."""
+"""Which of a dataset's images a detector means by each of its ids.
+
+All keys are matched by one `Rule`, so that a stray key cannot match an image by chance. It is chosen from
+`Tally`s, which add up over any division of the keys and images by their hashes.
+"""
+
+from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ctxdask import files
-from ctxdask.arrays import Bools, Ints, Strings
+from ctxdask.arrays import Ints, Strings, strings
 from ctxdask.errors import InputError, some
 from ctxdask.formats import coco_rows, named_splits
-from ctxdask.formats.image_keys import AMBIGUOUS, Directory, ImageIndex, ImageKeys, hashes_of
+from ctxdask.formats.image_keys import AMBIGUOUS, ImageIndex, ImageKeys, find, hashes_of
 from ctxdask.formats.photographs import without_suffix
 from ctxdask.scenes import Images
-from ctxdask.splits import stable_hash
+
+_EXAMPLES = 6
+
+Reading = Callable[[Strings], Strings]
+
+
+def _each(read: Callable[[str], str]) -> Reading:
+    return lambda texts: strings(list(map(read, texts.tolist())))
+
+
+def _same(texts: Strings) -> Strings:
+    return texts
+
+
+def _exported(names: Strings) -> Strings:
+    return strings(list(map(str, coco_rows.image_numbers(names.tolist()))))
 
 
 def _path(name: str) -> str:
@@ -29,100 +53,168 @@ def _as_number(name: str) -> str:
     return last.lstrip("0") if last.isdecimal() else last
 
 
-def _hashed(texts: Strings, read: Callable[[str], str]) -> Ints:
-    return stable_hash(map(read, texts))
+_WAYS: dict[str, tuple[Reading, str, Reading]] = {
+    "id": (_same, "id", _same),
+    "exported id": (_same, "name", _exported),
+    "name": (_each(_path), "name", _same),
+    "end of name": (_each(_last_part), "name", _each(_last_part)),
+    "file name": (_each(_last_part), "file_name", _each(_last_part)),
+    "number": (_each(_as_number), "name", _each(_as_number)),
+}
+"""From the strictest to the loosest: how a key is read, and which column of the images, and how."""
 
 
-def _ways_to_match(
-    keys: ImageKeys, written: Strings, images: Images | ImageIndex
-) -> Iterator[tuple[Ints, Ints]]:
-    """Hashes of the file's keys and of the dataset's, from the strictest reading to the loosest."""
-    if keys.kind == "id":
-        yield hashes_of(written), hashes_of(images.id)
-        if images.keyed.any() and keys.numeric_id.all():
-            return
-        yield stable_hash(written), stable_hash(map(str, coco_rows.image_numbers(images.name.tolist())))
-    yield _hashed(written, _path), stable_hash(images.name)
-    yield (last := _hashed(written, _last_part)), _hashed(images.name, _last_part)
-    yield last, _hashed(images.file_name, _last_part)
-    yield _hashed(written, _as_number), _hashed(images.name, _as_number)
+class Rule(NamedTuple):
+    way: str = "id"
+    key: str = "id"
+    """The column of `ImageKeys` that is read."""
+    splits: tuple[str, ...] | None = None
+    """Those to look in, if not all."""
 
+    def of_keys(self, keys: ImageKeys) -> Ints:
+        return hashes_of(_WAYS[self.way][0](getattr(keys, self.key)))
 
-def find_images(keys: ImageKeys, images: Images | ImageIndex) -> Ints:
-    """The place of each key's image; -1 for none, and `AMBIGUOUS` for several.
+    def of_images(self, images: Images | ImageIndex) -> Ints:
+        _, column, read = _WAYS[self.way]
+        return hashes_of(read(getattr(images, column)))
 
-    All keys are matched by the same rule, so that a stray key cannot match an image by chance.
-    """
-    named = bool((keys.name != "").all())
-    if keys.kind != "id" or not named:
-        return _match(keys, keys.name if named else keys.id, images)
-    # An id may be the file's stem, and then be another image's id by chance. The file's name settles it.
-    by_id = _match(keys, keys.id, images)
-    if (by_id >= 0).all():
-        ours = zip(images.file_name[by_id], images.name[by_id], keys.name, strict=True)
-        if all(file == key or _last_part(file or name) == _last_part(key) for file, name, key in ours):
-            return by_id
-    by_name = _match(replace(keys, kind="name"), keys.name, images)
-    return by_name if (by_name != -1).any() else by_id
+    def among(self, images: Images | ImageIndex) -> Ints:
+        if self.splits is None:
+            return np.arange(len(images))
+        return np.flatnonzero(named_splits.within(images.split, self.splits))
 
-
-def _match(keys: ImageKeys, written: Strings, images: Images | ImageIndex) -> Ints:
-    best = np.full(len(keys), -1)
-    for theirs, ours in _ways_to_match(keys, written, images):
-        found = Directory.of(ours).find(theirs)
+    def look_up(self, keys: ImageKeys, images: Images | ImageIndex) -> Ints:
+        """The place of each key's image; -1 for none, and `AMBIGUOUS` for several."""
+        theirs, rows = self.of_keys(keys), self.among(images)
+        found = find(theirs, self.of_images(images)[rows])
+        found[found >= 0] = rows[found[found >= 0]]
         # Without their folders, two of the file's images must not become one.
-        shared = np.flatnonzero((Directory.of(theirs).find(theirs) == AMBIGUOUS) & (found != -1))
-        distinct = np.unique(np.column_stack([theirs[shared], _hashed(written[shared], _path)]), axis=0)
-        found[Directory.of(distinct[:, 0]).find(theirs) == AMBIGUOUS] = AMBIGUOUS
-        adds_ambiguity = (best >= 0).any() and (found == AMBIGUOUS).any()
-        if (found != -1).sum() > (best != -1).sum() and not adds_ambiguity:
-            best = found
-        if (best >= 0).all():
+        if self.way != "id" and (shared := (find(theirs, theirs) == AMBIGUOUS) & (found != -1)).any():
+            paths = Rule("name", self.key).of_keys(keys[shared])
+            distinct = np.unique(np.column_stack([theirs[shared], paths]), axis=0)[:, 0]
+            found[find(theirs, distinct) == AMBIGUOUS] = AMBIGUOUS
+        return found
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a rule makes of some distinct keys, and of the images that could be theirs."""
+
+    keys: int
+    unnamed: int
+    textual: int
+    found: int
+    placed: int
+    """Found, and not `AMBIGUOUS`."""
+    misnamed: int
+    """Placed on an image with another file name than the key's."""
+    images: int
+    keyed: int
+    covered: int
+    image_ids: list[str]
+    """A few, as the other lists have. The rest is of the keys that have rows."""
+    ambiguous: list[str]
+    unknown: list[str]
+    unknown_keys: int
+    unknown_rows: int
+    by_split: Counter[str]
+
+    @staticmethod
+    def of(rule: Rule, keys: ImageKeys, images: Images | ImageIndex, found: Ints) -> Tally:
+        placed, used, named, among = found >= 0, keys.rows > 0, keys.name != "", rule.among(images)
+        at, unknown = found[placed & named], dict.fromkeys(keys.id[used & (found == -1)].tolist())
+        names = zip(images.file_name[at], images.name[at], keys.name[placed & named], strict=True)
+        return Tally(
+            keys=len(keys),
+            unnamed=int((~named).sum()),
+            textual=int((~keys.numeric_id).sum()),
+            found=int((found != -1).sum()),
+            placed=int(placed.sum()),
+            misnamed=sum(
+                file != key and _last_part(file or own) != _last_part(key) for file, own, key in names
+            ),
+            images=len(among),
+            keyed=int(images.keyed[among].sum()),
+            covered=int(np.count_nonzero(np.bincount(found[placed]))),
+            image_ids=images.id[among[:_EXAMPLES]].tolist(),
+            ambiguous=keys.id[used & (found == AMBIGUOUS)][:1].tolist(),
+            unknown=list(unknown)[:_EXAMPLES],
+            unknown_keys=len(unknown),
+            unknown_rows=int(keys.rows[found == -1].sum()),
+            by_split=named_splits.counted(images.split[found[used & placed]]),
+        )
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*(getattr(self, one.name) + getattr(other, one.name) for one in fields(self)))
+
+
+Ask = Callable[[Rule], Tally]
+"""It should remember its answers."""
+
+
+def _best_way(ask: Ask, key: str, splits: tuple[str, ...] | None) -> Rule:
+    best, *others = (Rule(way, key, splits) for way in list(_WAYS)[0 if key == "id" else 2 :])
+    if key == "id" and ask(best).keyed and not ask(best).textual:
+        return best
+    for rule in others:
+        if (before := ask(best)).placed == before.keys:
             break
+        adds_ambiguity = before.placed and ask(rule).found > ask(rule).placed
+        best = rule if ask(rule).found > before.found and not adds_ambiguity else best
     return best
 
 
-def image_places(
-    keys: ImageKeys, images: ImageIndex, split: str | None, warnings: list[str]
-) -> tuple[Ints, Bools]:
-    """The place of each key's image, or -1, and the images of the splits that the file is for."""
-    counts, used = named_splits.counted(images.split), keys.rows > 0
+def _best_rule(ask: Ask, kind: str, splits: tuple[str, ...] | None) -> Rule:
+    if kind != "id":
+        return _best_way(ask, "name", splits)
+    by_id = ask(rule := _best_way(ask, "id", splits))
+    # An id may be the file's stem, and then be another image's id by chance. The file's name settles it.
+    if by_id.unnamed or (by_id.placed == by_id.keys and not by_id.misnamed):
+        return rule
+    return by_name if ask(by_name := _best_way(ask, "name", splits)).found else rule
+
+
+def choose_rule(
+    ask: Ask, kind: str, counts: Mapping[str, int], split: str | None, warnings: list[str]
+) -> tuple[Rule, list[str]]:
+    """The rule for keys of this `kind`, and the splits that they are for. `counts` are images by `split`."""
     if split is None:
-        best = find_images(keys, images)
-        if len(counts) > 1 and (best[used] == AMBIGUOUS).any():
-            best = _in_one_split(keys, images, used, best)
-        names = named_splits.covered(counts, named_splits.counted(images.split[best[used & (best >= 0)]]))
+        rule = _best_rule(ask, kind, None)
+        if len(counts) > 1 and ask(rule).ambiguous:
+            rule = _in_one_split(ask, kind, counts) or rule
+        names = named_splits.covered(counts, ask(rule).by_split)
     else:
-        best = _among(keys, images, names := named_splits.asked_for(split, counts))
-    chosen = named_splits.within(images.split, names)
-    if (ambiguous := used & (best == AMBIGUOUS)).any():
+        rule = _best_rule(ask, kind, tuple(names := named_splits.asked_for(split, counts)))
+    if (tally := ask(rule)).ambiguous:
         remedy = "give each its folder" + (", or choose with --split" if len(counts) > 1 else "")
-        raise InputError(f"`{keys.id[ambiguous.argmax()]}` could be several images; {remedy}")
-    unknown = dict.fromkeys(keys.id[used & (best < 0)].tolist())
+        raise InputError(f"`{tally.ambiguous[0]}` could be several images; {remedy}")
     owner = "the dataset" if split is None else f"the split `{split}`"
+    unknown = some(tally.unknown, total=tally.unknown_keys)
     # Results for more images than the dataset has are ordinary. They then cover most of it.
-    if unknown and len(np.unique(best[best >= 0])) <= chosen.sum() * 0.6:
+    if tally.unknown and tally.covered <= named_splits.count(counts, names) * 0.6:
         raise InputError(
-            f"it names images that {owner} lacks ({some(unknown)}), and misses many that it has "
-            f"(the dataset's are {some(images.id[chosen].tolist())}); are these detections of this dataset?"
+            f"it names images that {owner} lacks ({unknown}), and misses many that it has (the dataset's "
+            f"are {some(tally.image_ids, total=tally.images)}); are these detections of this dataset?"
         )
-    if unknown:
-        count = int(keys.rows[best < 0].sum())
-        warnings.append(f"{count:,} detections are of images that {owner} lacks: {some(unknown)}")
-    return best, chosen
+    if tally.unknown:
+        warnings.append(f"{tally.unknown_rows:,} detections are of images that {owner} lacks: {unknown}")
+    return rule, names
 
 
-def _among(keys: ImageKeys, images: ImageIndex, splits: Sequence[str]) -> Ints:
-    rows = np.flatnonzero(named_splits.within(images.split, splits))
-    found = find_images(keys, images[rows])
-    return np.where(found >= 0, rows[np.maximum(found, 0)], found)
-
-
-def _in_one_split(keys: ImageKeys, images: ImageIndex, used: Bools, otherwise: Ints) -> Ints:
+def _in_one_split(ask: Ask, kind: str, counts: Mapping[str, int]) -> Rule | None:
     """Splits often reuse file names. One is meant if it alone has every key, or alone is nearly all named."""
-    sizes = named_splits.sizes(named_splits.counted(images.split))
-    found = {name: _among(keys, images, [name]) for name in sizes}
-    fitting = [name for name in sizes if (found[name][used] >= 0).all()]
+    rules = (_best_rule(ask, kind, (name,)) for name in named_splits.sizes(counts))
+    fitting = [rule for rule in rules if not (ask(rule).unknown or ask(rule).ambiguous)]
     if len(fitting) > 1:
-        fitting = [name for name in fitting if (found[name] >= 0).sum() >= 0.9 * sizes[name]]
-    return found[fitting[0]] if len(fitting) == 1 else otherwise
+        fitting = [rule for rule in fitting if ask(rule).placed >= 0.9 * ask(rule).images]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def ask_here(keys: ImageKeys, images: Images) -> Ask:
+    """For keys and images that are all in this process."""
+    return cache(lambda rule: Tally.of(rule, keys, images, rule.look_up(keys, images)))
+
+
+def find_images(keys: ImageKeys, images: Images) -> Ints:
+    """`Rule.look_up` by the rule that fits best."""
+    return _best_rule(ask_here(keys, images), keys.kind, None).look_up(keys, images)

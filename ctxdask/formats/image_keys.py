@@ -1,4 +1,4 @@
-"""What a file calls its images, and what a dataset does, as arrays that stay small for millions of them."""
+"""What a file calls its images, and what a dataset does, as arrays that tasks can exchange."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ctxdask.arrays import TEXT, Bools, Ints, Strings, strings
 from ctxdask.formats.vocabulary import Id
 from ctxdask.scenes import Images
 from ctxdask.splits import stable_hash
-from ctxdask.tables import Table, concat
+from ctxdask.tables import Table
 
 AMBIGUOUS = -2
 
@@ -59,13 +59,14 @@ class ImageKeys(Table):
         by_image = np.bincount(image, runs, len(self)).astype(np.int64)
         return replace(self, rows=np.bincount(image, minlength=len(self)), runs=by_image)
 
-    @staticmethod
-    def join(parts: Sequence[ImageKeys]) -> ImageKeys:
-        keys = concat(parts)
-        _, first, same = np.unique(keys.hash, return_index=True, return_inverse=True)
-        order = np.argsort(first)
-        rows, runs = (np.bincount(same, one).astype(np.int64)[order] for one in (keys.rows, keys.runs))
-        return replace(keys[first[order]], rows=rows, runs=runs)
+    def distinct(self) -> tuple[ImageKeys, Ints]:
+        """Each key once, with all its work, and the place of each of these among those."""
+        _, first, same = np.unique(self.hash, return_index=True, return_inverse=True)
+        if len(first) == len(self):
+            return self, np.arange(len(self))
+        same = np.argsort(np.argsort(first))[same]
+        rows, runs = (np.bincount(same, one).astype(np.int64) for one in (self.rows, self.runs))
+        return replace(self[np.sort(first)], rows=rows, runs=runs), same
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,22 +87,13 @@ class ImageIndex(Table):
         return ImageIndex(*(getattr(images, name) for name in ImageIndex.__dataclass_fields__))
 
 
-@dataclass(frozen=True, eq=False)
-class Directory:
-    """Places by hash."""
+def find(wanted: Ints, hashes: Ints) -> Ints:
+    """The place of each among the `hashes`; -1 for none, and `AMBIGUOUS` for several."""
+    order = np.argsort(hashes)
+    first, last = np.searchsorted(hashes[order], wanted), np.searchsorted(hashes[order], wanted, "right")
+    return np.where(last - first == 1, np.append(order, -1)[first], np.where(last == first, -1, AMBIGUOUS))
 
-    hashes: Ints
-    places: Ints
 
-    @staticmethod
-    def of(hashes: Ints, places: Ints | None = None) -> Directory:
-        """By default, the places are those of the hashes, and one that is there twice is `AMBIGUOUS`."""
-        distinct, first, times = np.unique(hashes, return_index=True, return_counts=True)
-        return Directory(distinct, np.where(times > 1, AMBIGUOUS, first) if places is None else places[first])
-
-    def find(self, hashes: Ints) -> Ints:
-        """-1 for none."""
-        if not len(self.hashes):
-            return np.full(len(hashes), -1)
-        at = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
-        return np.where(self.hashes[at] == hashes, self.places[at], -1)
+def repeated(texts: Strings) -> list[str]:
+    hashes = hashes_of(texts)
+    return list(dict.fromkeys(texts[find(hashes, hashes) == AMBIGUOUS].tolist()))

@@ -64,6 +64,12 @@ def sizes(counts: Mapping[str, int]) -> Counter[str]:
     return total
 
 
+def count(counts: Mapping[str, int], names: Iterable[str]) -> int:
+    """The images that are in any of these splits."""
+    wanted = set(names)
+    return sum(images for value, images in counts.items() if not wanted.isdisjoint(value.split(",")))
+
+
 def counted(split: Strings) -> Counter[str]:
     return Counter(split.tolist())
 

@@ -21,11 +21,11 @@ from ctxdask.formats.coco_rows import (
 )
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, numbered
 from ctxdask.formats.image_ids import find_images
-from ctxdask.formats.image_keys import ImageIndex, ImageKeys
+from ctxdask.formats.image_keys import ImageKeys
 from ctxdask.formats.reading import NUMBER, plain_numbers
 from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportJob, decimal_rows, file_name_for, require_pixels
-from ctxdask.scenes import no_masks, no_outlines
+from ctxdask.scenes import Images, no_masks, no_outlines
 
 _RESULT_PREFIX = re.compile(r"(comp\d+([-_][0-9a-f-]+)?_)?det_[a-z0-9]+_(?=.)", re.IGNORECASE)
 
@@ -97,7 +97,7 @@ class VocResults(Format):
             job.write(f"comp4_det_test_{file_name_for(name)}.txt", "".join(own).encode())
 
 
-def the_right_way(file: DetectionFile, images: ImageIndex, class_files: Sequence[ClassFile]) -> DetectionFile:
+def the_right_way(file: DetectionFile, images: Images, class_files: Sequence[ClassFile]) -> DetectionFile:
     """The mAP tool's files look the same, but are named for an image, and their rows start with a class."""
 
     def fit(as_images: Sequence[Id], as_classes: Sequence[Id]) -> float:

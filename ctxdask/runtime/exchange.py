@@ -46,9 +46,9 @@ def send(parts: Parts, rows: Rows, bucket: Ints) -> list[Parcel[Rows]]:
         span *= FAN_OUT
     parcels = []
     for start, stop in pairwise([*starts.tolist(), len(bucket)]):
-        own, buckets = rows[start:stop], parts.hold("buckets", bucket[start:stop]) if span > 1 else None
+        own, buckets = rows[start:stop], parts.pass_on(bucket[start:stop]) if span > 1 else None
         first = int(bucket[start]) // span * span
-        parcels.append(Parcel(parts.hold("parcel", own), buckets, first, span, bundles.size_of(own)))
+        parcels.append(Parcel(parts.pass_on(own), buckets, first, span, bundles.size_of(own)))
     return parcels
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import uuid
 import weakref
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ HELD_BYTES = 128 << 20
 """How much of a run's parts the driver may hold in place of storing them."""
 
 _SUFFIX = ".zarr.zip"
+_PASSING = "passing"
 
 _recent: LRUCache[str, tuple[Any, int]] = LRUCache(
     RECENT_BYTES, getsizeof=lambda entry: min(entry[1], RECENT_BYTES)
@@ -35,6 +37,10 @@ def _remember(url: str, value: Any, stored: int) -> None:
     size = stored + bundles.size_of(value)
     with _recent_lock:
         _recent[url] = (value, size)
+
+
+def _stem(prefix: str, value: Any) -> str:
+    return f"{prefix}-{uuid.uuid4().hex if prefix == _PASSING else bundles.digest(value)}"
 
 
 @cache
@@ -84,7 +90,7 @@ class HeldPart(Part[Value]):
 
     @cached_property
     def name(self) -> str:
-        return f"{self._prefix}-{bundles.digest(self._value)}{_SUFFIX}"
+        return _stem(self._prefix, self._value) + _SUFFIX
 
     def load(self) -> Value:
         return self._value
@@ -115,17 +121,22 @@ class Parts:
         weakref.finalize(part, self._release, size)
         return part
 
+    def pass_on(self, value: Value) -> Part[Value]:
+        """`hold` for the next tasks only. Its name is its own, and no hash, so it may be `discard`ed."""
+        return self.hold(_PASSING, value)
+
     def _release(self, size: int) -> None:
         self.room += size
 
-    def discard(self, parts: Iterable[Part[Any]]) -> None:
-        """Free the storage of parts that no task will load again."""
+    def discard(self, parts: Iterable[Part[Any]] | None = None) -> None:
+        """Free the storage of parts that were passed on and that no task will load again; by default all."""
+        parts = self.named(_PASSING, object) if parts is None else parts
         stored = {part.url for part in parts if not isinstance(part, HeldPart)}
         files.map_near(files.remove_file, list(stored), self.folder)
 
     def put(self, prefix: str, value: Value) -> Part[Value]:
         """Store a value under the hash of its content."""
-        return self._ensure(f"{prefix}-{bundles.digest(value)}", type(value), lambda: value)
+        return self._ensure(_stem(prefix, value), type(value), lambda: value)
 
     def cached(
         self, prefix: str, inputs: Any, kind: type[Value], compute: Callable[[], Value]

@@ -207,6 +207,7 @@ def open_run(
         name = "parts" if keep or target is None else f"parts-{target.output.kind}"
         run = Run(stack, held, Parts(f"{held.private}/{name}", HELD_BYTES), workers, scheduler)
         stack.callback(files.remove_empty, run.parts.folder)
+        run.parts.discard()
         earlier = set(files.names_in(run.parts.folder))
         if workers is not None or scheduler is not None:
             run.use_cluster()

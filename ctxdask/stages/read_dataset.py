@@ -18,6 +18,7 @@ from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.coco import Coco
 from ctxdask.formats.coco_reading import NO_ANNOTATIONS, AnnotationRows, Contents, ImageRows, Index
 from ctxdask.formats.datasets import ReadReport, open_dataset
+from ctxdask.formats.image_ids import Rule
 from ctxdask.formats.image_keys import ImageKeys
 from ctxdask.formats.layout import Listing
 from ctxdask.formats.reading import Entry, ParsedScenes
@@ -27,16 +28,15 @@ from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages import sizing as limits
+from ctxdask.stages.match_images import Answers, Loads, Matcher
 from ctxdask.stages.shards import Summary
 from ctxdask.stages.sizing import Sizing, share, spans
-from ctxdask.tables import concat, offsets_of
+from ctxdask.tables import offsets_of
 
 log = logging.getLogger(__name__)
 
 LARGE_FILE = 64 << 20
 """A file of more bytes is parsed by workers from the start."""
-
-_KEYS_A_TASK = 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _list(
     """The driver gets a reference for each chunk of files, and none of their names."""
     source = open_dataset(location, format=format)
     chunks = source.chunks(sizing.size(len(source.listing)))
-    return source.format, [parts.hold("listing", chunk.listing) for chunk in chunks], source.listing.warning
+    return source.format, [parts.pass_on(chunk.listing) for chunk in chunks], source.listing.warning
 
 
 def _read_chunk(listing: Part[Listing], format: Format, parts: Parts, sizing: Sizing, skip_bad: bool) -> Read:
@@ -116,41 +116,27 @@ def _read_span(span: tuple[int, int], location: str, parts: Parts) -> Read:
     )
 
 
-def joined_keys(run: Run, keys: Sequence[Part[ImageKeys]]) -> ImageKeys:
-    """By a tree of tasks: in a file that is not in order, every piece may name every image."""
-    while len(keys) > _KEYS_A_TASK:
-        groups = [keys[at : at + _KEYS_A_TASK] for at in range(0, len(keys), _KEYS_A_TASK)]
-        keys = run.map("join keys", _join_keys, groups, run.parts)
-    return _loaded_keys(keys)
-
-
-def _loaded_keys(keys: Sequence[Part[ImageKeys]]) -> ImageKeys:
-    joined = keys[0].load()
-    for part in keys[1:]:
-        joined = ImageKeys.join([joined, part.load()])
-    return joined
-
-
-def _join_keys(keys: Sequence[Part[ImageKeys]], parts: Parts) -> Part[ImageKeys]:
-    return parts.hold("keys", _loaded_keys(keys))
-
-
 def _read_coco(run: Run, entry: Entry, sizing: Sizing) -> list[Read]:
     pieces = json_pieces.pieces(entry.location, partial(run.map, "scan"))
     contents, images, rows, keys = zip(*run.map("parse", _parse, pieces, run.parts), strict=True)
-    index = Index.of(entry.location, contents, lambda piece: images[piece].load())
-    listed = offsets_of([len(piece.ids) for piece in contents])
-    cut = spans(_shares(index, joined_keys(run, keys), listed[-1]), sizing.size(int(listed[-1]))) or [(0, 0)]
-    starts, firsts = np.array(cut)[:, 0], offsets_of([piece.annotations for piece in contents]).tolist()
+    lengths = [piece.images for piece in contents]
+    named = [(own, piece.keys) for own, piece in zip(keys, contents, strict=True)]
+    matcher = Matcher(run, named, list(zip(images, lengths, strict=True)))
+    index = Index.of(entry.location, contents, matcher.repeated)
+    answers, loads = matcher.deliver(Rule())
+
+    listing, edges = np.flatnonzero(lengths).tolist() or [0], offsets_of(lengths)
+    cuts = run.map("cut", _cut, [(loads[at], lengths[at]) for at in listing], sizing.size(sum(lengths)))
+    cut = [(at, slice(*span)) for at, own in zip(listing, cuts, strict=True) for span in own]
+    starts = np.array([edges[at] + own.start for at, own in cut])
+
+    firsts = offsets_of([piece.annotations for piece in contents]).tolist()
     filled = [at for at, piece in enumerate(contents) if piece.annotations]
-    to_send = [(rows[at], keys[at], contents[at].used, firsts[at]) for at in filled]
+    to_send = [(rows[at], keys[at], answers[at], contents[at].used, firsts[at]) for at in filled]
     inboxes = exchange.deliver(run, run.map("sort", _send, to_send, index, starts, run.parts), len(cut))
-
-    def listing(start: int, stop: int) -> list[tuple[Part[ImageRows], slice]]:
-        among = np.flatnonzero((listed[:-1] < stop) & (listed[1:] > start)).tolist() or [0]
-        return [(images[at], slice(max(start - listed[at], 0), stop - listed[at])) for at in among]
-
-    shards = [(span[0], listing(*span), inbox) for span, inbox in zip(cut, inboxes, strict=True)]
+    shards = [
+        (images[at], own, start, inbox) for (at, own), start, inbox in zip(cut, starts, inboxes, strict=True)
+    ]
     read = run.map("read", _assemble, shards, index, entry.split, sizing, run.parts)
     run.parts.discard(chain(images, rows, keys, *inboxes))
     return read
@@ -160,34 +146,32 @@ def _parse(
     piece: json_pieces.Piece, parts: Parts
 ) -> tuple[Contents, Part[ImageRows], Part[AnnotationRows], Part[ImageKeys]]:
     contents, images, rows, keys = coco_reading.parse(piece)
-    return contents, parts.hold("images", images), parts.hold("rows", rows), parts.hold("keys", keys)
+    return contents, parts.pass_on(images), parts.pass_on(rows), parts.pass_on(keys)
 
 
-def _shares(index: Index, keys: ImageKeys, images: int) -> Floats:
-    place, shares = index.images.find(keys.hash), np.zeros(images)
-    shares[place[place >= 0]] = share(keys.rows, limits.ANNOTATIONS, keys.runs)[place >= 0]
-    return shares
+def _cut(listed: tuple[Sequence[Part[Loads]], int], size: int) -> list[tuple[int, int]]:
+    return spans(Loads.shares(*listed, limits.ANNOTATIONS), size) or [(0, 0)]
 
 
 def _send(
-    piece: tuple[Part[AnnotationRows], Part[ImageKeys], Sequence[Id], int],
+    piece: tuple[Part[AnnotationRows], Part[ImageKeys], Sequence[Part[Answers]], Sequence[Id], int],
     index: Index,
     starts: Ints,
     parts: Parts,
 ) -> list[exchange.Parcel[AnnotationRows]]:
-    rows, keys, used, first = piece
-    placed = index.place(rows.load(), keys.load(), used, first)
+    rows, keys, answers, used, first = piece
+    placed = index.place(rows.load(), keys.load(), Answers.places(answers, keys.load()), used, first)
     return exchange.send(parts, placed, np.searchsorted(starts, placed.image, "right") - 1)
 
 
 def _assemble(
-    shard: tuple[int, Sequence[tuple[Part[ImageRows], slice]], Sequence[Part[AnnotationRows]]],
+    shard: tuple[Part[ImageRows], slice, int, Sequence[Part[AnnotationRows]]],
     index: Index,
     split: str,
     sizing: Sizing,
     parts: Parts,
 ) -> Read:
-    first, listing, inbox = shard
-    images = concat([part.load()[own] for part, own in listing])
+    listed, own, first, inbox = shard
+    images = listed.load()[own]
     reading = index.assemble(images, exchange.receive(inbox) if inbox else NO_ANNOTATIONS, first)
     return _stored(reading.as_split(split), parts, sizing, len(images) + 1)

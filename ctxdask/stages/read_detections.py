@@ -1,7 +1,7 @@
 """Joining detectors' outputs to a dataset's shards, a piece of each file at a time.
 
-Tasks parse the pieces. The driver matches the image ids that they name, and cuts the shards that would be
-overfull. Tasks then send each row to its image's shard.
+Tasks parse the pieces, match the images that they name, cut the shards that would be overfull, and send each
+row to its image's shard.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from ctxdask import files
-from ctxdask.arrays import Floats, Ints
-from ctxdask.formats import class_ids, further
+from ctxdask.arrays import Ints
+from ctxdask.formats import class_ids, further, named_splits
 from ctxdask.formats.base import Results
-from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import open_detections
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, Survey
 from ctxdask.formats.detections import (
@@ -29,8 +29,8 @@ from ctxdask.formats.detections import (
     detections_of,
     find_hits,
 )
-from ctxdask.formats.image_ids import image_places
-from ctxdask.formats.image_keys import Directory, ImageIndex, ImageKeys
+from ctxdask.formats.image_ids import choose_rule
+from ctxdask.formats.image_keys import ImageKeys
 from ctxdask.formats.undo import DETECTOR_SCORE
 from ctxdask.formats.voc_results import the_right_way
 from ctxdask.runtime import exchange
@@ -38,7 +38,8 @@ from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages import sizing
-from ctxdask.stages.read_dataset import joined_keys, leave_to_workers
+from ctxdask.stages.match_images import Answers, Loads, Matcher
+from ctxdask.stages.read_dataset import leave_to_workers
 from ctxdask.stages.shards import Dataset, Shard, Summary
 from ctxdask.tables import concat, offsets_of
 
@@ -54,6 +55,7 @@ class ParsedPiece:
     """The rows before it."""
     categories: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
     """The place of each of its class ids among the whole file's."""
+    answers: Sequence[Part[Answers]] = ()
 
     def load(self) -> DetectionFile:
         file = self.file.load()
@@ -66,9 +68,6 @@ class Imported:
 
     pieces: Sequence[ParsedPiece]
     survey: Survey
-    directory: Directory
-    """From the hash of an image's key to its place in `images`."""
-    images: Part[ImageIndex]
     meanings: Meanings
 
 
@@ -76,10 +75,9 @@ class Imported:
 class _Matched:
     pieces: Sequence[ParsedPiece]
     survey: Survey
-    directory: Directory
-    shares: Floats
-    detected: Ints
-    """The images that it has rows for."""
+    loads: Sequence[Sequence[Part[Loads]]]
+    """For each shard."""
+    keyed: bool
     chosen: int
     warnings: list[str]
 
@@ -95,32 +93,31 @@ class Joiner:
         self, dataset: Dataset, locations: Sequence[str], recorded: Sequence[class_ids.Numbering] = ()
     ) -> list[tuple[Dataset, Imported]]:
         """The dataset with each output, cut into the same shards. `recorded` is each one's numbering."""
-        index = concat(self.run.map("list images", _index_of, dataset.shards))
-        matched = [self._match(dataset, location, index) for location in locations]
-        dataset = self._cut(dataset, np.sum([one.shares for one in matched], axis=0))
-        joined, keyed = [], bool(index.keyed.any())
+        matched = [self._match(dataset, location) for location in locations]
+        loads = zip(dataset.shards, *(one.loads for one in matched), strict=True)
+        shards, covered = zip(*chain(*self.run.map("cut", _divide, list(loads), self.run.parts)), strict=True)
+        dataset, busiest, joined = replace(dataset, shards=shards), np.argmax(covered, axis=0), []
         for at, (location, one) in enumerate(zip(locations, matched, strict=True)):
             vocabulary = (
                 replace(dataset.vocabulary, detector_ids=recorded[at]) if recorded else dataset.vocabulary
             )
-            data, meanings = self._distribute(replace(dataset, vocabulary=vocabulary), one, keyed)
+            data, meanings = self._distribute(replace(dataset, vocabulary=vocabulary), one, busiest[at])
             prefix = f"{location}: " if len(locations) > 1 else ""
             for warning in one.warnings:
                 log.warning("%s%s", prefix, warning)
             if meanings.note:
                 log.info("%s%s", prefix, meanings.note)
-            images = self.run.parts.hold("index", index if self.keep_file else index[:0])
-            joined.append((data, Imported(one.pieces, one.survey, one.directory, images, meanings)))
+            joined.append((data, Imported(one.pieces, one.survey, meanings)))
         return joined
 
-    def _match(self, dataset: Dataset, location: str, index: ImageIndex) -> _Matched:
+    def _match(self, dataset: Dataset, location: str) -> _Matched:
         run, original = self.run, not self.as_written
         leave_to_workers(run, location)
         sources = open_detections(
             location, self.skip_bad, dataset.vocabulary.keypoints, partial(run.map, "scan")
         )
         # Only files that are read whole may need the dataset, to tell images from classes.
-        known = (index, (dataset.class_file, dataset.vocabulary.class_file())) if len(sources) == 1 else None
+        known = dataset if len(sources) == 1 else None
         parsed = run.map("parse", _parse, sources, original, {}, known, run.parts)
         survey = Survey.join([own for _, own in parsed])
         # A further column has one type throughout, which a piece cannot know by itself.
@@ -140,41 +137,29 @@ class Joiner:
             )
             for (piece, own), first in zip(parsed, offsets_of([own.rows for _, own in parsed]), strict=False)
         ]
-        keys = joined_keys(run, [piece.keys for piece in pieces])
-        warnings = [f"Skipped {line}" for line in survey.skipped]
+        keys = [(piece.keys, own.image_keys) for piece, own in parsed]
+        matcher = Matcher(run, keys, [(shard.part, len(shard)) for shard in dataset.shards], self.keep_file)
+        warnings, counts = [f"Skipped {line}" for line in survey.skipped], dataset.summary.splits
         with files.naming(survey.location):
-            places, chosen = image_places(keys, index, dataset.split, warnings)
-        found, rows, runs = places[places >= 0], keys.rows[places >= 0], keys.runs[places >= 0]
-        rows, runs = (np.bincount(found, one, len(index)) for one in (rows, runs))
-        shares = sizing.share(rows, sizing.DETECTIONS, runs)
-        directory = Directory.of(keys.hash, places)
-        return _Matched(pieces, survey, directory, shares, np.flatnonzero(rows), int(chosen.sum()), warnings)
+            rule, names = choose_rule(matcher.ask, survey.image_kind, counts, dataset.split, warnings)
+        answers, loads = matcher.deliver(rule)
+        pieces = [replace(piece, answers=own) for piece, own in zip(pieces, answers, strict=True)]
+        keyed = matcher.ask(rule).keyed > 0
+        return _Matched(pieces, survey, loads, keyed, named_splits.count(counts, names), warnings)
 
-    def _cut(self, dataset: Dataset, shares: Floats) -> Dataset:
-        cuts = [sizing.spans(own, len(own) + 1) for own in dataset.by_shard(shares)]
-        shards = [[shard] for shard in dataset.shards]
-        if full := [at for at, own in enumerate(cuts) if len(own) > 1]:
-            divided = self.run.map(
-                "cut", _divide, [(dataset.shards[at], cuts[at]) for at in full], self.run.parts
-            )
-            for at, own in zip(full, divided, strict=True):
-                shards[at] = own
-        return replace(dataset, shards=tuple(chain.from_iterable(shards)))
-
-    def _distribute(self, dataset: Dataset, matched: _Matched, keyed: bool) -> tuple[Dataset, Meanings]:
+    def _distribute(self, dataset: Dataset, matched: _Matched, busiest: int) -> tuple[Dataset, Meanings]:
         run, survey, edges = self.run, matched.survey, offsets_of([len(shard) for shard in dataset.shards])
-        sent = run.map("sort", _send, matched.pieces, matched.directory, edges, run.parts)
+        sent = run.map("sort", _send, matched.pieces, edges, run.parts)
         inboxes = exchange.deliver(run, sent, len(dataset.shards))
         if not self.keep_file:
             run.parts.discard(part for piece in matched.pieces for part in (piece.file, piece.keys))
         shards = [
             replace(shard, given=tuple(own)) for shard, own in zip(dataset.shards, inboxes, strict=True)
         ]
-        busiest = shards[np.diff(np.searchsorted(matched.detected, edges)).argmax()]
-        [hits] = run.map("check classes", _hits, [busiest], survey.categories)
+        [hits] = run.map("check classes", _hits, [shards[busiest]], survey.categories)
         with files.naming(survey.location):
             meanings = Meanings.of(
-                survey, dataset.vocabulary, dataset.class_file, hits, keyed, matched.warnings
+                survey, dataset.vocabulary, dataset.class_file, hits, matched.keyed, matched.warnings
             )
         attached = run.map(
             "read detections", _attach, shards, meanings.labels, survey.largest, survey.location, run.parts
@@ -199,39 +184,40 @@ class Joiner:
         ), meanings
 
 
-def _index_of(shard: Shard) -> ImageIndex:
-    return ImageIndex.of(shard.part.load().images)
-
-
 def _parse(
     source: Results,
     original: bool,
     kinds: further.Kinds,
-    known: tuple[ImageIndex, Sequence[ClassFile]] | None,
+    dataset: Dataset | None,
     parts: Parts,
 ) -> tuple[ParsedPiece, Survey]:
     file = source(original, kinds)
-    if file.either_way and known:
-        file = the_right_way(file, *known)
+    if file.either_way and dataset is not None:
+        images = concat([shard.part.load().images for shard in dataset.shards])
+        file = the_right_way(file, images, (dataset.class_file, dataset.vocabulary.class_file()))
     survey = Survey.of(file)
-    return ParsedPiece(
-        source, parts.hold("rows", file.without_keys()), parts.hold("keys", file.image_keys())
-    ), survey
+    return ParsedPiece(source, parts.pass_on(file.without_keys()), parts.pass_on(file.image_keys())), survey
 
 
-def _divide(item: tuple[Shard, Sequence[tuple[int, int]]], parts: Parts) -> list[Shard]:
-    shard, spans = item
+def _divide(item: tuple[Any, ...], parts: Parts) -> list[tuple[Shard, Ints]]:
+    """A shard's pieces, given each file's loads for it, and how many of their images each file names."""
+    shard, *inboxes = item
+    shares = np.array([Loads.shares(inbox, len(shard), sizing.DETECTIONS) for inbox in inboxes])
+    spans = sizing.spans(shares.sum(axis=0), len(shard) + 1)
+    if len(spans) < 2:
+        return [(shard, np.count_nonzero(shares, axis=1))]
     scenes = shard.part.load()
     return [
-        Shard(parts.hold("scenes", scenes[start:stop]), stop - start, shard.class_file)
+        (
+            Shard(parts.hold("scenes", scenes[start:stop]), stop - start, shard.class_file),
+            np.count_nonzero(shares[:, start:stop], axis=1),
+        )
         for start, stop in spans
     ]
 
 
-def _send(
-    piece: ParsedPiece, directory: Directory, edges: Ints, parts: Parts
-) -> list[exchange.Parcel[Placed]]:
-    placed = Placed.of(piece.load(), directory.find(piece.keys.load().hash), piece.first)
+def _send(piece: ParsedPiece, edges: Ints, parts: Parts) -> list[exchange.Parcel[Placed]]:
+    placed = Placed.of(piece.load(), Answers.places(piece.answers, piece.keys.load()), piece.first)
     shard = np.searchsorted(edges, placed.file.image, "right") - 1
     within = replace(placed.file, image=(placed.file.image - edges[shard]).astype(np.int32))
     return exchange.send(parts, replace(placed, file=within), shard)

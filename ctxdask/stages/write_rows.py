@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -114,9 +113,7 @@ def _encode(
             own = (columns or _columns(chain(*made))) if table and rows else ()
             content = results.table_text(rows, own) if own else json_items(rows)
             texts.append(
-                _Text(
-                    parts.hold("text", np.frombuffer(content, np.uint8)), _columns(rows) if table else (), own
-                )
+                _Text(parts.pass_on(np.frombuffer(content, np.uint8)), _columns(rows) if table else (), own)
             )
     return texts
 
@@ -144,7 +141,6 @@ def _send(shard: tuple[Shard, Part[Labelled]], firsts: Ints, parts: Parts) -> li
 class _Rewriter:
     """Gives a piece of the input its verdicts."""
 
-    imported: Imported
     category_ids: Sequence[Id]
     """What to write for each of the file's."""
     like: Sequence[tuple[Id, str]]
@@ -163,20 +159,25 @@ class _Rewriter:
             if (label := meanings.labels[at]) >= 0 and imported.survey.by_category[at]:
                 like[label] = own[at], keys.names[at] or data.classes[label]
         names = {id: name for name, id in ids.items()} | dict(zip(own, meanings.names, strict=True))
-        return _Rewriter(replace(imported, pieces=()), own, like, names if table else None)
+        return _Rewriter(own, like, names if table else None)
 
     def __call__(self, item: tuple[ParsedPiece, Sequence[Part[Verdicts]]]) -> Rows:
         piece, inbox = item
         file, keys = piece.load(), piece.keys.load()
-        image, numeric = file.image, keys.numeric_id
-        ids: Any = keys.id
-        if self.names is not None or not file.coco_ids:
-            images, places = self.imported.images.load(), self.imported.directory.find(keys.hash)
-            file, known = replace(file, image=places[image]).in_pixels(images), places >= 0
-            image_names = np.where(known, images.name[places], "")[image]
+        image, ids, numeric, image_names = (
+            file.image,
+            keys.id.copy(),
+            keys.numeric_id.copy(),
+            np.zeros_like(keys.id),
+        )
+        if piece.answers and (self.names is not None or not file.coco_ids):
+            answers = exchange.receive(piece.answers)
+            assert answers.images is not None
+            places, at, images = np.full(len(keys), -1), answers.position, answers.images
+            places[at], image_names[at] = np.arange(len(at)), images.name
+            file = replace(file, image=places[image]).in_pixels(images)
             if not file.coco_ids:
-                ids = np.where(known, images.id[places], ids)
-                numeric = np.where(known, images.numeric_id[places], numeric)
+                ids[at], numeric[at] = images.id, images.numeric_id
         if isinstance(piece.source, JsonResults):
             given = piece.source.rows()
         else:
@@ -189,7 +190,7 @@ class _Rewriter:
         def record(row: Row, at: int) -> Row:
             name = row.get("category_name") or names[row["category_id"]]
             boxed = row if row.get("bbox") else row | {"bbox": file.xywh[at].tolist()}
-            return results.table_record(boxed, image_names[at], name)
+            return results.table_record(boxed, image_names[image[at]], name)
 
         sources = [row["source_row"] - piece.first for row in proposed]
         return list(map(record, own, range(len(own)))), list(map(record, proposed, sources))

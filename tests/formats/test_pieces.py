@@ -19,11 +19,10 @@ from ctxdask.errors import InputError
 from ctxdask.formats import datasets, json_pieces, limits
 from ctxdask.formats.datasets import read_dataset, read_detections
 from ctxdask.formats.detections import read_scenes
-from ctxdask.runtime import exchange
+from ctxdask.runtime import exchange, parts
 from ctxdask.runtime.run import open_run
 from ctxdask.scenes import Labelling, Proposals, Scenes
-from ctxdask.stages import read_dataset as reading
-from ctxdask.stages import relabel, sizing
+from ctxdask.stages import match_images, relabel, sizing
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.write_rows import Labelled
 
@@ -46,7 +45,7 @@ def in_blocks_of(size):
         patch.setattr(json_pieces, "BLOCK_BYTES", size)
         patch.setattr(json_pieces, "BLOCKS_A_PIECE", 2)
         patch.setattr(exchange, "FAN_OUT", 3)
-        patch.setattr(reading, "_KEYS_A_TASK", 3)
+        patch.setattr(match_images, "ROWS_A_TASK", 16)
         yield
 
 
@@ -71,12 +70,12 @@ def folder(tmp_path_factory):
 def test_fragments_add_up_to_the_document(folder, document, block, encoding, indent, escaped):
     text = json.dumps(document, indent=indent, ensure_ascii=escaped)
     with in_blocks_of(block):
-        parts = fragments(write(folder / "a.json", text.encode(encoding)))
+        read = fragments(write(folder / "a.json", text.encode(encoding)))
     if isinstance(document, list):
-        assert [row for part in parts for row in part] == document
+        assert [row for part in read for row in part] == document
         return
     joined = {}
-    for key, value in (item for part in parts for item in part.items()):
+    for key, value in (item for part in read for item in part.items()):
         earlier = joined.get(key)
         joined[key] = (
             value if earlier is None else earlier + value if type(value) is list else earlier | value
@@ -228,3 +227,30 @@ def test_a_folder_of_detections_in_pieces(tmp_path, monkeypatch):
     scenes, _ = through_shards(truth, tmp_path / "labels", 2)
     assert_same(scenes, read_scenes(truth, tmp_path / "labels"))
     assert scenes.candidates.rows.label.tolist() == [0] * 3 + [1] * 7
+
+
+@pytest.mark.parametrize(
+    "key",
+    [lambda id: {"image_id": f"a/p{id}.png"}, lambda id: {"image_id": id + 1, "file_name": f"p{id}.jpg"}],
+)
+def test_images_are_matched_by_one_rule_in_every_bucket(tmp_path, key, caplog):
+    truth = write(tmp_path / "t.json", coco({}, images=range(30)))
+    rows = [key(id) | {"category_id": 1, "bbox": [1, 1, 2, 2], "score": id} for id in range(39, 4, -1)]
+    with in_blocks_of(300):
+        scenes, _ = through_shards(truth, write(tmp_path / "f.json", rows), 7, room=1 << 20)
+    assert scenes.candidates.rows.score.tolist() == scenes.detections.owner.tolist() == list(range(5, 30))
+    assert re.search("10 detections are of images that the dataset lacks: .* and 4 more", caplog.text)
+
+
+def test_an_id_twice_in_different_pieces(tmp_path):
+    truth = write(tmp_path / "t.json", coco({}, images=[*range(30), "3"]))
+    with in_blocks_of(300), pytest.raises(InputError, match="two of `images` have the id 3"):
+        through_shards(truth, None, room=1 << 20)
+
+
+def test_two_outputs_with_the_same_images_do_not_share_what_is_discarded(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "_remember", lambda *_: None)
+    truth, rows = world(0)
+    found = [write(tmp_path / name, rows) for name in ("a.json", "b.json")]
+    scenes, _ = through_shards(write(tmp_path / "t.json", truth), found)
+    assert np.bincount(scenes.detections.rows.detector).tolist() == [39, 39]
