@@ -1,174 +1,202 @@
-"""How well the audit finds labels that were swapped on purpose, beside cleanlab."""
+"""How well `ctxdask.audit` finds faults that were planted in real sets, beside cleanlab.
 
-import time
-from collections.abc import Callable
-from dataclasses import replace
+`python -m benchmarks.audit [labels|boxes|duplicates|missed]...` runs some of the tables.
+"""
+
+import json
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from cleanlab.object_detection.rank import compute_swap_box_scores
+import pandas as pd
+from cleanlab.object_detection import rank
 from sklearn.metrics import average_precision_score
 
+import ctxdask
+from benchmarks import faults
 from benchmarks.common import print_table, real_data
-from ctxdask.arrays import Bools, Floats, Ints
-from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, DetectorProfile, learn_context, learn_fold
-from ctxdask.audit.classifier import Classifier
-from ctxdask.audit.examine import examine
-from ctxdask.audit.neighbourhoods import ImageBoxes, sample
-from ctxdask.correction.tables import ContextTables, count_context
+from ctxdask.arrays import Bools, Floats
+from ctxdask.audit.findings import EDGES
+from ctxdask.evaluation.matching import Overlaps
 from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.detections import read_scenes
-from ctxdask.geometry import pairwise_iou
+from ctxdask.geometry import paired_iou, pairwise_iou
 from ctxdask.scenes import Scenes
 
-SWAPPED = 0.03
 SEEDS = range(3)
-CONFUSABLE = [
-    "car,truck,bus",
-    "bicycle,motorcycle",
-    "cat,dog",
-    "horse,cow,sheep",
-    "backpack,handbag,suitcase",
-    "skis,snowboard",
-    "bottle,wine glass,cup",
-    "fork,knife,spoon",
-    "apple,orange",
-    "sandwich,hot dog",
-    "cake,donut",
-    "chair,couch,bench",
-    "tv,laptop",
-    "remote,cell phone",
-    "microwave,oven",
-]
+SETS = {
+    "coco": ("coco", "val.json", "val-detr.json"),
+    "kitti": ("kitti", "val.json", "val-fpointnet.json"),
+    "kitti, Point-GNN": ("kitti", "val.json", "val-pointgnn.json"),
+    "voc2007": ("voc2007", "", "detections/yolov2"),
+    "ppe": ("ppe", "", "runs/detect/val/predictions.json"),
+    "teeth": ("teeth", "train.json", ""),
+    "labelme-scenes": ("labelme-scenes", "", ""),
+}
+Tables = dict[str, pd.DataFrame]
 
 
-def by_frequency(scenes: Scenes) -> Floats:
-    """The odds of each swap, from the row's class to the column's."""
-    counts = np.bincount(scenes.annotations.rows.label, minlength=len(scenes.classes))
-    return counts * (1 - np.eye(len(counts)))
+@cache
+def load(name: str) -> Scenes:
+    folder, truth, found = SETS[name]
+    if not found:
+        return read_dataset(real_data(folder) / truth)
+    scenes = read_scenes(real_data(folder) / truth, real_data(folder) / found)
+    return scenes[np.isin(scenes.images.split, np.unique(scenes.images.split[scenes.detections.counts > 0]))]
 
 
-def confusable(scenes: Scenes) -> Floats:
-    odds = np.zeros((len(scenes.classes),) * 2)
-    for group in CONFUSABLE:
-        labels = [scenes.classes.index(name) for name in group.split(",")]
-        odds[np.ix_(labels, labels)] = 1 - np.eye(len(labels))
-    return odds
+def _rows(image: Any, label: Any, xyxy: Floats, **columns: Any) -> Any:
+    bbox = np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]]).tolist()
+    return pd.DataFrame({"image_id": image, "category_id": label, "bbox": bbox, **columns}).to_dict("records")
 
 
-def swap(scenes: Scenes, odds: Floats, seed: int) -> tuple[Scenes, Bools]:
-    random, label = np.random.default_rng(seed), scenes.annotations.rows.label.copy()
-    for row in random.choice(np.flatnonzero(odds[label].any(axis=1)), int(SWAPPED * len(label)), False):
-        label[row] = random.choice(len(odds), p=odds[label[row]] / odds[label[row]].sum())
-    changed = replace(scenes, annotations=scenes.annotations.with_columns(label=label))
-    return changed, label != scenes.annotations.rows.label
+def audited(name: str, scenes: Scenes, detected: bool = True) -> Tables:
+    """The command's files for these scenes, saved as COCO. Ids are row numbers. `coco` gets `coco-train`."""
+    images, truth, found = scenes.images, scenes.annotations, scenes.candidates
+    listed = {"id": range(len(images)), "width": images.width, "height": images.height}
+    document = {
+        "images": pd.DataFrame(listed | {"file_name": [f"{one}.jpg" for one in images.name]}).to_dict(
+            "records"
+        ),
+        "categories": [{"id": label, "name": one} for label, one in enumerate(scenes.classes)],
+        "annotations": _rows(truth.owner, truth.rows.label, truth.rows.xyxy, id=range(len(truth.rows))),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        options: dict[str, Any] = {"context_from": real_data("coco-train")} if name == "coco" else {}
+        (data := Path(folder, "data.json")).write_text(json.dumps(document))
+        if detected and len(found.rows):
+            rows = _rows(found.owner, found.rows.label, _candidate_boxes(scenes), score=found.rows.score)
+            options["detections"] = Path(folder, "found.json")
+            options["detections"].write_text(json.dumps(rows))
+        ctxdask.audit(data, Path(folder, "out"), workers=1, **options)
+        return {
+            file.stem: pd.read_csv(file, dtype={"image": str}) for file in Path(folder, "out").glob("*.csv")
+        }
 
 
-def fitted(
-    scenes: Scenes, start: Classifier, tables: ContextTables | None = None
-) -> Callable[[bool], Auditor]:
-    """The command's steps, in memory, so that the classifiers serve both with and without detections."""
-    scene_types = sorted(set(scenes.images.scene_type.tolist()) - {""})
-    image_boxes = ImageBoxes.of(scenes, scene_types)
-    classifiers = [learn_fold(fold, image_boxes, start) for fold in range(FOLDS)]
-
-    def by_class(label: Ints) -> Ints:
-        return np.bincount(label, minlength=len(scenes.classes))
-
-    labels = by_class(scenes.annotations.rows.label)
-    some = sample(scenes, CELLS_AT_ONCE / len(labels) / labels.sum())
-    detector = DetectorProfile.of(by_class(scenes.candidates.rows.label), margins=False)
-    return lambda sees: Auditor.fit(
-        some, scene_types, classifiers, labels, tables, detector if sees else None
-    )
+def _candidate_boxes(scenes: Scenes) -> Floats:
+    return scenes.detections.rows.xyxy[scenes.detections.rows.candidates.owner]
 
 
-def cleanlab_suspicion(scenes: Scenes) -> Floats:
+def cleanlab(scenes: Scenes, scores: Callable[..., Any]) -> Floats:
+    """Its scores with their defaults, turned so that higher is worse."""
     labels, predictions = [], []
     for image in range(len(scenes)):
         truth, found = scenes.annotations.at(image), scenes.detections.at(image)
         labels.append({"bboxes": truth.xyxy, "labels": truth.label})
         rows, label = np.column_stack([found.xyxy, found.candidates.rows.score]), found.candidates.rows.label
         predictions.append([rows[label == one] for one in range(len(scenes.classes))])
-    return -np.nan_to_num(
-        np.concatenate(compute_swap_box_scores(labels=labels, predictions=predictions)), nan=1
+    return -np.nan_to_num(np.concatenate(scores(labels=labels, predictions=predictions)), nan=1)
+
+
+def _precision(rows: pd.DataFrame, wrong: Bools) -> float:
+    return float(average_precision_score(wrong[rows.annotation_id], -np.arange(len(rows))))
+
+
+def labels(name: str, way: str, random: faults.Random) -> Sequence[float]:
+    scenes, wrong = faults.swap(load(name), way, random)
+    alone, both, theirs = audited(name, scenes, False)["issues"], None, np.nan
+    if len(scenes.candidates.rows):
+        both = audited(name, scenes)["issues"]
+        theirs = average_precision_score(wrong, cleanlab(scenes, rank.compute_swap_box_scores))
+    best = (alone if both is None else both).sort_values("annotation_id")
+    right = (best.suggested == np.array(scenes.classes)[load(name).annotations.rows.label])[wrong].mean()
+    return _precision(alone, wrong), np.nan if both is None else _precision(both, wrong), theirs, right
+
+
+def boxes(name: str, way: str, random: faults.Random) -> Sequence[float]:
+    scenes, wrong = faults.move(load(name), way, random)
+    rows, theirs = audited(name, scenes)["boxes"], np.nan
+    if len(scenes.candidates.rows):
+        theirs = average_precision_score(wrong, cleanlab(scenes, rank.compute_badloc_box_scores))
+    flagged = rows[rows.suspicion > 0.5]
+    found = flagged[wrong[flagged.annotation_id]]
+    suggested = np.ascontiguousarray(found[[f"suggested_{edge}" for edge in EDGES]], np.float64)
+    iou = paired_iou(suggested, load(name).annotations.rows.xyxy[found.annotation_id])
+    return (
+        _precision(rows, wrong),
+        theirs,
+        len(found) / wrong.sum(),
+        len(found) / max(len(flagged), 1),
+        iou.mean(),
     )
 
 
-def score(auditor: Auditor, scenes: Scenes, wrong: Bools, truth: Ints) -> tuple[float, float]:
-    """Average precision, and how often a swapped label's suggestion is the original."""
-    issues = examine(auditor, scenes).issues
-    return average_precision_score(wrong, issues.log_odds), (issues.suggested == truth)[wrong].mean()
+def duplicates(name: str, jitter: float, random: faults.Random) -> Sequence[float]:
+    scenes, added = faults.duplicate(load(name), jitter, random)
+    rows = audited(name, scenes, False)["duplicates"]
+    return added[rows.annotation_id[: added.sum()]].mean(), added[
+        rows.annotation_id[rows.suspicion > 0.5]
+    ].mean()
 
 
-def coco_swaps(coco: Scenes, learned: Classifier, tables: ContextTables) -> None:
-    truth, untrained = coco.annotations.rows.label, Classifier.untrained(len(coco.classes), 0)
-    for title, odds in [
-        ("by frequency", by_frequency(coco)),
-        ("between confusable classes", confusable(coco)),
-    ]:
-        rows: dict[str, list[tuple[float, float]]] = {}
-        for seed in SEEDS:
-            scenes, wrong = swap(coco, odds, seed)
-            auditor = fitted(scenes, learned)
-            auditors = {"annotations alone": auditor(False), "with detections": auditor(True)}
-            if seed == 0:
-                auditors["alone, context from a model"] = fitted(scenes, untrained, tables)(False)
-                auditors["alone, no context set"] = fitted(scenes, untrained)(False)
-                precision = average_precision_score(wrong, cleanlab_suspicion(scenes))
-                rows["cleanlab, with detections"] = [(precision, np.nan)]
-            for name, one in auditors.items():
-                rows.setdefault(name, []).append(score(one, scenes, wrong, truth))
-        print_table(
-            f"coco, 3% of labels swapped {title}",
-            ["ranking", "average precision", "suggestion right"],
-            [(name, *np.mean(runs, axis=0)) for name, runs in rows.items()],
-        )
+def missed(name: str, way: str, random: faults.Random) -> Sequence[float]:
+    """The lists also hold objects that the set really lacks, which count as wrong."""
+    scenes, gone = faults.remove(load(name), way, random)
+    removed, candidates = load(name).annotations.where(gone), scenes.candidates
+
+    def hits(image: Any, label: Any, xyxy: Floats) -> int:
+        iou = pairwise_iou(xyxy, removed.rows.xyxy)
+        iou *= (image[:, None] == removed.owner) & (label[:, None] == removed.rows.label)
+        return len(set(iou.argmax(axis=1)[iou.max(axis=1) >= 0.5].tolist()))
+
+    def first(rows: Any) -> int:
+        return hits(candidates.owner[rows], candidates.rows.label[rows], _candidate_boxes(scenes)[rows])
+
+    ours = audited(name, scenes)["missed"][:300]
+    image = pd.Index(scenes.images.name.tolist()).get_indexer(ours.image)
+    unmatched = np.flatnonzero(np.diff(Overlaps.of(scenes).offsets) == 0)
+    by_score = unmatched[np.argsort(-candidates.rows.score[unmatched], kind="stable")]
+    by_class = np.lexsort((candidates.rows.label, candidates.owner))
+    theirs = by_class[np.argsort(-cleanlab(scenes, rank.compute_overlooked_box_scores), kind="stable")]
+    found = hits(image, pd.Index(scenes.classes).get_indexer(ours.label), ours[list(EDGES)].to_numpy())
+    return found, first(by_score[:300]), first(theirs[:300]), ours.probability.sum()
 
 
-def coco_missed(coco: Scenes, learned: Classifier) -> None:
-    """The list also holds objects that COCO really lacks, so the share that were removed is a lower bound."""
-    kept = np.random.default_rng(0).random(len(coco.annotations.rows)) >= SWAPPED
-    scenes, removed = coco.keep_annotations(kept), coco.keep_annotations(~kept)
-    missed = examine(fitted(scenes, learned)(True), scenes).missed
-    missed = missed.first(len(missed))
-    row_of = {name: row for row, name in enumerate(coco.images.name.tolist())}
-    hit = np.zeros(len(missed), bool)
-    for index, (name, label, xyxy) in enumerate(zip(missed.image, missed.label, missed.xyxy, strict=True)):
-        gone = removed.annotations.at(row_of[name])
-        hit[index] = (pairwise_iou(xyxy[None], gone.xyxy[gone.label == label]) >= 0.5).any()
-    print_table(
-        "coco, 3% of annotations removed",
-        ["removed", "listed as missed", "of those, removed", "of the first 100"],
-        [(int((~kept).sum()), len(missed), int(hit.sum()), int(hit[:100].sum()))],
-    )
+REMOVALS = ("small and crowded", "whole groups", "small", "at random")
+TABLES: dict[Callable[..., Sequence[float]], tuple[list[str], list[tuple[str, Any]]]] = {
+    labels: (
+        ["AP alone", "AP with detections", "cleanlab", "suggestion right"],
+        [
+            *(("coco", way) for way in ("by frequency", "confusable")),
+            *(("teeth", way) for way in ("a neighbour's number", "neighbours exchanged")),
+            *((name, "by frequency") for name in ("voc2007", "labelme-scenes")),
+        ],
+    ),
+    boxes: (
+        ["AP", "cleanlab", "recall at 0.5", "precision at 0.5", "IoU of the suggestion"],
+        [
+            *(("coco", way) for way in ("shifted and scaled", "shifted", "edges astray", "loose")),
+            *((name, "shifted and scaled") for name in ("kitti", "voc2007", "ppe", "teeth")),
+        ],
+    ),
+    duplicates: (
+        ["share that leads the list", "precision at 0.5"],
+        [("coco", 0.02), ("coco", 0.05), ("kitti", 0.02), ("ppe", 0.02)],
+    ),
+    missed: (
+        ["found in the first 300", "by score", "cleanlab", "sum of the 300 probabilities"],
+        [
+            *((name, way) for name in ("coco", "kitti", "voc2007") for way in REMOVALS),
+            *((name, REMOVALS[0]) for name in ("kitti, Point-GNN", "ppe")),
+        ],
+    ),
+}
 
 
-def on_their_own() -> None:
-    rows = []
-    for name in ("labelme-scenes", "voc2007", "bilkent-cs484"):
-        whole = read_dataset(real_data(name))
-        scenes, wrong = swap(whole, by_frequency(whole), 0)
-        start = Classifier.untrained(len(scenes.classes), len(set(scenes.images.scene_type.tolist()) - {""}))
-        began = time.process_time()
-        measured = score(fitted(scenes, start)(False), scenes, wrong, whole.annotations.rows.label)
-        rows.append((name, len(wrong), len(scenes.classes), *measured, time.process_time() - began))
-    print_table(
-        "Other sets, 3% swapped by frequency, with no context set and no detections",
-        ["set", "annotations", "classes", "average precision", "suggestion right", "CPU seconds"],
-        rows,
-    )
-
-
-def main() -> None:
-    coco = read_scenes(real_data("coco") / "val.json", real_data("coco") / "val-detr.json")
-    train = read_dataset(real_data("coco-train")).with_classes(coco.classes)
-    began = time.process_time()
-    learned = learn_context(ImageBoxes.of(train, ()), Classifier.untrained(len(coco.classes), 0))
-    print(f"Learning from coco-train: {time.process_time() - began:.1f} CPU seconds")
-    coco_swaps(coco, learned, ContextTables.fit(count_context(train)))
-    coco_missed(coco, learned)
-    on_their_own()
+def main(chosen: Sequence[str] = ()) -> None:
+    for measure, (header, cases) in TABLES.items():
+        if not chosen or measure.__name__ in chosen:
+            rows = (
+                (*case, *np.mean([measure(*case, np.random.default_rng(seed)) for seed in SEEDS], axis=0))
+                for case in cases
+            )
+            print_table(f"{measure.__name__}: means of {len(SEEDS)} seeds", ["set", "faults", *header], rows)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

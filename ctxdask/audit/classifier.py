@@ -82,7 +82,7 @@ class Classifier:
 
     def trained(self, around: Neighbourhoods, boxes: Ints, most_examples: int) -> Classifier:
         """A copy trained further on `boxes`. With over 80 classes, `most_examples` is scaled down."""
-        if not len(boxes):
+        if not len(boxes) or self.classes < 2:
             return self
         labels = around.label[boxes]
         counts = np.bincount(labels, minlength=self.classes)

@@ -31,8 +31,7 @@ class MatchedDetections:
 
     around: Neighbourhoods
     """The annotations, then a box for each candidate."""
-    offsets: Ints
-    label: Ints
+    objects: Objects
     score: Floats
     """From 0 to 1."""
     closest: Ints
@@ -41,25 +40,23 @@ class MatchedDetections:
 
     @staticmethod
     def of(scenes: Scenes, around: Neighbourhoods, margins: bool) -> MatchedDetections:
-        candidates, found = scenes.candidates, scenes.detections.rows
-        label, score = candidates.rows.label, candidates.rows.score
-        shape = Objects.of(scenes.images, candidates.offsets, label, found.candidates.owner, found).shape
-        closest, iou = _closest(around.offsets, np.concatenate([around.shape, shape]), candidates.owner)
-        own = np.where(iou >= IOU_LEVELS[SAME_OBJECT], closest, -1)
-        return MatchedDetections(
-            around.with_boxes(shape, candidates.owner, own),
-            candidates.offsets,
-            label,
-            sigmoid(score) if margins else score,
-            closest,
-            iou,
+        objects, image, score = (
+            Objects.of_candidates(scenes),
+            scenes.candidates.owner,
+            scenes.candidates.rows.score,
         )
+        closest, iou = closest_annotations(
+            around.offsets, np.concatenate([around.shape, objects.shape]), image
+        )
+        own = np.where(iou >= IOU_LEVELS[SAME_OBJECT], closest, -1)
+        around = around.with_boxes(objects.shape, image, own)
+        return MatchedDetections(around, objects, sigmoid(score) if margins else score, closest, iou)
 
     def best_scores(self, boxes: Ints, classes: int) -> Floats:
         """By annotation and class: the best score on it at each of `IOU_LEVELS`, then in all its image."""
         best = np.zeros((len(boxes), classes, _ELSEWHERE + 1), np.float32)
-        image = self.around.image[boxes]
-        _best_scores(boxes, image, self.offsets, self.label, self.score, self.closest, self.iou, best)
+        image, found = self.around.image[boxes], self.objects
+        _best_scores(boxes, image, found.offsets, found.label, self.score, self.closest, self.iou, best)
         return best
 
     def evidence(self, boxes: Ints, unpredicted: Floats) -> Floats:
@@ -72,7 +69,8 @@ class MatchedDetections:
 
 
 @kernel()
-def _closest(offsets: Ints, shape: Floats, image: Ints) -> tuple[Ints, Floats]:
+def closest_annotations(offsets: Ints, shape: Floats, image: Ints) -> tuple[Ints, Floats]:
+    """`shape` has the annotations, listed by `offsets`, and then the candidates, each in its `image`."""
     closest, iou = np.full(len(image), -1), np.zeros(len(image))
     for candidate in range(len(image)):
         for other in range(offsets[image[candidate]], offsets[image[candidate] + 1]):

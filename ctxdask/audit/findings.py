@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ctxdask.arrays import Floats, Ints, Strings
+from ctxdask.arrays import Bools, Floats, Ints, Strings
+from ctxdask.grouping.links import SAME_PICTURE
 from ctxdask.learning.calibration import sigmoid
 from ctxdask.tables import Table, concat
 
@@ -113,7 +114,7 @@ class Missed(Ranked):
 
 @dataclass(frozen=True, eq=False)
 class Copies(Table):
-    """Images that repeat another, which is the one to keep. Those in another split than it come first."""
+    """Images that repeat another, which is the one to keep."""
 
     image: Strings
     split: Strings
@@ -121,7 +122,12 @@ class Copies(Table):
     original_split: Strings
     reason: Strings
     difference: Floats
-    """0 for the same picture, and 1 for as unlike as unrelated images are."""
+    """Of the photographs, or else of the boxes: about 0 for the same, and 1 for unrelated ones."""
+
+    @property
+    def probable(self) -> Bools:
+        """These come first. The others are only alike, as the frames of a video are."""
+        return self.difference < SAME_PICTURE
 
     def written(self, classes: Sequence[str]) -> Columns:
         names = ("image", "split", "copy_of", "its_split", "reason", "difference")
@@ -144,7 +150,7 @@ class Findings:
     def of(issues: Issues, boxes: Boxes, duplicates: Duplicates, missed: Missed) -> Findings:
         rankings = {"issues": issues, "boxes": boxes, "duplicates": duplicates, "missed": missed}
         probable = Counter({name: int((rows.log_odds > 0).sum()) for name, rows in rankings.items()})
-        return Findings(issues, boxes, duplicates, missed, len(issues), probable)
+        return Findings(issues, boxes, duplicates, missed, len(boxes), probable)
 
     def first(self, most: int) -> Findings:
         """With each ranking in order, and cut to `most` rows."""

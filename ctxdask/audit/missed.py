@@ -1,86 +1,64 @@
-"""Objects that the annotators probably missed: unmatched detections like those that usually match."""
+"""Objects that the annotators missed.
 
-from collections.abc import Callable
+A detection has an annotation if it is real and was not overlooked. Each of the two chances is a logistic
+regression, and both are fitted together. So where sure detections of small objects lack an annotation, the
+model learns that such objects are overlooked, and not that they are false.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
-from ctxdask.arrays import Bools, Floats, Ints, kernel
-from ctxdask.audit.evidence import L2_PENALTY, MatchedDetections
-from ctxdask.audit.neighbourhoods import Neighbourhoods
-from ctxdask.correction.shapes import LOG_HEIGHT, LOG_WIDTH
-from ctxdask.evaluation.matching import Overlaps
-from ctxdask.geometry import box_iou, box_shares
-from ctxdask.learning.calibration import logit
-from ctxdask.learning.logistic import binary_options, fit_logistic, softmax
-from ctxdask.scenes import Scenes
+from ctxdask.arrays import Floats, Ints
+from ctxdask.audit.auditor import FOLDS, AuditBatch
+from ctxdask.audit.missed_evidence import OVERLOOKED, REAL, DetectedObjects
+from ctxdask.learning.calibration import sigmoid
 
-LEAST_SCORE = 0.1
-LEAST_PROBABILITY = 0.5
-PART_OF_ANOTHER = 0.5
-"""A detection with this share in common with an annotation of its class is a part of it, or a group."""
-WEIGHTS = np.array([0.0, 1.0, 0.0, 0.2, 0.0, -1.0])
-"""Before fitting: a constant, the score's log odds, the score, the fit to the scene, log area, overlap."""
-
-Predict = Callable[[Ints], Floats]
+_PRIOR, _PRECISION = np.array([*REAL.values(), *OVERLOOKED.values()]).T
 
 
-def fit(scenes: Scenes, detections: MatchedDetections, predict: Predict) -> Floats:
-    """Weights that tell which detections have an annotation, from all but that annotation."""
-    rows, evidence, _ = _describe(detections, predict)
-    return fit_logistic(evidence, _annotated(scenes)[rows], [WEIGHTS], L2_PENALTY, label_noise=0.01)[
-        0
-    ].ravel()
+@dataclass(frozen=True, eq=False)
+class MissedModel:
+    weights: Floats
+    """By fold, those of `REAL` and then of `OVERLOOKED`."""
+
+    @staticmethod
+    def fit(batch: AuditBatch) -> MissedModel:
+        found = DetectedObjects.of(batch)
+        return MissedModel(np.array([_fit(found[found.fold != held]) for held in range(FOLDS)]))
+
+    def judge(self, batch: AuditBatch) -> tuple[Ints, Floats]:
+        """The candidates that have no annotation, and the log odds that each should have one."""
+        found = DetectedObjects.of(batch, annotated=False)
+        real, overlooked = _log_odds(found, self.weights[found.fold])
+        return found.candidate, real - np.logaddexp(0, -overlooked)
 
 
-def find(
-    scenes: Scenes, detections: MatchedDetections, predict: Predict, weights: Floats
-) -> tuple[Ints, Floats]:
-    """Candidates, and the probability that one like each has an annotation. These have none."""
-    rows, evidence, shared = _describe(detections, predict)
-    probability = softmax(evidence, weights)[:, 1]
-    bare = ~_annotated(scenes)[rows] & (detections.around.own[len(detections.around.label) + rows] < 0)
-    listed = bare & (shared < PART_OF_ANOTHER) & (probability >= LEAST_PROBABILITY)
-    return rows[listed], probability[listed]
+def _log_odds(found: DetectedObjects, weights: Floats) -> tuple[Floats, Floats]:
+    real, overlooked = np.split(weights, [len(REAL)], axis=-1)
+    return np.einsum("...i,...i", found.real, real), np.einsum("...i,...i", found.overlooked, overlooked)
 
 
-def _annotated(scenes: Scenes) -> Bools:
-    """A crowd of its class counts too."""
-    return np.diff(Overlaps.of(scenes).offsets) > 0
+def _fit(found: DetectedObjects) -> Floats:
+    # About each weight's standard error. In these units the search takes few steps.
+    squares = np.concatenate([(found.real**2).sum(axis=0), (found.overlooked**2).sum(axis=0) / 10])
+    unit = 1 / np.sqrt(_PRECISION + squares / 50)
 
+    def cost(steps: Floats) -> tuple[float, Floats]:
+        away = steps * unit
+        real, overlooked = map(sigmoid, _log_odds(found, _PRIOR + away))
+        annotated = (real * (1 - overlooked)).clip(1e-12, 1 - 1e-12)
+        is_real = np.where(found.annotated, 1, real * overlooked / (1 - annotated))
+        gradient = [
+            (real - is_real) @ found.real,
+            is_real * (overlooked - ~found.annotated) @ found.overlooked,
+        ]
+        likelihood = np.log(np.where(found.annotated, annotated, 1 - annotated)).sum()
+        return _PRECISION @ away**2 / 2 - likelihood, unit * (np.concatenate(gradient) + _PRECISION * away)
 
-def _describe(detections: MatchedDetections, predict: Predict) -> tuple[Ints, Floats, Floats]:
-    around = detections.around
-    rows = np.flatnonzero(detections.score >= LEAST_SCORE)
-    rows = rows[np.lexsort((-detections.score[rows], around.image[len(around.label) + rows]))]
-    shared = _overlap_with_others(around, len(around.label) + rows, detections.label[rows])
-    rows, shared = rows[shared >= 0], shared[shared >= 0]
-    boxes, score = len(around.label) + rows, detections.score[rows].clip(max=0.9999)
-    fits = np.empty(len(rows))
-    for piece in np.array_split(np.arange(len(rows)), len(rows) // 4096 + 1):
-        fits[piece] = predict(boxes[piece])[np.arange(len(piece)), detections.label[rows[piece]]]
-    log_area = around.shape[boxes, LOG_WIDTH] + around.shape[boxes, LOG_HEIGHT]
-    terms = [np.ones(len(rows)), logit(score), score, np.log(fits), log_area + 4, shared]
-    return rows, binary_options(*terms), shared
-
-
-@kernel()
-def _overlap_with_others(around: Neighbourhoods, boxes: Ints, label: Ints) -> Floats:
-    """For boxes listed by image, best first: the most shared with another annotation of the same class.
-
-    A box that repeats a better one gets -1.
-    """
-    shared = np.zeros(len(boxes))
-    first = 0
-    for row in range(len(boxes)):
-        box, image = boxes[row], around.image[boxes[row]]
-        if image != around.image[boxes[first]]:
-            first = row
-        for other in range(around.offsets[image], around.offsets[image + 1]):
-            if around.label[other] == label[row] and other != around.own[box]:
-                inside, covered = box_shares(around.shape, box, other)
-                shared[row] = max(shared[row], inside, covered)
-        for better in range(first, row):
-            if shared[better] >= 0 and box_iou(around.shape, box, around.shape, boxes[better]) > 0.5:
-                shared[row] = -1
-                break
-    return shared
+    best = scipy.optimize.minimize(cost, 0 * unit, jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
+    weights: Floats = _PRIOR + best.x * unit
+    return weights

@@ -23,7 +23,7 @@ from ctxdask.correction.shapes import (
 )
 from ctxdask.geometry import iou_of
 from ctxdask.scenes import Scenes
-from ctxdask.splits import image_keys
+from ctxdask.splits import image_keys, stable_hash
 from ctxdask.tables import Ragged, Table, concat
 
 NEIGHBOURS = 10
@@ -64,20 +64,16 @@ class ImageBoxes(Table):
         shape = Objects.of(scenes.images, objects.offsets, label, np.arange(len(label)), objects.rows).shape
         number = {name: index for index, name in enumerate(scene_types)}
         return ImageBoxes(
-            _keys(scenes),
+            image_keys(scenes.images, "audit"),
             np.array([number.get(name, -1) for name in scenes.images.scene_type.tolist()], np.int32),
             Ragged(label, objects.offsets),
             Ragged(shape, objects.offsets),
         )
 
 
-def sample(scenes: Scenes, share: float) -> Scenes:
-    """About that share of the images, the same ones however they are batched."""
-    return scenes[_keys(scenes) / 2.0**64 <= share]
-
-
-def _keys(scenes: Scenes) -> Ints:
-    return image_keys(scenes.images, "audit")
+def sample(scenes: Scenes, share: float, salt: str = "audit") -> Scenes:
+    """About that share of the images, the same ones however they are batched. Groups may be divided."""
+    return scenes if share >= 1 else scenes[stable_hash(scenes.images.name.tolist(), salt) / 2.0**64 <= share]
 
 
 class Neighbourhoods(NamedTuple):

@@ -1,4 +1,4 @@
-"""Why a label is suspect, in words. A neighbour's effect is measured by removing its class from the image."""
+"""Why a label or a box is suspect, in words. A neighbour's effect is measured by hiding its class."""
 
 import numpy as np
 
@@ -15,6 +15,7 @@ LEAST_EFFECT = 0.7
 UNUSUAL = 1.5
 """In standard deviations."""
 LEAST_SCORE = 0.3
+_BOX_FAULTS = (("narrow", "wide"), ("short", "tall"), ("far left", "far right"), ("high", "low"))
 
 
 def reasons(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
@@ -41,11 +42,9 @@ def _of_detector(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
     def words(score: Floats, label: int, other: int) -> str:
         if score[other] >= max(LEAST_SCORE, score[label]):
             return f"the detector sees {names[other]} here ({score[other]:.2f})"
-        return (
-            ""
-            if unpredicted[label] or score[label] >= LEAST_SCORE
-            else f"the detector sees no {names[label]} here"
-        )
+        if score[label] >= LEAST_SCORE:
+            return f"the detector agrees with the label ({score[label]:.2f})"
+        return "" if unpredicted[label] else f"the detector sees no {names[label]} here"
 
     return list(map(words, best, batch.around.label[boxes], suggested))
 
@@ -97,4 +96,19 @@ def _of_shape(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
         if oddity[row, trait] > 0
         else ""
         for row, trait in enumerate(oddity.argmax(axis=1))
+    ]
+
+
+def box_reasons(xyxy: Floats, suggested: Floats, score: Floats) -> list[str]:
+    """The box's greatest difference from the suggested one, and whose view that is."""
+    offset = (xyxy - suggested) / np.tile(suggested[:, 2:] - suggested[:, :2], 2).clip(1e-9)
+    faults = np.hstack([offset[:, 2:] - offset[:, :2], offset[:, 2:] + offset[:, :2]])
+    return [
+        f"too {_BOX_FAULTS[worst][int(faults[row, worst] > 0)]} for "
+        + (
+            f"what the detector sees ({score[row]:.2f})"
+            if score[row] >= LEAST_SCORE
+            else "its class and surroundings"
+        )
+        for row, worst in enumerate(np.abs(faults).argmax(axis=1).tolist())
     ]

@@ -87,7 +87,7 @@ class Judge:
             self._both.place,
         )
         self.picture = _Relative(
-            partial(_bits_apart, both.picture), is_reference & both.picture.any(axis=1), self._both.place
+            partial(bits_apart, both.picture), is_reference & both.picture.any(axis=1), self._both.place
         )
 
     def offer(self, links: Links, test: int = CERTAIN, sure: Bools | bool = True) -> Offers:
@@ -170,7 +170,7 @@ def components(links: Links, count: int) -> Ints:
     return label
 
 
-def _bits_apart(hashes: Ints, first: Ints, second: Ints) -> Floats:
+def bits_apart(hashes: Ints, first: Ints, second: Ints) -> Floats:
     """About 1 for unrelated pictures. Two bits are added, so that a match among few bits means little."""
     apart: Floats = (np.bitwise_count(hashes[first] ^ hashes[second]).sum(axis=1) + 2) / 128
     return apart

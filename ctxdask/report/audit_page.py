@@ -76,8 +76,8 @@ def choose(found: Findings, copies: Copies, classes: Sequence[str]) -> list[Find
             box=missed.xyxy,
         ),
         (
-            Finding("copy", copies.image[row], True, reason=copies.reason[row], twin=copies.original[row])
-            for row in range(min(len(copies), MOST_FINDINGS))
+            Finding("copy", copies.image[row], likely, reason=copies.reason[row], twin=copies.original[row])
+            for row, likely in enumerate(copies.probable[:MOST_FINDINGS].tolist())
         ),
     ]
     ranked = [(rank, one) for kind in kinds for rank, one in enumerate(kind)]

@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from ctxdask import files
-from ctxdask.audit.auditor import CELLS_AT_ONCE, FOLDS, Auditor, DetectorProfile, learn_context, learn_fold
+from ctxdask.arrays import Ints
+from ctxdask.audit.auditor import FOLDS, Auditor, DetectorProfile, learn_context, learn_fold
 from ctxdask.audit.classifier import Classifier
-from ctxdask.audit.copies import find_copies
-from ctxdask.audit.examine import examine
+from ctxdask.audit.copies import SPLITS, find_copies
+from ctxdask.audit.examine import Examiner
 from ctxdask.audit.findings import Boxes, Copies, Duplicates, Findings, Issues, Missed
+from ctxdask.audit.layout import Layout
 from ctxdask.audit.neighbourhoods import ImageBoxes, sample
 from ctxdask.context.counts import Counts
 from ctxdask.correction.layout.counts import count_layout
@@ -22,12 +24,13 @@ from ctxdask.correction.shapes import Objects
 from ctxdask.correction.tables import ContextTables
 from ctxdask.errors import InputError
 from ctxdask.files import Location
+from ctxdask.formats import named_splits
 from ctxdask.formats.spreadsheets import write_csv
 from ctxdask.model.file import is_model
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
+from ctxdask.stages import groups
 from ctxdask.stages.fit import read_context
-from ctxdask.stages.groups import linked
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.inputs import read_others
 from ctxdask.stages.review import write_page
@@ -38,7 +41,8 @@ log = logging.getLogger(__name__)
 
 MOST_LEARNED = 1_000_000
 """Annotations to learn from, of the dataset and of the context each. Larger sets are sampled by image."""
-MOST_WEIGHED_CANDIDATES = 200_000
+MOST_WEIGHED, MOST_WEIGHED_CANDIDATES = 30_000, 250_000
+"""The annotations and candidates that the models of each kind of fault are fitted on."""
 MOST_SCENE_TYPES = 400
 FEW_ANNOTATIONS, MANY_ANNOTATIONS = 500, 30_000
 
@@ -56,63 +60,114 @@ class AuditResult:
     """Those probably loose or misplaced."""
     duplicates: int
     copies: int
-    """Images that repeat another."""
+    """Images that probably repeat another."""
+    copies_across_splits: int
 
 
-def rank(run: Run, data: Dataset, auditor: Auditor, top: int) -> Findings:
-    found: Findings = run.reduce("audit", _examine, data.shards, partial(_merge, top=top), auditor, top)
+def rank(run: Run, data: Dataset, examiner: Examiner, top: int) -> Findings:
+    merge = partial(_merge, top=top)
+    found: Findings = run.reduce("audit", _examine, data.shards, merge, examiner, _detected_splits(data), top)
     if found.annotations > top:
         log.info("The rankings list the first %s of %s annotations", f"{top:,}", f"{found.annotations:,}")
     return found
 
 
 def copies(run: Run, data: Dataset) -> Copies:
-    data, images, links = linked(data)
+    """The images of a chosen split are also compared with those of the other splits."""
+    chosen = named_splits.sizes(data.summary.splits)
+    for splits, count in (data.whole or data).summary.splits.items():
+        if len(both := [name for name in SPLITS if name in splits.split(",")]) > 1:
+            log.warning("%s images are listed in %s", f"{count:,}", " and in ".join(both))
+    if data.whole is not None:
+        data = groups.group(run, data.whole)
+    data, images, links = groups.linked(data)
     split = concat(data.each_image(run, "list splits", lambda scenes: scenes.images.split))
-    return find_copies(images, links, split)
+    found = find_copies(images, links, split)
+    return found[named_splits.within(found.split, chosen) | named_splits.within(found.original_split, chosen)]
 
 
-def fit_auditor(reader: Reader, data: Dataset, context_from: Location | None) -> Auditor:
+def fit_examiner(reader: Reader, data: Dataset, context_from: Location | None) -> Examiner:
+    """What is learned from annotations alone is the same with detections as without."""
     run, summary = reader.run, data.summary
-    if not summary.annotations or len(data.classes) < 2:
-        raise InputError(f"an audit needs annotations, and two classes or more; {data.location} lacks them")
+    if not summary.annotations:
+        raise InputError(f"an audit needs annotations, and {data.location} has none")
     if context_from is None and summary.annotations.total() < FEW_ANNOTATIONS:
         log.warning("So few annotations teach little: give --context-from a larger set of these classes")
     scene_types = sorted(summary.scene_types, key=lambda name: (-summary.scene_types[name], name))
     scene_types = scene_types[:MOST_SCENE_TYPES]
-    start, tables = Classifier.untrained(len(data.classes), len(scene_types)), None
-    layouts = None
-    if context_from is not None:
-        if is_model(context_from):
-            layouts = read_context(reader, context_from, data)[0]
-            tables = ContextTables.fit(layouts)
-        elif (others := read_others(reader, context_from, data)).shards:
-            theirs = run.stage("collect boxes", _collect_boxes, run, others, scene_types)
-            [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
-            layouts = run.stage(
-                "learn context", run.reduce, "count", _count_layout, others.shards, Counts.__add__
-            )
-    image_boxes = run.stage("collect boxes", _collect_boxes, run, data, scene_types)
+    start, tables, layouts = _learn_context(reader, data, context_from, scene_types)
     if summary.annotations.total() >= MANY_ANNOTATIONS:
         run.use_cluster()
-    classifiers = run.stage("learn", run.map, "learn", learn_fold, range(FOLDS), image_boxes, start)
-
+    classifiers = run.stage("learn", _learn_folds, run, data, scene_types, start)
     labels = np.array([summary.annotations[name] for name in data.classes])
-    detector = DetectorProfile.of(
-        np.array([summary.candidates[name] for name in data.classes]), summary.margins > 0
+    sampled = run.stage("sample", _sample, run, data, detected=False)
+    shared = tuple(scene_types), tuple(classifiers), labels, tables, layouts
+    [examiner] = run.stage("fit models", lambda: run.map("fit models", _fit, [sampled], *shared))
+
+    candidates = np.array([summary.candidates[name] for name in data.classes])
+    if detector := DetectorProfile.of(candidates, summary.margins > 0):
+        seen = data.in_splits(run, _detected_splits(data))
+        if seen is not data:
+            log.info(
+                "The detections are of %s: %s images", " and ".join(_detected_splits(data)), f"{len(seen):,}"
+            )
+        sampled = run.stage("sample", _sample, run, seen, detected=True)
+        [examiner] = run.stage(
+            "fit models", run.map, "fit models", Examiner.with_detector, [examiner], sampled, detector
+        )
+    return examiner
+
+
+def _detected_splits(data: Dataset) -> list[str]:
+    return named_splits.covered(data.summary.splits, data.summary.imported)
+
+
+def _learn_context(
+    reader: Reader, data: Dataset, source: Location | None, scene_types: Sequence[str]
+) -> tuple[Classifier, ContextTables | None, Counts | None]:
+    run, start = reader.run, Classifier.untrained(len(data.classes), len(scene_types))
+    if source is not None and is_model(source):
+        counts = read_context(reader, source, data)[0]
+        return start, ContextTables.fit(counts), counts
+    if source is None or not (others := read_others(reader, source, data)).shards:
+        return start, None, None
+    theirs = run.stage("collect boxes", _collect_boxes, run, others, scene_types)
+    [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
+    return (
+        start,
+        None,
+        run.stage("learn context", run.reduce, "count", _count_layout, others.shards, Counts.__add__),
     )
-    share = min(
-        CELLS_AT_ONCE / len(data.classes) / summary.annotations.total(),
-        MOST_WEIGHED_CANDIDATES / max(summary.candidates.total(), 1),
+
+
+def _learn_folds(run: Run, data: Dataset, scene_types: Sequence[str], start: Classifier) -> list[Classifier]:
+    return run.map("learn", learn_fold, range(FOLDS), _collect_boxes(run, data, scene_types), start)
+
+
+def _sample(run: Run, data: Dataset, detected: bool) -> Scenes:
+    share = MOST_WEIGHED / max(data.summary.annotations.total(), 1)
+    if detected:
+        share = min(share, MOST_WEIGHED_CANDIDATES / max(data.summary.candidates.total(), 1))
+    scenes: Scenes = concat(data.each_image(run, "sample", _some, share, detected))
+    return scenes[np.argsort(scenes.images.name, kind="stable")]
+
+
+def _some(scenes: Scenes, share: float, detected: bool) -> Scenes:
+    some = sample(scenes, share)
+    return some if detected else Scenes.of(some.classes, some.images, some.annotations)
+
+
+def _fit(
+    scenes: Scenes,
+    scene_types: tuple[str, ...],
+    classifiers: tuple[Classifier, ...],
+    labels: Ints,
+    tables: ContextTables | None,
+    layouts: Counts | None,
+) -> Examiner:
+    return Examiner.fit(
+        scenes, Auditor(scene_types, classifiers, labels, Layout.fit(scenes, layouts), tables)
     )
-    sampled = concat(run.stage("sample", data.each_image, run, "sample", sample, share))
-    [auditor] = run.stage(
-        "fit weights",
-        lambda: run.map(
-            "fit weights", Auditor.fit, [sampled], scene_types, classifiers, labels, tables, detector, layouts
-        ),
-    )
-    return auditor
 
 
 def _count_layout(shard: Shard) -> Counts:
@@ -130,8 +185,11 @@ def _collect_boxes(run: Run, data: Dataset, scene_types: Sequence[str]) -> Image
     return image_boxes
 
 
-def _examine(shard: Shard, auditor: Auditor, top: int) -> Findings:
-    return examine(auditor, shard.load()).first(top)
+def _examine(shard: Shard, examiner: Examiner, detected: Sequence[str], top: int) -> Findings:
+    scenes = shard.load()
+    if (seen := named_splits.within(scenes.images.split, detected)).all():
+        return examiner.examine(scenes).first(top)
+    return (examiner.examine(scenes[seen]) + examiner.without_detector().examine(scenes[~seen])).first(top)
 
 
 def _merge(first: Findings, second: Findings, top: int) -> Findings:
@@ -156,7 +214,8 @@ def write(run: Run, data: Dataset, found: Findings, copies: Copies, detected: bo
         pd.DataFrame(found.issues[:10].written(data.classes)).to_dict("records"),
         probable["boxes"],
         probable["duplicates"],
-        len(copies),
+        int(copies.probable.sum()),
+        int((copies.probable & (copies.split != copies.original_split)).sum()),
     )
-    write_page(run, data, found, copies)
+    write_page(run, data.whole or data, found, copies)
     return result

@@ -19,7 +19,7 @@ def write_page(run: Run, data: Dataset, found: Findings, copies: Copies) -> None
         drawn,
         {name: own_name(name, data.vocabulary, data.class_file) for name in data.classes},
         found.annotations,
-        {kind: found.probable[name] for kind, name in totals.items()} | {"copy": len(copies)},
+        {kind: found.probable[name] for kind, name in totals.items()} | {"copy": int(copies.probable.sum())},
     )
     files.publish(files.join(run.draft, "audit.html"), page)
 

@@ -7,7 +7,8 @@ import pytest
 import ctxdask
 from ctxdask.audit.auditor import FOLDS, Auditor, DetectorProfile, learn_fold
 from ctxdask.audit.classifier import Classifier
-from ctxdask.audit.examine import NOT_SUSPECT, examine
+from ctxdask.audit.examine import NOT_SUSPECT, Examiner
+from ctxdask.audit.layout import Layout
 from ctxdask.audit.neighbourhoods import ImageBoxes
 from ctxdask.tables import concat
 
@@ -114,23 +115,16 @@ def test_crowds_empty_images_rare_classes_and_a_blind_detector_raise_no_alarm():
     scenes = replace(scenes, annotations=scenes.annotations.with_columns(crowd=np.arange(360) == 3))
     bare = desks(1, seed=9).with_classes(scenes.classes).keep_annotations(np.zeros(3, bool))
     scenes = concat([bare, scenes])
-    classifiers = [
+    classifiers = tuple(
         learn_fold(fold, ImageBoxes.of(scenes, ()), Classifier.untrained(6, 0)) for fold in range(FOLDS)
-    ]
-    detector = DetectorProfile.of(np.bincount(scenes.candidates.rows.label, minlength=6), margins=False)
-    auditor = Auditor.fit(
-        scenes, (), classifiers, np.bincount(scenes.annotations.rows.label), detector=detector
     )
-    found = examine(auditor, scenes)
-    issues, missed = found.issues, found.missed
-    assert (len(issues), len(missed)) == (359, 0)
-    assert issues.probability.max() < 0.5
-    assert examine(auditor, bare).annotations == 0
-
-
-def test_one_class_is_refused(tmp_path):
-    cars = write_coco(desks(4).with_classes(["car"]), tmp_path / "cars.json")
-    assert "two classes" in cli("audit", cars, "--out", tmp_path / "out", code=1)
+    detector = DetectorProfile.of(np.bincount(scenes.candidates.rows.label, minlength=6), margins=False)
+    auditor = Auditor((), classifiers, np.bincount(scenes.annotations.rows.label), Layout.fit(scenes, None))
+    examiner = Examiner.fit(scenes, auditor).with_detector(scenes, detector)
+    found = examiner.examine(scenes)
+    assert (len(found.issues), len(found.boxes), len(found.missed)) == (359, 359, 0)
+    assert not found.probable.total()
+    assert examiner.examine(bare).annotations == examiner.examine(scenes[:0]).annotations == 0
 
 
 def test_names_stay_text_in_the_spreadsheet(tmp_path):

@@ -1,0 +1,196 @@
+"""Loose and misplaced boxes. Some boxes are moved on purpose, and learners tell which and move them back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.audit.auditor import FOLDS, AuditBatch
+from ctxdask.audit.box_evidence import Sightings, from_context, from_shape
+from ctxdask.audit.classifier import ERROR_RATE
+from ctxdask.correction.reclassify_fitting import layout_folds
+from ctxdask.correction.refine import UNIT, move
+from ctxdask.correction.refine_fitting import EDGE_LOSS
+from ctxdask.correction.shapes import Objects
+from ctxdask.geometry import paired_iou
+from ctxdask.learning.calibration import sigmoid
+from ctxdask.learning.losses import Loss
+from ctxdask.learning.network import Networks, train
+from ctxdask.learning.trees import Binned, Trees, boost
+
+MOVED_IOU = (0.35, 0.7)
+_ONE_IN = 8
+"""The boxes that are moved at once. With more, a box's neighbours would too often be wrong as well."""
+_UNMOVED = 2.5
+"""Examples that stay, for each that is moved."""
+_MOST_MOVED, _MOST_ROUNDS, _LEAST_EXAMPLES = 16_000, 24, 20
+_TREES, _EPOCHS = 100, 8
+_HIDDEN_FAULTS = 0.12
+"""The share of the misplaced examples that are taken to be the dataset's own, and so count as unmoved."""
+_PRIOR_BOXES = 100
+"""How many boxes `ERROR_RATE` is worth, against a lower share that is measured."""
+
+
+def _derivatives(log_odds: Floats, moved: Floats) -> tuple[Floats, Floats]:
+    predicted = sigmoid(log_odds)
+    faulty = _HIDDEN_FAULTS * predicted / (1 - (1 - _HIDDEN_FAULTS) * predicted)
+    return np.maximum(moved, faulty) - predicted, predicted * (1 - predicted)
+
+
+_LOSS = Loss(_derivatives, 1.0)
+
+
+class BoxEvidence(NamedTuple):
+    features: Floats
+    start: Floats
+    """The box to refine: a candidate's, or else the annotation's own."""
+    score: Floats
+    """That candidate's, or 0."""
+
+
+class _Member(NamedTuple):
+    trees: Trees
+    network: Networks
+    refiner: Networks
+
+    @staticmethod
+    def fit(features: Floats, label: Ints, classes: int, moved: Bools, offset: Floats) -> _Member | None:
+        if min(moved.sum(), (~moved).sum()) < _LEAST_EXAMPLES:
+            return None
+        target, ones = moved.astype(np.float32), np.ones((len(label), 1), np.float32)
+        prior, offset = ones * np.float32(np.log(moved.sum() / (~moved).sum())), offset[moved]
+        return _Member(
+            boost(
+                Binned.of(features),
+                np.arange(len(label)),
+                prior[:, 0].copy(),
+                target,
+                _TREES,
+                0,
+                _LOSS,
+                subsample=0.5,
+            ),
+            train(features, label, classes, prior, target[:, None], ones, 0, _LOSS, _EPOCHS),
+            train(
+                features[moved], label[moved], classes, 0 * offset, offset, ones[moved], 0, EDGE_LOSS, _EPOCHS
+            ),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class BoxModel:
+    members: tuple[_Member | None, ...]
+    """For each fold, fitted on the others; None where those are too few."""
+    prior: float
+    """The log odds that a box is misplaced."""
+    alone: BoxModel | None
+    """In a model that reads detections, the one that does not."""
+
+    @staticmethod
+    def fit(batch: AuditBatch, alone: BoxModel | None = None) -> BoxModel:
+        model = BoxModel((), 0.0, alone)
+        features, offset, row, moved = model._examples(batch)
+        label, classes = batch.around.label[row], len(batch.scenes.classes)
+        members = (
+            _Member.fit(features[seen], label[seen], classes, moved[seen], offset[seen])
+            for seen in batch.fold(row) != np.arange(FOLDS)[:, None]
+        )
+        model = replace(model, members=tuple(members))
+        ratio, share = model._log_ratio(batch, model.evidence(batch).features), ERROR_RATE
+        for _ in range(30):
+            faults = sigmoid(ratio + np.log(share / (1 - share))).sum()
+            share = min((faults + _PRIOR_BOXES * ERROR_RATE) / (len(ratio) + _PRIOR_BOXES), ERROR_RATE)
+        return replace(model, prior=float(np.log(share / (1 - share))))
+
+    def judge(self, batch: AuditBatch) -> tuple[Floats, Floats, Floats]:
+        """For each annotation: the log odds that it is misplaced, a better box, and the score behind it."""
+        features, start, score = self.evidence(batch)
+        label, every = batch.around.label, np.arange(len(score))
+        offsets = np.zeros((len(label), 4, 1))
+        for held, member in enumerate(self.members):
+            if member is not None:
+                rows = batch.fold(every) == held
+                offsets[rows, :, 0] = member.refiner.apply(features[rows], label[rows])
+        suggested = move(start, _frames(batch), every, offsets, np.ones((4, 1)))
+        return self._log_ratio(batch, features) + self.prior, suggested, score
+
+    def evidence(self, batch: AuditBatch, xyxy: Floats | None = None) -> BoxEvidence:
+        """With the annotations at `xyxy`, if not where they are."""
+        scenes = batch.annotated
+        xyxy = scenes.annotations.rows.xyxy if xyxy is None else xyxy
+        objects = Objects.of_annotations(
+            replace(scenes, annotations=scenes.annotations.with_columns(xyxy=xyxy))
+        )
+        shape, start, score = from_shape(objects), xyxy.copy(), np.zeros(len(xyxy))
+        context = from_context(
+            objects, batch.auditor.layout.terms, layout_folds(scenes)[scenes.annotations.owner]
+        )
+        features = np.hstack([shape, context])
+        if self.alone is not None and (detections := batch.detections) is not None:
+            sightings, found = (
+                Sightings(objects, detections.objects, detections.score),
+                scenes.detections.rows,
+            )
+            seen, candidate = sightings.likeliest
+            start[seen], score[seen] = (
+                found.xyxy[found.candidates.owner[candidate]],
+                detections.score[candidate],
+            )
+            features = np.hstack(
+                [shape, self.alone._log_ratio(batch, features)[:, None], sightings.features()]
+            )
+        return BoxEvidence(features, start, score)
+
+    def _log_ratio(self, batch: AuditBatch, features: Floats) -> Floats:
+        """How much likelier each annotation's features are for a misplaced box than for a right one."""
+        label = batch.around.label
+        ratio, fold = np.zeros(len(label), np.float32), batch.fold(np.arange(len(label)))
+        for held, member in enumerate(self.members):
+            if member is not None:
+                rows = fold == held
+                ratio[rows] = member.trees.apply(np.ascontiguousarray(features[rows].T)) / 2
+                ratio[rows] += member.network.apply(features[rows], label[rows])[:, 0] / 2
+        return ratio
+
+    def _examples(self, batch: AuditBatch) -> tuple[Floats, Floats, Ints, Bools]:
+        """Features, the offsets that restore the box, its annotation, and whether it was moved."""
+        true, random, pieces = batch.annotated.annotations.rows.xyxy, np.random.default_rng(0), []
+        turn, most = random.permutation(len(true)) % _ONE_IN, _MOST_MOVED if self.alone else _MOST_MOVED // 2
+        for number in range(np.clip(round(most * _ONE_IN / max(len(true), 1)), 1, _MOST_ROUNDS)):
+            moved, xyxy = turn == number % _ONE_IN, true.copy()
+            xyxy[moved] = misplace(true[moved], _frames(batch)[moved], random)
+            rows = np.flatnonzero(moved | (random.random(len(true)) < _UNMOVED / _ONE_IN))
+            features, start, _ = (column[rows] for column in self.evidence(batch, xyxy))
+            offset = (true[rows] - start) / np.tile(start[:, 2:] - start[:, :2], 2).clip(1e-9) / UNIT
+            pieces.append((features, offset.clip(-10, 10).astype(np.float32), rows, moved[rows]))
+        features, offset, rows, moved = map(np.concatenate, zip(*pieces, strict=True))
+        return features, offset, rows, moved
+
+
+def _frames(batch: AuditBatch) -> Floats:
+    images = batch.scenes.images
+    return np.stack([images.width, images.height], axis=1, dtype=np.float64)[
+        batch.annotated.annotations.owner
+    ]
+
+
+def misplace(xyxy: Floats, frame: Floats, random: np.random.Generator) -> Floats:
+    """Each box shifted, resized or with some edges astray, to about an IoU within `MOVED_IOU`."""
+    count = len(xyxy)
+    shift, astray = np.tile(random.normal(size=(count, 2)), 2), random.normal(size=(count, 4))
+    resize = random.normal(0.4, 1, (count, 1)) * np.array([-1, -1, 1, 1])
+    ways = np.stack([shift, shift + 0.4 * astray, astray, astray**3, resize + 0.2 * astray, resize + shift])
+    step = ways[random.integers(len(ways), size=count), np.arange(count)]
+    step *= np.tile(xyxy[:, 2:] - xyxy[:, :2], 2) / np.abs(step).max(axis=1, keepdims=True)
+    wanted, length = random.uniform(*MOVED_IOU, count), np.ones(count)
+    for change in 0.5 ** np.arange(1, 8):
+        length += np.where(paired_iou(xyxy, xyxy + length[:, None] * step) > wanted, change, -change)
+    moved = xyxy + length[:, None] * step
+    # Most tools keep a box within the picture. One that this would all but restore goes the other way.
+    low, high = np.minimum(xyxy, 0), np.maximum(xyxy, np.tile(frame, 2))
+    restored = paired_iou(xyxy, moved.clip(low, high)) > MOVED_IOU[1] + 0.05
+    inside = np.where(restored[:, None], xyxy - (moved - xyxy) / 1.5, moved).clip(low, high)
+    return np.where(random.random((count, 1)) < 0.8, inside, moved)
