@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ctxdask.arrays import Floats, Ints
-from ctxdask.correction.explain_class import class_changes
+from ctxdask.correction.explain_class import LayoutReason, layout_reasons
 from ctxdask.correction.explain_removal import Removals
 from ctxdask.correction.features.evidence import DetectorOutput
 from ctxdask.correction.model import LearnedModel
@@ -90,7 +90,7 @@ class _Explainer:
     def __init__(self, model: LearnedModel, image: Scenes, candidates: Ints | None, most: int) -> None:
         given, reclassifier = DetectorOutput.of(image), model.reclassifier
         self.model, self.reclassified = model, model.reclassify(given)
-        self.changes = class_changes(reclassifier, given, model.classes) if reclassifier else {}
+        self.layout = layout_reasons(reclassifier, given, model.classes) if reclassifier else {}
         image, self.labelling, _ = flatten(image, model.label(image))
         found, self.rows, log_odds = (
             self.reclassified.found,
@@ -144,16 +144,14 @@ class _Explainer:
             f"{cause.words}, {cause.effect:+.1f}" for cause in causes if abs(cause.effect) >= LEAST_EFFECT
         )
         why, instead_of = "; ".join(told) or "by its score alone", None
-        label, change = self.rows.label[one], self.changes.get(self.reclassified.leader[one])
+        label, change = self.rows.label[one], self.layout.get(self.reclassified.leader[one])
         verdict = f"{self._name(one)} {self._verdict(one)}"
-        if change and (label == change.old or (label == change.new and kept)):
+        if change and change.changed and (label == change.old or (label == change.new and kept)):
             old, new = self.model.classes[change.old], self.model.classes[change.new]
-            instead_of, why = old if kept and label == change.new else None, change.reason
+            instead_of, why = old if kept and label == change.new else None, change.words
             verdict = f"{new}, not {old}" if instead_of else f"{old} dropped for {new}"
-            rows = self.reclassified.source.searchsorted(list(change.neighbours)).tolist()
-            names = tuple(self.model.classes[label] for label in change.neighbours.values())
             causes.remove(layout)
-            causes.insert(0, replace(self._cause(why, layout.effect, rows), names=names))
+            causes.insert(0, self._of_layout(why, layout.effect, change))
         score, detector_score = float(self.labelling.score[one]), float(self.rows.score[one])
         scores = f"detector {detector_score:.2f}, calibrated {sigmoid(self.calibrated[[one]])[0]:.2f}"
         return Explanation(
@@ -176,13 +174,22 @@ class _Explainer:
     def _layout(self, one: int) -> Cause:
         effect, rows = self.joint[one] - self.calibrated[one], self.reclassified
         chosen = np.flatnonzero(rows.allowed & (rows.leader == rows.leader[one])).tolist()
-        if effect >= 0 or one in chosen:
-            return self._cause(f"the layout {'confirms' if effect >= 0 else 'doubts'} its class", effect, [])
-        if not chosen:
-            return self._cause("the layout has no place for it", effect, [])
-        return self._cause(
-            f"the layout takes it for {self._as_seen_from(one, chosen[0])}", effect, chosen[:1]
-        )
+        if effect >= 0:
+            return self._cause("the layout confirms its class", effect, [])
+        if chosen and one not in chosen:
+            return self._cause(
+                f"the layout takes it for {self._as_seen_from(one, chosen[0])}", effect, chosen[:1]
+            )
+        words = "the layout doubts its class" if chosen else "the layout has no place for it"
+        reason = self.layout.get(rows.leader[one])
+        if reason is None or reason.old != self.rows.label[one]:
+            return self._cause(words, effect, [])
+        return self._of_layout(f"{words}, as {reason.words}", effect, reason)
+
+    def _of_layout(self, words: str, effect: float, reason: LayoutReason) -> Cause:
+        rows = self.reclassified.source.searchsorted(list(reason.neighbours)).tolist()
+        names = tuple(self.model.classes[label] for label in reason.neighbours.values())
+        return replace(self._cause(words, effect, rows), names=names)
 
     def _cause(self, words: str, effect: float, others: Sequence[int]) -> Cause:
         boxes = self.xyxy[self.objects.owner[list(others)]].tolist()

@@ -1,4 +1,4 @@
-"""Why joint labelling gave an object another class than the detector did."""
+"""Why joint labelling gave an object another class than the detector did, or doubts the detector's."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -8,41 +8,77 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.correction.features.evidence import DetectorOutput
-from ctxdask.correction.infer import Inference
+from ctxdask.correction.infer import OWN, Inference
+from ctxdask.correction.layout.terms import own_terms
 from ctxdask.correction.reclassify import Reclassifier
 from ctxdask.correction.wording import relation
 
 BETWEEN = "it lies between"
 _OPPOSITE = -0.7
 """The cosine below which two neighbours are on opposite sides."""
+_LEAST_TERM = 0.5
+"""In log-odds, for a doubt to be named."""
 
 
-class ClassChange(NamedTuple):
+class LayoutReason(NamedTuple):
     old: int
     new: int
-    reason: str
+    """The class in the best labelling; -1 for no object."""
+    words: str
+    """Why it is not `old`, or why that is in doubt."""
     neighbours: dict[int, int]
-    """The objects that the reason names: each one's best-scored candidate, and its class."""
+    """The objects that the words name: each one's best-scored candidate, and its class."""
+
+    @property
+    def changed(self) -> bool:
+        return self.new not in (-1, self.old)
 
 
-def class_changes(model: Reclassifier, found: DetectorOutput, names: Sequence[str]) -> dict[int, ClassChange]:
-    """The objects of one image whose class changes, by their best-scored candidate."""
-    changes, objects = {}, found.objects
-    for image in model.joint.infer_each(objects, *model.group(found)) if model.joint else ():
-        problem, given = image.inference.problem, image.inference.labels
+def layout_reasons(
+    model: Reclassifier, found: DetectorOutput, names: Sequence[str]
+) -> dict[int, LayoutReason]:
+    """For one image's objects whose class changes or is in doubt, by their best-scored candidate."""
+    reasons: dict[int, LayoutReason] = {}
+    joint, objects = model.joint, found.objects
+    if joint is None:
+        return reasons
+    for image in joint.infer_each(objects, *model.group(found)):
+        inference, shape = image.inference, objects.shape[image.leaders]
+        problem, given = inference.problem, inference.labels
+        own = joint.weights[OWN] * own_terms(joint.terms.own, problem.measures.own)
         for one, leader in enumerate(image.leaders.tolist()):
-            old = int(objects.label[leader])
-            if given[one] not in (-1, old) and model.joint and model.joint.trusted[old]:
-                taken = model.joint.terms.repeat[old] < -1 and old in given[: problem.anchors]
-                reason = why_there(image.inference, objects.shape[image.leaders], one, names)
-                reason += (
-                    f", and another box is {names[old]}"
-                    if taken and old not in given[problem.measures.nearest[one]]
-                    else ""
-                )
-                named = {image.leaders[other]: given[other] for other in _in_favour(image.inference, one)}
-                changes[leader] = ClassChange(old, int(given[one]), reason, named)
-    return changes
+            if not joint.trusted[old := int(objects.label[leader])]:
+                continue
+            if given[one] not in (-1, old):
+                words, others = why_there(inference, shape, one, names), _in_favour(inference, one).tolist()
+                taken = joint.terms.repeat[old] < -1 and old in given[: problem.anchors]
+                if taken and old not in given[problem.measures.nearest[one]]:
+                    words += f", and another box is {names[old]}"
+            elif (other := _most_against(inference, one, own[one, old])) is None:
+                continue
+            elif other == one:
+                words, others = f"its size and place are unusual for {names[old]}", []
+            elif given[other] == old:
+                words, others = f"another box is {names[old]}", [other]
+            else:
+                words, others = f"it is {relation(shape, one, other)} {names[given[other]]}", [other]
+            named = dict(zip(image.leaders[others].tolist(), given[others].tolist(), strict=True))
+            reasons[leader] = LayoutReason(old, int(given[one]), words, named)
+    return reasons
+
+
+def _support(inference: Inference, terms: Floats) -> Floats:
+    """By object, what it adds in the best labelling to an option with these pairwise `terms`."""
+    count, owner = len(terms), inference.problem.owner
+    support = np.bincount(owner[:count], terms * inference.chosen[:count], len(inference.labels))
+    return support.astype(np.float64)
+
+
+def _most_against(inference: Inference, one: int, own: float) -> int | None:
+    """The object whose term is most against the detector's class: `one` itself for that of its `own` box."""
+    support = _support(inference, inference.problem.pairwise[inference.problem.offsets[one]])
+    support[one] = own
+    return int(support.argmin()) if support.min() < -_LEAST_TERM else None
 
 
 def why_there(inference: Inference, shape: Floats, one: int, names: Sequence[str]) -> str:
@@ -56,10 +92,9 @@ def why_there(inference: Inference, shape: Floats, one: int, names: Sequence[str
 
 def _in_favour(inference: Inference, one: int) -> Ints:
     """The nearest neighbour whose terms favour the new class over the detector's, or two on either side."""
-    problem, chosen, given = inference.problem, inference.chosen, inference.labels
+    problem, chosen = inference.problem, inference.chosen
     new, old = np.flatnonzero(chosen & (problem.owner == one))[0], problem.offsets[one]
-    favour = (problem.pairwise[new] - problem.pairwise[old]) * chosen[: problem.pairwise.shape[1]]
-    support = np.bincount(problem.owner[: len(favour)], favour, len(given))
+    support = _support(inference, problem.pairwise[new] - problem.pairwise[old])
     nearest, offset = problem.measures.nearest[one], problem.measures.pair[one, :, :2]
     ranks = [rank for rank, other in enumerate(nearest) if other >= 0 and support[other] > 0]
     for first, second in combinations(ranks, 2):

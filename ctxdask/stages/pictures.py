@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 from string import ascii_lowercase
 from typing import Any, TypeVar
 
@@ -57,10 +57,13 @@ def changed_errors(
 
 
 def _varied(cases: Cases, counts: Ints, most: int) -> list[_Listed]:
-    """The worst of each kind in turn, the commonest kind first."""
+    """The worst of each kind in turn, the commonest kind first, and one an image."""
     by_kind = [[(kind, case) for case in own] for kind, own in cases.items()]
     turns = zip_longest(*(by_kind[kind] for kind in np.argsort(-counts.sum(axis=0), kind="stable")))
-    return list(islice(filter(None, chain.from_iterable(turns)), most))
+    by_image: dict[str, _Listed] = {}
+    for listed in filter(None, chain.from_iterable(turns)):
+        by_image.setdefault(listed[1].image, listed)
+    return list(by_image.values())[:most]
 
 
 def _by_shard(

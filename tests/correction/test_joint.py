@@ -178,6 +178,21 @@ def test_an_explanation_names_the_neighbours(model):
         assert parts + sum(other.effect for other in one.neighbours) == pytest.approx(one.log_odds)
 
 
+def test_an_explanation_says_what_the_layout_has_against_a_stray_box(model):
+    image = wall(np.arange(24))
+    found = image.detections.rows[np.append(np.arange(24), 0)]
+    found.xyxy[24] = 0, 0, 3, 3
+    image = replace(image, detections=Ragged.from_counts(found, [25]))
+    explained = explain(model, image.with_scores(np.append(np.full(24, 0.9), 0.5)))
+    [stray] = [one for one in explained if one.detector_score == 0.5]
+    assert stray.text.startswith("1 dropped: the layout has no place for it, as another box is 1, -")
+    assert stray.causes[0].boxes == (tuple(found.xyxy[0]),)
+    without = explain(
+        model, image.with_scores(np.append(np.full(24, 0.9), 0.5)).keep_candidates(np.arange(25) > 0)
+    )
+    assert next(one.score for one in without if one.detector_score == 0.5) > stray.score
+
+
 def test_an_image_gets_the_same_alone_as_in_a_batch(model):
     scenes, whole, _ = flatten(TEST, model.label(TEST))
     for image in (0, 17):
