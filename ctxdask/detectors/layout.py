@@ -24,6 +24,8 @@ SPREAD_TOKENS = 12
 MOST_CELLS = 240_000
 MOST_STEPS = 6000
 HIDDEN = (128, 64)
+DECAY = 0.8
+"""With less, the network learns each training image by heart, from the surroundings that its cells share."""
 
 SIDES = len(GEOMETRIES)
 EXTENTS = SIDES + 1
@@ -102,7 +104,9 @@ class SurfaceLayout:
             features.append(cell_features(view).T[cells].astype(np.float16))
             targets.append(wanted.T[cells].astype(np.float16))
         steps = int(np.clip(8 * sum(map(len, targets)) // BATCH, 300, min(MOST_STEPS, 300 + 12 * len(views))))
-        return SurfaceLayout(Network.fit(np.concatenate(features), np.concatenate(targets), HIDDEN, steps))
+        return SurfaceLayout(
+            Network.fit(np.concatenate(features), np.concatenate(targets), HIDDEN, steps, DECAY)
+        )
 
     def maps(self, view: CellChannels) -> Floats:
         """Confidences by (map, row, column) on the region grid. The three geometries add up to one."""
