@@ -55,14 +55,14 @@ class BoostingDetector(SlidingDetector):
         return self.patches.tobytes()
 
     def features(self, grey: Floats, left: int, right: int) -> Floats:
-        return _best_correlations(grey, left, right, self.patches.copy())
+        return _best_correlations(grey, left, right, self.patches.T.copy()).transpose(0, 2, 1)
 
     def margins_at(self, features: Floats, row: Ints, column: Ints) -> Floats:
-        start = (row * features.shape[1] + column) * features.shape[2]
-        offsets = np.ravel_multi_index(tuple(self.voters.T), features.shape)
+        lines = features.transpose(0, 2, 1)
+        offsets = np.ravel_multi_index(tuple(self.voters.T[[0, 2, 1]]), lines.shape)
+        start = row * lines[0].size + column
         return (
-            _sum_votes(features.ravel(), start, offsets, self.thresholds.copy(), self.votes.copy())
-            + self.bias
+            _sum_votes(lines.ravel(), start, offsets, self.thresholds.copy(), self.votes.copy()) + self.bias
         )
 
     def trained(self, descriptors: Floats, is_object: Bools) -> Self:
@@ -114,50 +114,60 @@ def choose_patches(crops_by_class: Sequence[Pixels]) -> Floats:
 
 @kernel(fastmath=True)
 def _best_correlations(grey: Floats, left: int, right: int, patches: Floats) -> Floats:
-    """Each patch's strongest correlation, of either sign, over the 3 x 3 even pixels around every fourth."""
-    across = (right - left - PATCH) // 2 + 1
-    rows, columns = (grey.shape[0] - PATCH) // 4, across // 2
-    best = np.zeros((rows, columns, patches.shape[1]), np.float32)
-    under = np.empty((across, PATCH * PATCH), np.float32)
+    """Each patch's strongest correlation, of either sign, over the 3 x 3 even pixels around every fourth.
+
+    The result is by (row, patch, column), and `patches` by (patch, pixel), so that all loops run along rows.
+    """
+    rows, columns = (grey.shape[0] - PATCH) // 4, ((right - left - PATCH) // 2 + 1) // 2
+    across = 2 * columns + 1  # Every fourth pixel, and then those between.
+    best = np.zeros((rows, len(patches), columns), np.float32)
+    # The last PATCH rows of pixels under each place. A new row takes the oldest one's slot.
+    under, sums = np.empty((PATCH * PATCH, across), np.float32), np.empty((2, across), np.float32)
+    turned = np.empty((PATCH // 2, len(patches), PATCH * PATCH), np.float32)
+    for turn, patch, k in np.ndindex(turned.shape):
+        turned[turn, patch, (k + 2 * turn * PATCH) % (PATCH * PATCH)] = patches[patch, k]
     for y in range(2 * rows + 1):
-        for dy in range(PATCH):
-            line = grey[2 * y + dy, left:]
+        for line in range(2 * y + PATCH - 2 if y else 0, 2 * y + PATCH):
+            for dx in range(PATCH):
+                pixels, slot = grey[line, left + dx :], under[line % PATCH * PATCH + dx]
+                for x in range(columns + 1):
+                    slot[x] = pixels[4 * x]
+                slot = slot[columns + 1 :]
+                for x in range(columns):
+                    slot[x] = pixels[4 * x + 2]
+        sums[:] = 0
+        for k in range(PATCH * PATCH):
             for x in range(across):
-                for dx in range(PATCH):
-                    under[x, dy * PATCH + dx] = line[2 * x + dx]
-        for x in range(across):
-            mean = np.float32(0)
-            for k in range(under.shape[1]):
-                mean += under[x, k]
-            mean /= np.float32(PATCH * PATCH)
-            energy = np.float32(FLAT**2)
-            for k in range(under.shape[1]):
-                energy += (under[x, k] - mean) * (under[x, k] - mean)
-            scale = np.float32(1) / np.sqrt(energy)
-            for k in range(under.shape[1]):
-                under[x, k] = (under[x, k] - mean) * scale
-        found = np.dot(under, patches)
+                value = under[k, x] - under[0, x]  # Small numbers keep the spread precise.
+                sums[0, x] += value
+                sums[1, x] += value * value
+        scale = np.float32(1) / np.sqrt(np.float32(FLAT**2) + sums[1] - sums[0] ** 2 / np.float32(PATCH**2))
+        found, between = np.dot(turned[y % (PATCH // 2)], under), scale[columns + 1 :]
         for row in range(max((y - 1) // 2, 0), min(y // 2 + 1, rows)):
-            for column in range(columns):
-                for k in range(patches.shape[1]):
-                    strongest = best[row, column, k]
-                    for dx in range(3):
-                        strength = abs(found[2 * column + dx, k])
-                        strongest = strength if strength > strongest else strongest
-                    best[row, column, k] = strongest
+            for k in range(len(patches)):
+                own, middle, strongest = found[k], found[k, columns + 1 :], best[row, k]
+                for x in range(columns):
+                    a, b = abs(own[x]) * scale[x], abs(own[x + 1]) * scale[x + 1]
+                    c, d = abs(middle[x]) * between[x], strongest[x]
+                    a, c = a if a > b else b, c if c > d else d
+                    strongest[x] = a if a > c else c
     return best
 
 
 @kernel(fastmath=True)
 def _sum_votes(features: Floats, start: Ints, offsets: Ints, thresholds: Floats, votes: Floats) -> Floats:
-    sums = np.empty(len(start), np.float32)
-    for window in range(len(start)):
-        total = np.float32(0)
+    """Windows that follow one another in a row are summed side by side."""
+    sums, first = np.zeros(len(start), np.float32), 0
+    while first < len(start):
+        count = 1
+        while first + count < len(start) and start[first + count] == start[first] + count:
+            count += 1
         for voter in range(len(offsets)):
-            total += votes[voter] * np.float32(
-                features[np.uint64(start[window] + offsets[voter])] >= thresholds[voter]
-            )
-        sums[window] = total
+            at, threshold, vote = np.uint64(start[first] + offsets[voter]), thresholds[voter], votes[voter]
+            for window in range(np.uint64(count)):
+                passes = features[at + window] >= threshold
+                sums[np.uint64(first) + window] += vote if passes else np.float32(0)
+        first += count
     return sums
 
 

@@ -58,6 +58,6 @@ class FeatureMap:
             for left, right in shared:
                 piece = self._compute(top, left, bottom, right)
                 if self._values is None:
-                    self._values = np.empty((*self.shape, piece.shape[2]), piece.dtype)
+                    self._values = np.empty_like(piece, shape=(*self.shape, piece.shape[2]))
                 self._values[top:bottom, left:right] = piece
             top = bottom

@@ -63,25 +63,26 @@ def orientation_histograms(grey: Floats, left: int, right: int, cell: int) -> Fl
 def normalised_blocks(histograms: Floats) -> Floats:
     """Each 2 x 2 block of cells, scaled to unit length, clipped and scaled again (L2-Hys)."""
     rows, columns = histograms.shape[0] - 1, histograms.shape[1] - 1
-    blocks = np.empty((rows, columns, 4 * BINS), np.float32)
+    blocks, cells = np.empty((rows, columns, 4 * BINS), np.float32), histograms.ravel()
+    # By (channel, column), so that every loop runs along a row of blocks and vectorises.
+    line, energy = np.empty((4 * BINS, columns), np.float32), np.empty((2, columns), np.float32)
     for row in range(rows):
+        energy[0], energy[1] = FLAT**2, 0.1
+        for k in range(4 * BINS):
+            first = np.uint64((row + k // (2 * BINS)) * (columns + 1) * BINS + k % (2 * BINS))
+            for column in range(columns):
+                line[k, column] = cells[first + np.uint64(column * BINS)]
+            for column in range(columns):
+                energy[0, column] += line[k, column] * line[k, column]
         for column in range(columns):
-            block = blocks[row, column]
-            for k in range(BINS):
-                block[k] = histograms[row, column, k]
-                block[k + BINS] = histograms[row, column + 1, k]
-                block[k + 2 * BINS] = histograms[row + 1, column, k]
-                block[k + 3 * BINS] = histograms[row + 1, column + 1, k]
-            energy = np.float32(FLAT**2)
-            for k in range(len(block)):
-                energy += block[k] * block[k]
-            scale = np.float32(1) / np.sqrt(energy)
-            energy = np.float32(0.1)
-            for k in range(len(block)):
-                value = block[k] * scale
-                block[k] = value if value < np.float32(CLIP) else np.float32(CLIP)
-                energy += block[k] * block[k]
-            scale = np.float32(1) / np.sqrt(energy)
-            for k in range(len(block)):
-                block[k] *= scale
+            energy[0, column] = np.float32(1) / np.sqrt(energy[0, column])
+        for k in range(4 * BINS):
+            for column in range(columns):
+                value = line[k, column] * energy[0, column]
+                line[k, column] = value = value if value < np.float32(CLIP) else np.float32(CLIP)
+                energy[1, column] += value * value
+        for column in range(columns):
+            scale = np.float32(1) / np.sqrt(energy[1, column])
+            for k in range(4 * BINS):
+                blocks[row, column, k] = line[k, column] * scale
     return blocks

@@ -92,15 +92,9 @@ class SlidingDetector(ABC):
     def margins(self, pyramid: Pyramid, windows: Windows) -> Floats:
         margins = np.empty(len(windows))
         height, width = self.rows + self.REACH, self.columns + self.REACH
-        for level in np.flatnonzero(np.bincount(windows.level)).tolist():
-            here = np.flatnonzero(windows.level == level)
-            row, column = windows.row[here], windows.column[here]
+        for level, here, row, column, last_row, last_column in _by_level(windows):
             cells = _cells_of(pyramid.sizes[level], self.CELL) if level < len(pyramid.sizes) else (0, 0)
-            if (
-                row.max() + self.rows > cells[0]
-                or column.max() + self.columns > cells[1]
-                or min(row.min(), column.min()) < 0
-            ):
+            if last_row + self.rows > cells[0] or last_column + self.columns > cells[1]:
                 raise InputError("these windows were listed for a picture of another size")
             key = self.features_key, level
             if key not in pyramid.features:
@@ -129,6 +123,19 @@ class SlidingDetector(ABC):
         return self.features(level[self._span(top, bottom - self.REACH)], columns.start, columns.stop)
 
 
+@lru_cache(maxsize=32)
+def _by_level(windows: Windows) -> list[tuple[int, Ints, Ints, Ints, int, int]]:
+    """For each level: its number; its windows' places, rows and columns; and the last row and column."""
+    if min(windows.row.min(initial=0), windows.column.min(initial=0)) < 0:
+        raise InputError("a window's row and column cannot be negative")
+    levels = []
+    for level in np.flatnonzero(np.bincount(windows.level)).tolist():
+        here = np.flatnonzero(windows.level == level)
+        row, column = windows.row[here], windows.column[here]
+        levels.append((level, here, row, column, int(row.max()), int(column.max())))
+    return levels
+
+
 def _cells_of(size: tuple[int, int], cell: int) -> tuple[int, int]:
     return (size[1] + cell // 2) // cell, (size[0] + cell // 2) // cell
 
@@ -155,8 +162,10 @@ def _full_scan(
 
 def suppress(xyxy: Floats, score: Floats, most: int) -> Ints:
     """Greedy non-maximum suppression: the places of the boxes that remain, best first."""
-    left = np.argpartition(-score, SHORTLIST)[:SHORTLIST] if len(score) > SHORTLIST else np.arange(len(score))
-    left = left[np.lexsort((left, -score[left]))]
+    # Not `argpartition`, whose choice among equal scores depends on the processor.
+    least = np.partition(score, -SHORTLIST)[-SHORTLIST] if len(score) > SHORTLIST else -np.inf
+    left = np.flatnonzero(score >= least)
+    left = left[np.argsort(-score[left], kind="stable")[:SHORTLIST]]
     return left[_unsuppressed(xyxy[left], most)]
 
 
