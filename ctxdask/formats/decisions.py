@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from hashlib import blake2b
@@ -29,7 +30,7 @@ _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _LIKE_A_DATE = re.compile(
     r"(?i)\d{1,4}([-/.:]\d{1,4}){1,2}|(jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)\D{0,2}\d+"
 )
-_SAVED_DATE = re.compile(r"(\d+[-/.:]\d+[-/.:]\d+|\d\d?[-/. ]+[^\W\d]{3}\b|[^\W\d]{3}[- ]\d\d$).*")
+_SAVED_DATE = re.compile(r"(\d+[-/.:]\d+[-/.:]\d+|\d\d?[-/. ]+[^\W\d]{3}\b|[^\W\d]{3}[- ]\d\d$|\d{5}$).*")
 
 
 class Key(NamedTuple):
@@ -56,9 +57,14 @@ def _letters(content: bytes, size: int) -> str:
     return blake2b(content, digest_size=size).hexdigest().translate(_AS_LETTERS)
 
 
+def composed(text: str) -> str:
+    """macOS spells an accent as a character of its own."""
+    return unicodedata.normalize("NFC", text)
+
+
 def name_hash(image: str) -> str:
     """Without its folders, which depend on how much of a dataset is read."""
-    return _letters(image.rpartition("/")[2].encode(errors="surrogatepass"), 5)
+    return _letters(composed(image.rpartition("/")[2]).encode(errors="surrogatepass"), 5)
 
 
 def state_hash(scenes: Scenes, row: int) -> str:
@@ -76,7 +82,7 @@ def image_key(scenes: Scenes, row: int) -> str:
 
 def may_be(cell: str, text: str) -> bool:
     """Whether a spreadsheet may have made this cell of that text, by taking it for a number or a date."""
-    if cell.removeprefix("'").casefold() == text.strip().casefold():
+    if composed(cell.removeprefix("'")).casefold() == composed(text.strip()).casefold():
         return True
     return same_number(cell, text) or bool(_LIKE_A_DATE.fullmatch(text) and _SAVED_DATE.fullmatch(cell))
 
@@ -134,7 +140,7 @@ def _decision(row: int, texts: Sequence[str], box: Floats) -> Decision | None:
         f"{action} takes no new_label or box": action in ("delete", "drop_image") and (new_label or boxed),
         "its box needs left < right and top < bottom": boxed and not (box[:2] < box[2:]).all(),
         "its box is not finite": boxed and not (np.abs(box) < 1e9).all(),
-        "its new_label holds a control character": not " ".join(new_label.split()).isprintable(),
+        "its new_label holds a control character": re.search(r"[\0-\x08\x0e-\x1f\x7f]", new_label),
     }
     if fault := next(filter(faults.get, faults), None):
         raise InputError(f"row {row}: {fault}")

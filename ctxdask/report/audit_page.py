@@ -24,8 +24,10 @@ MOST_FINDINGS = 2_000
 LONG_SHOT = 0.2
 """Findings from this suspicion up to one half fill any room that is left, and are shown only on request."""
 MOST_NEIGHBOURS = 80
-MOST_PIXELS, LONGEST_SIDE = 400_000_000, 960
-"""Of all the pictures together, which as JPEG is some 50 MB, and of each."""
+LEAST_FOCUS = 28
+"""Pixels of the photograph to each side of a finding's centre."""
+MOST_PIXELS, LONGEST_SIDE, COPY_SIDE = 400_000_000, 960, 400
+"""Of all the pictures together, which as JPEG is some 50 MB, of each, and of one that is only compared."""
 
 
 class Finding(msgspec.Struct, omit_defaults=True):
@@ -128,7 +130,11 @@ def _draw_image(
             bounded = written.images.sized[row] or frame.size.max() == 1
             one.box = listed(np.clip(one.box, 0, np.tile(frame.size, 2) if bounded else None))
         focus = np.array([*objects.xyxy[places], *filter(None, [one.box])])
-        window = frame.window(focus)
+        # A few pixels, much enlarged, show nothing without their surroundings.
+        least = LEAST_FOCUS * frame.size[0] / frame.photograph.width if frame.photograph else 0
+        window = frame.window(
+            np.r_[focus.reshape(-1, 2), focus.reshape(-1, 2).mean(axis=0) + [[-least], [least]]]
+        )
         one.window = listed(window)
         if frame.photograph and max(frame.photograph.size) > 1.2 * side and (window != whole).any():
             one.crop = _picture(frame, window, side)
@@ -148,7 +154,9 @@ def _draw_image(
         "split": written.images.split[row],
         "size": frame.size.tolist(),
         "count": len(objects),
-        "photograph": _picture(frame, whole, side),
+        "photograph": _picture(
+            frame, whole, side if any(one.window for one in drawn) else min(side, COPY_SIDE)
+        ),
         "objects": {place: about(place) for place in sorted(shown | suspects) if place < len(objects)},
     }
     return image, drawn

@@ -245,11 +245,21 @@ def test_a_yolo_copy_never_leads_back_to_the_original(tmp_path, splits, beside):
     assert (tmp_path / "fixed/val.txt").read_text() == "./images/val/a.jpg\n"
 
 
-def test_a_folder_of_yolo_labels_alone_cannot_lose_an_image_or_gain_a_class(tmp_path):
+def test_roboflows_paths_change_only_where_they_would_reach_the_original(tmp_path):
+    source = yolo_project(tmp_path / "set", splits="train: ../images/train\nval: ../images/val\n")
+    assert differences(source) == {}
+    for _ in range(2):
+        ctxdask.apply(source, saved([]), "set/fixed")
+    assert (tmp_path / "set/fixed/data.yaml").read_text() == source.read_text().replace("../", "")
+    assert not (tmp_path / "set/fixed/fixed").exists()
+
+
+def test_a_folder_of_yolo_labels_alone_takes_its_names_along_but_cannot_lose_an_image(tmp_path):
     yolo_project(tmp_path / "set")
-    for decision in (("drop_image", "val/a"), ("relabel", "val/a", 0, "tram")):
-        with pytest.raises(ctxdask.InputError, match="as DATASET, give a folder"):
-            ctxdask.apply("set/labels", saved(rows_for("set/labels", decision)), "fixed")
+    ctxdask.apply("set/labels", saved(rows_for("set/labels", ("relabel", "val/a", 0, "tram"))), "labels")
+    assert names(read_dataset("labels"))[-3:] == ["tram", "bus", "car"]
+    with pytest.raises(ctxdask.InputError, match="as DATASET, give a folder"):
+        ctxdask.apply("set/labels", saved(rows_for("set/labels", ("drop_image", "val/a"))), "fixed")
     # The same decisions serve for the wider folder.
     ctxdask.apply("set", saved(rows_for("set/labels/val", ("drop_image", "bare"))), "fixed")
     assert os.listdir("fixed/images/val") == ["a.jpg"]
@@ -415,6 +425,16 @@ def test_decisions_survive_a_spreadsheet(numbered, tmp_path):
     assert (tmp_path / "again.json").read_bytes() == (tmp_path / "clean.json").read_bytes()
     assert "Classes changed: 2" in said
     assert (tmp_path / "again.changes.csv").read_text().count("\n") == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("2024-01-05", "45296"), ("2024-01-05", "1/5/2024"), ("é", "e\u0301"), ("1e5", "1.00E+05")],
+)
+def test_an_image_is_found_under_a_name_that_was_saved_differently(tmp_path, name, cell):
+    source = write(tmp_path / "set.json", coco({}) | {"images": [{"id": 1, "file_name": f"{name}.jpg"}]})
+    [row] = rows_for(source, ("delete", name, 0))
+    assert ctxdask.apply(source, saved([[*row[:2], cell, *row[3:]]]), "fixed").counts == {"delete": 1}
 
 
 def test_a_row_typed_in_may_use_the_names_of_a_class_file(numbered, tmp_path):

@@ -36,6 +36,7 @@ class DatasetCopy:
                 one for one in files.below(self.root).keys() - paths if files.is_file(f"{self.root}/{one}")
             }
             found |= {f"{self.root}/{path}" for path in paths if _LEFT_OUT.isdisjoint(path.split("/"))}
+            found -= {f"{self.root}/{self.path_of(self.dataset)}"} - {self.dataset}
         return sorted(one for one in found if not one.startswith(f"{self.out}/"))
 
     def holds(self, location: str) -> bool:

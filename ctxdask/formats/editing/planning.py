@@ -9,7 +9,7 @@ import numpy as np
 from ctxdask.errors import InputError, some
 from ctxdask.formats.base import DatasetFiles
 from ctxdask.formats.class_file import ANY_CLASS, ClassFile, class_name, without_modifiers
-from ctxdask.formats.decisions import Decision, may_be, name_hash, same_number, state_hash
+from ctxdask.formats.decisions import Decision, composed, may_be, name_hash, same_number, state_hash
 from ctxdask.formats.editing.edits import Edit, ImageEdits, Plan
 from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import Vocabulary
@@ -83,12 +83,12 @@ def own_name(name: str, vocabulary: Vocabulary, classes: ClassFile | None) -> st
 
 
 def _image_of(decision: Decision, named: Sequence[ImageEdits]) -> ImageEdits:
-    cell, names = decision.image, [image.scene.images.name[0] for image in named]
+    cell, names = composed(decision.image), [composed(image.scene.images.name[0]) for image in named]
     # The audit may have read only a part of the dataset, such as one split's folder.
     found = [image for image, name in zip(named, names, strict=True) if name == cell] or [
         image
         for image, name in zip(named, names, strict=True)
-        if name.endswith(f"/{cell}") or may_be(cell, name)
+        if may_be(cell, "/".join(name.split("/")[-cell.count("/") - 1 :])) or may_be(cell, name)
     ]
     if not found:
         raise InputError(

@@ -90,8 +90,7 @@ def _class_numbers(plan: Plan, copy: DatasetCopy) -> dict[str, str]:
     if not yolo_project.names_of(plan) and all(map(str.isdecimal, plan.new_classes)):
         return numbers | {name: name for name in plan.new_classes}
     fresh = dict(zip(plan.new_classes, count(max(map(int, numbers.values()), default=-1) + 1)))
-    if fresh:
-        yolo_project.add_classes(plan, copy, fresh)
+    yolo_project.name_classes(plan, copy, fresh)
     return numbers | {name: str(number) for name, number in fresh.items()}
 
 

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -48,30 +48,43 @@ def names_of(plan: Plan) -> dict[int, str] | None:
     return format.legend.names if isinstance(format, Yolo) and format.legend else None
 
 
-def add_classes(plan: Plan, copy: DatasetCopy, numbers: Mapping[str, int]) -> None:
-    """To every file in the copy that lists the dataset's classes."""
-    names, noted = names_of(plan), len(copy.notes)
-    for location in copy.locations:
-        if not (_is_yaml(location) or location.endswith(".names") or location.lower().endswith(NAME_LISTS)):
-            continue
-        with suppress(InputError):
-            if not names or read_names(location) != names:
-                continue
-            patch = copy.patch(location)
-            if not _is_yaml(location):
-                patch.add_lines(list(numbers))
-            elif "names" in (nodes := _nodes(patch)):
-                _add_names(patch, nodes["names"][1], numbers)
-                if "nc" in nodes:
-                    patch.put(*_span(nodes["nc"][1]), str(len(names) + len(numbers)))
-            if patch:
-                copy.notes.append((location, f"names the new classes: {', '.join(numbers)}"))
-    if len(copy.notes) == noted:
+def name_classes(plan: Plan, copy: DatasetCopy, new: Mapping[str, int]) -> None:
+    """Add the `new` classes to every file that lists the dataset's. A copy with no such file gets one."""
+    names = names_of(plan) or {}
+    legends = [one for one in copy.locations if names and _names_in(one) == names]
+    for location in legends if new else ():
+        patch = copy.patch(location)
+        if not _is_yaml(location):
+            patch.add_lines(list(new))
+        elif "names" in (nodes := _nodes(patch)):
+            _add_names(patch, nodes["names"][1], new)
+            if "nc" in nodes:
+                patch.put(*_span(nodes["nc"][1]), str(len(names) + len(new)))
+        else:
+            raise InputError(f"{location} has no `names` to which `{next(iter(new))}` could be added")
+        copy.notes.append((location, f"names the new classes: {', '.join(new)}"))
+    if new and not (names and (legends or copy.root)):
         name, row = next(iter(plan.new_classes.items()))
-        raise InputError(
-            f"row {row}: `{name}` is a new class, and {copy.dataset} holds no data.yaml or classes.txt to "
-            "name it in; as DATASET, give a folder that does"
-        )
+        raise InputError(f"row {row}: `{name}` has no number, and the dataset no file of names to add it to")
+    if names and copy.root and not legends:
+        _write_legend(names | {number: name for name, number in new.items()}, plan.vocabulary.keypoints, copy)
+
+
+def _names_in(location: str) -> dict[int, str] | None:
+    with suppress(InputError):
+        if _is_yaml(location) or location.lower().endswith((".names", *NAME_LISTS)):
+            return read_names(location)
+    return None
+
+
+def _write_legend(names: Mapping[int, str], keypoints: int, copy: DatasetCopy) -> None:
+    location, lines = f"{copy.root}/classes.txt", list(names.values())
+    if keypoints or list(names) != list(range(len(names))):
+        location, each = f"{copy.root}/data.yaml", 2 if keypoints % 3 else 3
+        lines = ["names:", *(f"  {number}: {_scalar(name)}" for number, name in names.items())]
+        lines += [f"kpt_shape: [{keypoints // each}, {each}]"] * bool(keypoints)
+    copy.patch(location).add_lines(lines)
+    copy.notes.append((location, "added, since the names of the classes lay outside the folder"))
 
 
 def _add_names(patch: Patch, names: Any, numbers: Mapping[str, int]) -> None:
@@ -100,38 +113,42 @@ def edit(plan: Plan, copy: DatasetCopy) -> None:
 
 
 def _point_at_copy(location: str, copy: DatasetCopy) -> None:
-    nodes, root = _nodes(patch := copy.patch(location)), files.resolved(copy.root or location)
-    if nodes.keys().isdisjoint(SPLIT_KEYS):
+    nodes, own = _nodes(patch := copy.patch(location)), copy.path_of(location)
+    path = files.forward(str(nodes["path"][1].value)) if "path" in nodes else ""
+    # Where the splits' paths may start: beside the file or its copy, or at its `path`. Ultralytics takes a
+    # relative one from the working folder, or from its folder of datasets.
+    bases = [posixpath.dirname(location), posixpath.dirname(f"{copy.out}/{own}")]
+    if named := path not in ("", ".", "./") and ":" not in path:
+        bases = [
+            files.absolute(path),
+            *(files.beside(location, up + path) for up in ("", "datasets/", "../")),
+        ]
+    values = [nodes[key][1] for key in SPLIT_KEYS if key in nodes]
+    listed = [
+        one for node in values for one in (node.value if isinstance(node, yaml.SequenceNode) else [node])
+    ]
+    moved = {node: inside for node in listed if (inside := _leads_to(str(node.value), bases, copy))}
+    outside = not location.startswith(f"{copy.root}/")
+    if not any(named or outside or re.match(r"/|\.\.", node.value) for node in moved):
         return
-    path = str(nodes["path"][1].value) if "path" in nodes else ""
-    here = posixpath.dirname(f"{root}/{copy.path_of(location)}")
-    # Ultralytics takes a relative `path` from the working folder, or from its own folder of datasets.
-    bases = [files.beside(location, one) for one in (path, f"datasets/{path}", f"../{path}")]
-    bases = [*([files.absolute(path)] if path and ":" not in path else []), *bases, root]
-    moved, outside = {}, not location.startswith(f"{copy.root}/")
-    for value in (nodes[key][1] for key in SPLIT_KEYS if key in nodes):
-        for node in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-            written = files.forward(str(node.value))
-            places = (
-                [written] if written.startswith("/") else [files.beside(f"{one}/", written) for one in bases]
-            )
-            found = (_within(place, copy) for place in places if written and files.exists(place))
-            if inside := next(filter(None, found), None):
-                moved[node] = posixpath.relpath(f"{root}/{inside}", here)
-    stale = path not in ("", ".", "./") and (outside or any(_within(one, copy) for one in bases[:-1]))
-    if not moved or not (stale or outside or any(re.match(r"/|\.\.", node.value) for node in moved)):
-        return
-    for node, relative in moved.items():
+    for node, inside in moved.items():
+        relative = posixpath.relpath(f"/{inside}", posixpath.dirname(f"/{own}"))
         if posixpath.normpath(node.value) != relative:
             patch.put(*_span(node), _scalar(relative))
     if "path" in nodes:
         patch.put(nodes["path"][0].start_mark.index, nodes["path"][0].start_mark.index, "# ")
-    copy.notes.append((location, "its paths led to the original, and now start from its own folder"))
+    if patch:
+        copy.notes.append((location, "its paths led to the original, and now start from its own folder"))
 
 
-def _within(location: str, copy: DatasetCopy) -> str | None:
-    """The path in the copy of a place in the original."""
-    for at, root in ((location, copy.root), (files.resolved(location), files.resolved(copy.root))):
-        if copy.root and f"{at}/".startswith(f"{root}/"):
-            return at[len(root) + 1 :] or "."
+def _leads_to(written: str, bases: Sequence[str], copy: DatasetCopy) -> str | None:
+    """The path within the original that a written one names from any of `bases`."""
+    written = files.forward(written)
+    for place in (
+        [written] if written.startswith("/") else [files.beside(f"{one}/", written) for one in bases]
+    ):
+        if written and copy.root and files.exists(place) and not place.startswith(f"{copy.out}/"):
+            for at, root in ((place, copy.root), (files.resolved(place), files.resolved(copy.root))):
+                if f"{at}/".startswith(f"{root}/"):
+                    return at[len(root) + 1 :] or "."
     return None

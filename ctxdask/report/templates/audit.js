@@ -7,11 +7,12 @@
 const $ = selector => document.querySelector(selector);
 const content = JSON.parse($("#content").textContent);
 const {findings} = content, images = new Map(content.images), ownNames = new Map(content.classes);
+const hues = new Map(content.classes.map(([name], place) => [name, place * 137.5]));
 const ACTIONS = {class: "relabel", box: "move", duplicate: "delete", missed: "add", copy: "drop_image"};
 // All local files may share one storage, so its key names both this file and its findings.
 const STORE = `ctxdask audit ${content.id} ${location.pathname}`;
 const filter = {kind: "", class: "", status: "", unlikely: false}, steps = [];
-let decisions = {}, saved = true, shown = [], current = null, draft = null, byTarget = new Map();
+let decisions = {}, saved = true, shown = [], current = null, draft = null, widening = 1, byTarget = new Map();
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -41,7 +42,7 @@ function statusOf(one) {
 /** The words that ask about a choice, or tell of it. Names come as [text, tone]. */
 function wording(one, choice) {
   const old = [objectOf(choice)?.label, "down"], now = [choice.label, "up"];
-  if (choice.action === "relabel") return {ask: ["Is this ", old, " really ", now, "?"], brief: `${old[0]} → ${now[0]}`};
+  if (choice.action === "relabel") return {ask: ["Change ", old, " to ", now, "?"], brief: `${old[0]} → ${now[0]}`};
   if (choice.action === "add") return {ask: ["Add a missed ", now, "?"], brief: `add ${now[0]}`};
   if (choice.action === "move") {
     const also = choice.label === undefined ? [] : [", and call it ", now];
@@ -70,7 +71,7 @@ function neighbours(image, places) {
   const changed = others.map(([place, object]) => accepted(image, +place).reduce(
     (now, choice) => !now || removes(choice) ? null : {label: choice.label ?? now.label, box: choice.box ?? now.box}, object));
   const added = accepted(image).filter(choice => choice.action === "add" && choice !== decisions[current.number]);
-  return [...changed, ...added].filter(Boolean).map(({label, box}) => ({text: label, box, tone: "other"}));
+  return [...changed, ...added].filter(Boolean).map(({label, box}) => ({text: label, box, tone: "other", hue: hues.get(label) ?? 0}));
 }
 
 function marksOf(one) {
@@ -83,7 +84,9 @@ function marksOf(one) {
   if (object) marks.push({box: object.box, text: object.label, tone: "old", dashed: !!draft.box || removes(draft), rings: draft.box ? [] : object.rings});
   if (draft.action === "relabel") marks.push({box: object.box, text: `${label}?`, tone: "new", below: true, bare: true});
   if (other.image) marks.push({...objectOf(other), text: objectOf(other).label, tone: "twin", below: true});
-  return [...marks, ...neighbours(one.image, [draft.place, other.place])];
+  // The nearest neighbours get their names first.
+  const distance = ({box}) => box.reduce((sum, edge, at) => sum + Math.abs(edge - marks[0].box[at]), 0);
+  return [...marks, ...neighbours(one.image, [draft.place, other.place]).sort((a, b) => distance(a) - distance(b))];
 }
 
 function showViews() {
@@ -94,16 +97,18 @@ function showViews() {
     [draft, kept(one, draft)].forEach(({image: name}, side) => {
       const own = images.get(name), verb = side ? "Keep" : "Drop", box = [0, 0, ...own.size];
       captions[side].textContent = captions[side].title = `${count(own.count)} annotations · ${name}`;
-      const frame = {box, text: own.split ? `${verb} in ${own.split}` : verb, tone: side ? "twin" : "old"};
-      drawView($(side ? "#scene" : "#zoom"), own, box, [frame, ...neighbours(name, [])], {crowded: true});
+      const frame = {box, text: own.split ? `${verb} (${own.split})` : verb, tone: side ? "twin" : "old"};
+      drawView($(side ? "#scene" : "#zoom"), own, box, [frame, ...neighbours(name, [])]);
     });
     return;
   }
   const marks = marksOf(one), id = objectOf(draft)?.id;
   captions[0].textContent = captions[0].title = id === undefined ? "No annotation" : `Annotation ${id}`;
   captions[1].textContent = captions[1].title = one.image;
-  const seen = drawView($("#zoom"), image, one.window, marks, {crop: one.crop, onDrag: box => { draft.box = box; showViews(); }});
-  drawView($("#scene"), image, [0, 0, ...image.size], marks, {veil: seen});
+  const part = one.window.map((edge, at) => edge + (edge - one.window[(at + 2) % 4]) * (widening - 1) / 2);
+  const onDrag = box => { draft.box = box; showViews(); };
+  const seen = drawView($("#zoom"), image, part, marks, {crop: one.crop && [one.window, one.crop], onDrag});
+  drawView($("#scene"), image, wholeOf(image, marks), marks, {veil: seen});
 }
 
 function showFinding() {
@@ -126,7 +131,7 @@ function showFinding() {
 
 function go(one) {
   current?.row.removeAttribute("aria-current");
-  current = one ?? null;
+  [current, widening] = [one ?? null, 1];
   draft = one && {...(decisions[one.number]?.verdict === "accept" ? decisions[one.number] : suggestion(one))};
   if (one) {
     one.row.ariaCurrent = "true";
@@ -150,10 +155,10 @@ function showProgress() {
     if (one.row.className !== status) one.row.className = status;
     if (one.row.title !== brief) one.row.title = one.row.firstChild.textContent = brief;
   }
-  $("#tally").textContent = `${count(listed.length - tally.open)} of ${count(listed.length)} done, ${count(tally.accept)} accepted`;
+  $("#tally").textContent = `${count(listed.length - tally.open)} of ${count(listed.length)} done` + (tally.accept ? `, ${count(tally.accept)} accepted` : "");
   for (const bar of document.querySelectorAll("#progress i")) bar.style.width = `${100 * tally[bar.className] / listed.length}%`;
   const open = shown.filter(isOpen).length;
-  Object.assign($("[data-act=acceptAll]"), {textContent: `Accept all ${count(open)} undecided here`, hidden: open < 2});
+  Object.assign($("[data-act=acceptAll]"), {textContent: `Accept all ${count(open)} undecided here`, hidden: open < 2 || !(filter.kind || filter.class)});
   $("[data-act=undo]").disabled = !steps.length;
   $("header [data-act=save]").classList.toggle("unsaved", !saved);
 }
@@ -165,12 +170,12 @@ const classesOf = one => new Set([one.label, objectOf(one)?.label].filter(name =
 function showList(wanted = current) {
   showProgress();
   const listed = findings.filter(one => isListed(one) && (!filter.status || statusOf(one) === filter.status));
-  const ofKind = one => !filter.kind || one.kind === filter.kind, ofClass = one => !filter.class || classesOf(one).has(filter.class);
+  const ofKind = one => !filter.kind || one.group === filter.kind, ofClass = one => !filter.class || classesOf(one).has(filter.class);
   for (const button of $("#kinds").children) {
     const {kind} = button.dataset;
     button.ariaPressed = kind === filter.kind;
-    button.hidden = !!kind && kind !== filter.kind && !findings.some(one => isListed(one) && one.kind === kind);
-    button.lastChild.textContent = count(listed.filter(one => ofClass(one) && (!kind || one.kind === kind)).length);
+    button.hidden = !!kind && kind !== filter.kind && !findings.some(one => isListed(one) && one.group === kind);
+    button.lastChild.textContent = count(listed.filter(one => ofClass(one) && (!kind || one.group === kind)).length);
   }
   const classes = new Map(filter.class ? [[filter.class, 0]] : []);
   for (const name of listed.filter(ofKind).flatMap(one => [...classesOf(one)])) classes.set(name, (classes.get(name) ?? 0) + 1);
@@ -326,6 +331,7 @@ document.onkeydown = event => {
   const key = event.key.toLowerCase(), held = event.ctrlKey || event.metaKey;
   if ($("dialog[open]") || event.altKey || event.target.tagName === "SELECT") return;
   if (key === "h" && !held) return $("#views").classList.add("plain");
+  if (["-", "+", "="].includes(key) && !held) return widen(key === "-" ? 1.4 : 1 / 1.4);
   const name = held ? {s: "save", z: "undo"}[key] : KEYS[key], button = name && $(`[data-act=${name}]`);
   if (!button || (name !== "undo" && button.closest("[hidden]"))) return;
   event.preventDefault();
@@ -340,6 +346,13 @@ document.onclick = ({target: clicked, detail}) => {
   if (button?.dataset.kind !== undefined) setFilter({kind: button.dataset.kind});
   if (detail) button?.blur();
 };
+
+function widen(factor) {
+  widening = clamp(widening * factor, 0.3, 10);
+  showViews();
+}
+
+$("#zoom").addEventListener("wheel", event => widen(1.002 ** event.deltaY), {passive: true});
 
 function setFilter(values) {
   Object.assign(filter, values);
@@ -382,7 +395,8 @@ window.onstorage = event => {
 
 findings.forEach((one, number) => {
   const onclick = () => { go(one); remember(); $("#stage").scrollIntoView({block: "nearest"}); };
-  Object.assign(one, {number, row: element("li", {onclick}, element("span"), element("small", {}, percent(one)))});
+  const group = one.kind === "copy" && images.get(one.image).split !== images.get(one.twin).split ? "leak" : one.kind;
+  Object.assign(one, {number, group, row: element("li", {onclick}, element("span"), element("small", {}, percent(one)))});
 });
 const longShots = findings.filter(one => !one.likely).length, stored = recall();
 $("#unlikely").parentNode.hidden = !longShots;
