@@ -24,8 +24,6 @@ MOST_FINDINGS = 2_000
 LONG_SHOT = 0.2
 """Findings from this suspicion up to one half fill any room that is left, and are shown only on request."""
 MOST_NEIGHBOURS = 80
-LEAST_FOCUS = 28
-"""Pixels of the photograph to each side of a finding's centre."""
 MOST_PIXELS, LONGEST_SIDE, COPY_SIDE = 400_000_000, 960, 400
 """Of all the pictures together, which as JPEG is some 50 MB, of each, and of one that is only compared."""
 
@@ -99,7 +97,7 @@ def draw(written: Scenes, class_file: ClassFile, findings: Sequence[Finding]) ->
     names = {*by_image, *(one.twin for one in findings if one.kind == "copy")}
     side = min(LONGEST_SIDE, math.sqrt(MOST_PIXELS * 4 / 3 / max(len(names) + len(findings), 1)))
     classes = [class_file.find(name) for name in written.classes]
-    images, drawn = {}, {}
+    images, drawn = {}, dict[int, Finding]()
     for row, name in enumerate(written.images.name.tolist()):
         if name in names:
             images[name], own = _draw_image(
@@ -130,11 +128,7 @@ def _draw_image(
             bounded = written.images.sized[row] or frame.size.max() == 1
             one.box = listed(np.clip(one.box, 0, np.tile(frame.size, 2) if bounded else None))
         focus = np.array([*objects.xyxy[places], *filter(None, [one.box])])
-        # A few pixels, much enlarged, show nothing without their surroundings.
-        least = LEAST_FOCUS * frame.size[0] / frame.photograph.width if frame.photograph else 0
-        window = frame.window(
-            np.r_[focus.reshape(-1, 2), focus.reshape(-1, 2).mean(axis=0) + [[-least], [least]]]
-        )
+        window = frame.window(focus)
         one.window = listed(window)
         if frame.photograph and max(frame.photograph.size) > 1.2 * side and (window != whole).any():
             one.crop = _picture(frame, window, side)

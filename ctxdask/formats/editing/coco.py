@@ -78,7 +78,7 @@ def _edit_images(
             if one.name is not None:
                 row.update(category_id=ids[one.name], category_name=one.name)
             if one.box is not None:
-                one.note = _move(row, one.box, image.size)
+                one.note = _move(row, one.box)
         for one in image.added:
             like = (rows or every_row or [picture])[-1].value
             added.append(_new(one, next(fresh), picture.value["id"], ids, like))
@@ -93,43 +93,41 @@ def _edit_images(
         document.add_list("annotations", added)
 
 
-def _move(row: Json, box: Floats, size: Floats) -> str:
+def _move(row: Json, box: Floats) -> str:
     """An outline that fits the new box better than the old is right, and stays. Keypoints always stay."""
     shape, old = row.value.get("segmentation"), np.array(row.value.get("bbox") or [0] * 4, np.float64)
     xywh, old[2:] = as_xywh(box[None])[0], old[:2] + old[2:]
     row.update(bbox=rounded(xywh))
     if row.value.get("poly"):
         row.update(poly=rounded(edits.stretched(np.reshape(row.value["poly"], (-1, 2)), box)))
-    if isinstance(shape, dict) and shape.get("counts"):
-        runs = rle.runs_of(shape["counts"], *shape["size"])
-        points = np.r_[runs[:, [1, 0]], runs[:, [2, 0]] + [0, 1]]
-    elif isinstance(shape, dict):
-        points = np.zeros((0, 2))
-    else:
-        rings = (
-            [row["segmentation"]] if shape and not isinstance(shape[0], list) else _rows(row, "segmentation")
-        )
-        points = np.array([value for ring in rings for value in ring.value], np.float64).reshape(-1, 2)
-    if not len(points):
+    if not len(points := _points(shape)):
         row.update(area=rounded(xywh[2:].prod())[0])
         return ""
     extent = np.r_[points.min(axis=0), points.max(axis=0)]
     if (old[2:] > old[:2]).all() and np.abs(extent - box).sum() < np.abs(extent - old).sum():
         return "its outline fits the new box, and stays"
     if isinstance(shape, dict):
-        moved = edits.stretched_runs(runs, np.clip(box, 0, size - [1, 1, 0, 0]))
-        counts = run_lengths(moved, shape["size"][0], shape["size"][1], isinstance(shape["counts"], str))[
-            "counts"
-        ]
-        row["segmentation"].update(counts=counts)
-        row.update(area=int((moved[:, 2] - moved[:, 1]).sum()))
+        height, width = shape["size"]
+        inside = np.clip(box, 0, [width - 1, height - 1, width, height])
+        runs = edits.stretched_runs(rle.runs_of(shape["counts"], height, width), inside)
+        mask = run_lengths(runs, height, width, compress=isinstance(shape["counts"], str))
+        row["segmentation"].update(counts=mask["counts"])
+        row.update(area=int((runs[:, 2] - runs[:, 1]).sum()))
     else:
         values = iter(rounded(edits.stretched(points, box)))
-        for ring in rings:
+        for ring in row["segmentation"].items() if isinstance(shape[0], list) else [row["segmentation"]]:
             ring.set([next(values) for _ in ring.value])
         growth = xywh[2:].prod() / max(np.ptp(points, axis=0).prod(), 1e-12)
         row.update(area=rounded(float(row.value.get("area") or 0) * growth)[0])
     return edits.STRETCHED
+
+
+def _points(shape: Any) -> Floats:
+    """Those of a segmentation's polygons, or the corners of its runs."""
+    if isinstance(shape, dict) and shape.get("counts"):
+        runs = rle.runs_of(shape["counts"], *shape["size"])
+        return np.vstack([runs[:, [1, 0]], runs[:, [2, 0]] + [0, 1]]).astype(np.float64)
+    return np.hstack([[], *(shape if isinstance(shape, list) else ())]).astype(np.float64).reshape(-1, 2)
 
 
 def _new(edit: Edit, id: Id, image_id: Id, ids: Mapping[str, Id], like: dict[str, Any]) -> dict[str, Any]:

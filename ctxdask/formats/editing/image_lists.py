@@ -13,21 +13,19 @@ from ctxdask.formats.photographs import SUFFIXES, without_suffix
 
 def edit(plan: Plan, copy: DatasetCopy) -> None:
     dropped, one_file = [image for image in plan.images if image.dropped], plan.source.format.one_file
-    photographs = Counter(image.scene.images.photograph[0] for image in dropped)
+    # A file may serve several images, as `a.txt` does for `a.jpg` and `a.png`.
+    uses = plan.photographs + Counter(entry.location for entry in plan.source.listing if not one_file)
     for image in dropped:
         photograph = image.scene.images.photograph[0]
         if photograph and plan.source.format.name == "yolo":
             # Without its labels, it would teach that there is nothing to find.
             copy.require(photograph)
-        if photograph and copy.holds(photograph) and photographs[photograph] == plan.photographs[photograph]:
-            copy.removed.add(photograph)
-        if not one_file:
-            copy.removed.add(image.entry.location)
+        uses.subtract([photograph] if one_file else [photograph, image.entry.location])
+    copy.removed |= {location for location, left in uses.items() if not left}
     if one_file or not (dropped or plan.source.format.name == "yolo"):
         return
     names = {image.entry.name for image in dropped}
-    labels = {entry.location for entry in plan.source.listing}
-    for location in (one for one in copy.locations if one.endswith(".txt") and one not in labels):
+    for location in (one for one in copy.locations if one.endswith(".txt") and one not in uses):
         if "imagesets" in location.lower().split("/")[-3:-1]:
             # KITTI's lists leave out that folder, and its `test` numbers other images from 0 again.
             kitti = {name.removeprefix("training/") for name in names if files.stem(location) != "test"}
