@@ -31,6 +31,8 @@ detector's output and not its own. The kinds, if any, are those of the whole fil
 @dataclass(frozen=True)
 class WholeResults:
     read: Callable[[], DetectionFile]
+    dataset: DatasetFiles | None = None
+    """If it is a dataset whose objects have scores."""
 
     def __call__(self, original: bool, kinds: Kinds) -> DetectionFile:
         file = self.read()

@@ -83,7 +83,8 @@ def open_detections(
     whole = spread is None or dataset.format.one_file or not len(dataset.listing)
     chunks = [dataset] if whole else dataset.chunks(_FILES_A_PIECE)
     return [
-        WholeResults(partial(dataset.format.read_scored, path, one, skip_bad, keypoints)) for one in chunks
+        WholeResults(partial(dataset.format.read_scored, path, one, skip_bad, keypoints), one)
+        for one in chunks
     ]
 
 

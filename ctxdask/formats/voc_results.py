@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from posixpath import basename
@@ -84,17 +85,24 @@ class VocResults(Format):
         )
 
     def write(self, job: ExportJob) -> None:
-        lines: list[list[str]] = [[] for _ in job.class_ids]
+        paths = [job.folder / f"comp4_det_test_{file_name_for(name)}.txt" for name in job.class_ids]
+        for path in paths:
+            path.touch()
         for batch in job.batches():
             require_pixels(batch)
             assert batch.scores is not None
-            names, objects = batch.images.name[batch.objects.owner], batch.objects.rows
+            names, objects, lines = (
+                batch.images.name[batch.objects.owner],
+                batch.objects.rows,
+                defaultdict(list),
+            )
             boxes = decimal_rows(objects.xyxy + np.array([1, 1, 0, 0]), 6)
             columns = names.tolist(), objects.label.tolist(), batch.scores.tolist(), boxes
             for name, label, score, box in zip(*columns, strict=True):
                 lines[label].append(f"{name} {score} {box}\n")
-        for name, own in zip(job.class_ids, lines, strict=True):
-            job.write(f"comp4_det_test_{file_name_for(name)}.txt", "".join(own).encode())
+            for label, own in lines.items():
+                with paths[label].open("ab") as stream:
+                    stream.write("".join(own).encode())
 
 
 def the_right_way(file: DetectionFile, images: Images, class_files: Sequence[ClassFile]) -> DetectionFile:

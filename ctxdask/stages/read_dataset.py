@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -35,6 +36,8 @@ from ctxdask.tables import offsets_of
 
 log = logging.getLogger(__name__)
 
+Stored = TypeVar("Stored")
+
 LARGE_FILE = 64 << 20
 """A file of more bytes is parsed by workers from the start."""
 
@@ -62,7 +65,8 @@ def read_files(
     for entry in entries:
         leave_to_workers(run, entry.location)
     if isinstance(found, Coco):
-        return [one for entry in entries for one in _read_coco(run, entry, sizing)]
+        store = partial(_stored, sizing=sizing)
+        return [one for entry in entries for one in read_coco(run, entry, sizing, store)]
     return run.map("read", _read_chunk, chunks, found, run.parts, sizing, skip_bad)
 
 
@@ -76,15 +80,13 @@ def _list(
 
 
 def _read_chunk(listing: Part[Listing], format: Format, parts: Parts, sizing: Sizing, skip_bad: bool) -> Read:
-    chunk = DatasetFiles(format, listing.load())
-    reading = chunk.read(skip_bad)
-    images = len(reading.scenes)
-    return _stored(reading, parts, sizing, sizing.size(images) if chunk.format.one_file else images + 1)
+    return _stored(DatasetFiles(format, listing.load()).read(skip_bad), parts, sizing, bool(format.one_file))
 
 
-def _stored(reading: ParsedScenes, parts: Parts, sizing: Sizing, size: int) -> Read:
+def _stored(reading: ParsedScenes, parts: Parts, sizing: Sizing, whole: bool = False) -> Read:
+    """Unless it is a `whole` dataset, it has no more images than a shard."""
     scenes = reading.scenes
-    cut = spans(sizing.shares(scenes), size)
+    cut = spans(sizing.shares(scenes), sizing.size(len(scenes)) if whole else len(scenes) + 1)
     pieces = [scenes] if len(cut) == 1 else [scenes[start:stop] for start, stop in cut]
     stored = [(parts.hold("scenes", piece), len(piece)) for piece in pieces]
     return Read(stored, Summary.of(scenes), ReadReport.of(reading), reading.vocabulary)
@@ -116,7 +118,10 @@ def _read_span(span: tuple[int, int], location: str, parts: Parts) -> Read:
     )
 
 
-def _read_coco(run: Run, entry: Entry, sizing: Sizing) -> list[Read]:
+def read_coco(
+    run: Run, entry: Entry, sizing: Sizing, store: Callable[[ParsedScenes, Parts], Stored]
+) -> list[Stored]:
+    """What tasks `store` of each stretch of a file's images."""
     pieces = json_pieces.pieces(entry.location, partial(run.map, "scan"))
     contents, images, rows, keys = zip(*run.map("parse", _parse, pieces, run.parts), strict=True)
     lengths = [piece.images for piece in contents]
@@ -137,7 +142,7 @@ def _read_coco(run: Run, entry: Entry, sizing: Sizing) -> list[Read]:
     shards = [
         (images[at], own, start, inbox) for (at, own), start, inbox in zip(cut, starts, inboxes, strict=True)
     ]
-    read = run.map("read", _assemble, shards, index, entry.split, sizing, run.parts)
+    read = run.map("read", _assemble, shards, index, entry.split, store, run.parts)
     run.parts.discard(chain(images, rows, keys, *inboxes))
     return read
 
@@ -168,10 +173,10 @@ def _assemble(
     shard: tuple[Part[ImageRows], slice, int, Sequence[Part[AnnotationRows]]],
     index: Index,
     split: str,
-    sizing: Sizing,
+    store: Callable[[ParsedScenes, Parts], Stored],
     parts: Parts,
-) -> Read:
+) -> Stored:
     listed, own, first, inbox = shard
     images = listed.load()[own]
     reading = index.assemble(images, exchange.receive(inbox) if inbox else NO_ANNOTATIONS, first)
-    return _stored(reading.as_split(split), parts, sizing, len(images) + 1)
+    return store(reading.as_split(split), parts)

@@ -18,9 +18,10 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Ints
 from ctxdask.formats import class_ids, further, named_splits
-from ctxdask.formats.base import Results
+from ctxdask.formats.base import Results, WholeResults
+from ctxdask.formats.coco import Coco
 from ctxdask.formats.datasets import open_detections
-from ctxdask.formats.detection_files import DetectionFile, FileKeys, Survey
+from ctxdask.formats.detection_files import DetectionFile, FileKeys, Survey, scored_annotations
 from ctxdask.formats.detections import (
     Meanings,
     Placed,
@@ -31,6 +32,7 @@ from ctxdask.formats.detections import (
 )
 from ctxdask.formats.image_ids import choose_rule
 from ctxdask.formats.image_keys import ImageKeys
+from ctxdask.formats.reading import ParsedScenes
 from ctxdask.formats.undo import DETECTOR_SCORE
 from ctxdask.formats.voc_results import the_right_way
 from ctxdask.runtime import exchange
@@ -39,7 +41,7 @@ from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages import sizing
 from ctxdask.stages.match_images import Answers, Loads, Matcher
-from ctxdask.stages.read_dataset import leave_to_workers
+from ctxdask.stages.read_dataset import leave_to_workers, read_coco
 from ctxdask.stages.shards import Dataset, Shard, Summary
 from ctxdask.tables import concat, offsets_of
 
@@ -110,12 +112,22 @@ class Joiner:
             joined.append((data, Imported(one.pieces, one.survey, meanings)))
         return joined
 
+    def _open(self, location: str, keypoints: int) -> Sequence[Results]:
+        leave_to_workers(self.run, location)
+        sources = open_detections(location, self.skip_bad, keypoints, partial(self.run.map, "scan"))
+        scored = sources[0].dataset if isinstance(sources[0], WholeResults) else None
+        if scored is None or not isinstance(scored.format, Coco):
+            return sources
+        store, cut = partial(_scored, location), sizing.Sizing("detections")
+        return [
+            WholeResults(part.load)
+            for entry in scored.listing
+            for part in read_coco(self.run, entry, cut, store)
+        ]
+
     def _match(self, dataset: Dataset, location: str) -> _Matched:
         run, original = self.run, not self.as_written
-        leave_to_workers(run, location)
-        sources = open_detections(
-            location, self.skip_bad, dataset.vocabulary.keypoints, partial(run.map, "scan")
-        )
+        sources = self._open(location, dataset.vocabulary.keypoints)
         # Only files that are read whole may need the dataset, to tell images from classes.
         known = dataset if len(sources) == 1 else None
         parsed = run.map("parse", _parse, sources, original, {}, known, run.parts)
@@ -182,6 +194,10 @@ class Joiner:
             judged=judged,
             only_masks=not survey.boxed and survey.rows > 0,
         ), meanings
+
+
+def _scored(location: str, reading: ParsedScenes, parts: Parts) -> Part[DetectionFile]:
+    return parts.pass_on(replace(scored_annotations(location, reading), coco_ids=True))
 
 
 def _parse(

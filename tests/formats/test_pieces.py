@@ -254,3 +254,14 @@ def test_two_outputs_with_the_same_images_do_not_share_what_is_discarded(tmp_pat
     found = [write(tmp_path / name, rows) for name in ("a.json", "b.json")]
     scenes, _ = through_shards(write(tmp_path / "t.json", truth), found)
     assert np.bincount(scenes.detections.rows.detector).tolist() == [39, 39]
+
+
+def test_a_coco_file_with_scores_in_pieces(tmp_path):
+    document = world(4)[0]
+    truth = write(tmp_path / "t.json", document)
+    for row in document["annotations"]:
+        row["score"] = row["id"] / 100
+    expected = read_scenes(truth, found := write(tmp_path / "f.json", document))
+    assert len(expected.detections.rows) == 30
+    with in_blocks_of(200):
+        assert_same(through_shards(truth, found)[0], expected)
