@@ -28,12 +28,14 @@ def after_each_step(model: LearnedModel, fusion: Fusion | None, scenes: Scenes) 
     yield fusion.for_setting("threshold").fuse(scenes) if fusion else scenes
     yield (scenes := fusion.fuse(scenes) if fusion else scenes)
     rows = model.reclassify(DetectorOutput.of(scenes))
-    found, inputs = rows.found, model.inputs(rows.found)
+    found = rows.found
     scenes, _ = add_proposed(scenes, rows.source[found.proposed], found.objects.label[found.proposed])
     yield scenes.with_scores(found.score)
-    yield (scenes := scenes.with_scores(inputs.confidence))
+    yield (scenes := scenes.with_scores(replace(model, rule=None, scorer=None).scores(found)))
     if model.refiner:
-        scenes = with_boxes(scenes, {MOVED: model.refiner.apply(inputs, *boxes_and_frames(scenes))})
+        scenes = with_boxes(
+            scenes, {MOVED: model.refiner.apply(model.inputs(found), *boxes_and_frames(scenes))}
+        )
     yield scenes
     yield (scenes := scenes.with_scores(replace(model, scorer=None).scores(found)))
     yield scenes.with_scores(model.scores(found)) if model.scorer else scenes
