@@ -1,9 +1,10 @@
 """Every command on a small and a large input: from the shell, from Python, and as a flow.
 
-    python -m benchmarks.commands [small] [large] [COMMAND...]
+    python -m benchmarks.commands [small] [large] [cpu] [COMMAND...]
 
 The plain baseline does the least that any tool must: it parses the same files with the standard library, or
-decodes the same photographs. For `evaluate` it is pycocotools.
+decodes the same photographs. For `evaluate` it is pycocotools. With `cpu`, times are the CPU seconds of all
+processes but the Prefect server.
 """
 
 import contextlib
@@ -14,6 +15,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -26,6 +29,7 @@ from ctxdask.flows.server import local_server
 
 COMMAND = [str(Path(sys.executable).with_name("ctxdask"))]
 PORT = 4299
+CLOCK = (lambda: sum(os.times()[:4])) if "cpu" in sys.argv else time.perf_counter
 
 
 def parse_plainly(*locations: Path) -> None:
@@ -70,6 +74,22 @@ def first_of_coco(folder: Path, images: int) -> tuple[Path, Path]:
     return folder / "small.json", folder / "small-detr.json"
 
 
+def reviewed(folder: Path, coco: Path) -> tuple[Path, Path]:
+    """Decisions that delete every 50th annotation, and relations between those listed one after the other."""
+    dataset = json.loads(coco.read_bytes())
+    names, rows = {image["id"]: image["file_name"] for image in dataset["images"]}, dataset["annotations"]
+    decisions = [f"accept,delete,{names[row['image_id']]},{row['id']}" for row in rows[::50]]
+    relations = [
+        f"{names[one['image_id']]},{one['id']},{other['id']},"
+        + ("above" if one["bbox"][1] < other["bbox"][1] else "below")
+        for one, other in pairwise(sorted(rows, key=lambda row: row["image_id"]))
+        if one["image_id"] == other["image_id"]
+    ]
+    (folder / "decisions.csv").write_text("\n".join(["decision,action,image,annotation_id", *decisions]))
+    (folder / "relations.csv").write_text("\n".join(["image,subject,object,relation", *relations]))
+    return folder / "decisions.csv", folder / "relations.csv"
+
+
 def cases(folder: Path, size: str) -> list[tuple[str, str, Path | None, dict]]:
     """Command, what its input is, DATASET and options. Later cases use what earlier ones wrote."""
     out, store, model = folder / "out", folder / f"{size}.zarr", folder / f"{size}.ctx"
@@ -85,6 +105,7 @@ def cases(folder: Path, size: str) -> list[tuple[str, str, Path | None, dict]]:
             ("labelme-scenes", real_data("labelme-scenes")),
             real_data("voc2007") / "detections/tiny-yolo",
         )
+    decisions, relations = reviewed(folder, coco)
     return [
         ("crossval", *tested, {"detections": found, "out": out}),
         ("train", *labels, {"model": out}),
@@ -92,6 +113,7 @@ def cases(folder: Path, size: str) -> list[tuple[str, str, Path | None, dict]]:
         ("relabel", *detected, {"detections": detr, "model": model, "out": out}),
         ("retrain", *detected, {"detections": detr, "registry": out}),
         ("evaluate", *detected, {"detections": detr}),
+        ("evaluate", f"{detected[0]}, with --out", coco, {"detections": detr, "out": out}),
         ("ingest", *labels, {"store": store}),
         ("export", labels[0], store, {"format": "yolo", "out": out}),
         ("query", labels[0], store, {}),
@@ -99,6 +121,8 @@ def cases(folder: Path, size: str) -> list[tuple[str, str, Path | None, dict]]:
         ("detect", *photographs, {"classes": "thesis", "store": out}),
         ("maps", *labels, {"target": "person", "out": out}),
         ("audit", *detected, {"out": out}),
+        ("apply", *detected, {"decisions": decisions, "out": out}),
+        ("relations", *detected, {"relations": relations, "out": out}),
     ]
 
 
@@ -107,7 +131,7 @@ def time_case(command: str, dataset: Path, options: dict) -> list[float | str]:
         for name in ("out", "store", "registry", *(["model"] if command == "train" else [])):
             if (output := options.get(name)) and output.exists():
                 shutil.rmtree(output) if output.is_dir() else output.unlink()
-        return round(best_seconds(job, 1), 2)
+        return round(best_seconds(job, 1, CLOCK), 2)
 
     def shell(**environment: str) -> None:
         words = [word for name, value in options.items() for word in (f"--{name}", value)]
@@ -124,15 +148,15 @@ def time_case(command: str, dataset: Path, options: dict) -> list[float | str]:
         fresh(shell),
         fresh(lambda: getattr(ctxdask, command)(dataset, **options)),
         fresh(lambda: shell(PREFECT_API_URL=f"http://127.0.0.1:{PORT}/api")) if command in FLOWS else "",
-        "" if dataset.suffix == ".zarr" else round(best_seconds(lambda: baseline(*inputs), 1), 3),
+        "" if dataset.suffix == ".zarr" else round(best_seconds(lambda: baseline(*inputs), 1, CLOCK), 3),
     ]
 
 
 def main() -> None:
     sizes = [size for size in ("small", "large") if size in sys.argv] or ["small", "large"]
-    wanted = set(sys.argv[1:]) - set(sizes)
+    wanted = set(sys.argv[1:]) - {*sizes, "cpu"}
     help_seconds = best_seconds(
-        lambda: subprocess.run([*COMMAND, "--help"], check=True, capture_output=True), 5
+        lambda: subprocess.run([*COMMAND, "--help"], check=True, capture_output=True), 5, CLOCK
     )
     print(f"ctxdask --help: {help_seconds:.2f} s")
     with tempfile.TemporaryDirectory() as scratch:

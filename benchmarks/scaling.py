@@ -1,16 +1,14 @@
 """More workers, and more images: `python -m benchmarks.scaling [workers] [tasks] [images]`."""
 
 import logging
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
 import ctxdask
 from benchmarks.common import best_seconds, print_table, real_data
+from benchmarks.memory import HEADER, watch
 from ctxdask.runtime.run import open_run
 from ctxdask.runtime.watching import Watcher, watched_by
 
@@ -57,25 +55,6 @@ def more_tasks(folder: Path) -> None:
     print(f"\nHanding out a task and taking its result: {seconds:.1f} ms")
 
 
-def watch(command: list) -> list[float]:
-    """Seconds, and the peak resident megabytes of the driver and of the largest worker."""
-    start, peaks = time.perf_counter(), {}
-    process = psutil.Popen(
-        [sys.executable, "-m", "ctxdask", *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    while process.poll() is None:
-        try:
-            for member in [process, *process.children()]:
-                status = Path(f"/proc/{member.pid}/status").read_text()
-                peaks[member.pid] = int(status.split("VmHWM:")[1].split()[0]) / 1024
-        except (OSError, IndexError, psutil.Error):
-            pass  # It ended between two looks.
-        time.sleep(0.1)
-    if process.returncode:
-        raise SystemExit(f"{command} failed")
-    return [round(time.perf_counter() - start, 1), round(peaks.pop(process.pid)), round(max(peaks.values()))]
-
-
 def more_images(folder: Path) -> None:
     source, rows = real_data("coco-train"), []
     for copies in (1, 10):
@@ -84,14 +63,10 @@ def more_images(folder: Path) -> None:
         for copy in range(copies):
             (tiled / f"copy{copy}").symlink_to(source / "labels")
     for command, output in (("train", "--model"), ("ingest", "--store")):
-        one, ten = (
-            watch(
-                [command, folder / f"tiled{copies}", output, folder / f"{command}{copies}", "--workers", "2"]
-            )
-            for copies in (1, 10)
-        )
-        rows += [[command, "117,266", *one], [command, "1,172,660", *ten]]
-    print_table("Images", ["Command", "Images", "Seconds", "Driver (MB)", "Worker (MB)"], rows)
+        for copies in (1, 10):
+            usage = watch(command, folder / f"tiled{copies}", output, folder / f"{command}{copies}")
+            rows.append([command, f"{117_266 * copies:,}", *usage.cells()])
+    print_table("Images", ["Command", "Images", *HEADER], rows)
 
 
 if __name__ == "__main__":
