@@ -159,9 +159,12 @@ class ContextTables:
         common = common[np.argsort(-support[common], kind="stable")[:MOST_PAIRS]]
         pair_row = np.zeros(size * size, np.int32)
         pair_row[common] = np.arange(1, len(common) + 1)
-        ratios, _ = _log_ratios(counts.by_pair[_PAIRS][common].toarray(), PAIR_GRIDS, 20 * VOTE)
+        ratios, _ = _log_ratios(
+            counts.by_pair[_PAIRS][common].astype(np.float32).toarray(), PAIR_GRIDS, 20 * VOTE
+        )
         pairs = np.zeros((len(common) + 1, _PAIR_BINS), np.int8)
         pairs[1:] = np.rint(ratios / PAIR_STEP).clip(-127, 127)
+        del ratios
 
         names = sorted(name for name in counts.overall if use_scene_type and name.startswith(_SCENE))
         scene_ratio = np.zeros((len(names) + 1, size), np.float32)
@@ -169,15 +172,17 @@ class ContextTables:
             expected = frequency * counts.overall[name].sum()
             scene_ratio[row] = np.log((counts.by_class[name].toarray().ravel() + 2) / (expected + 2))
         scene_ratio[:, scene_ratio.min(axis=0) > np.log(_LEAST_AT_HOME)] = 0
-        same_box = counts.by_pair[_PAIRS][:, [_PAIR_BINS - 1]].toarray().reshape(size, size) / VOTE
-        coinciding = np.maximum(same_box, same_box.T) / (np.minimum.outer(holding, holding) + 20)
+        layers = np.empty((3, size, size), np.float32)
         together = counts.by_pair[_TOGETHER].toarray().reshape(size, size)
+        layers[LIFT], layers[REGRESSION] = _co_occurrence(together, holding, images)
+        same_box = counts.by_pair[_PAIRS][:, [_PAIR_BINS - 1]].toarray().reshape(size, size) / VOTE
+        layers[COINCIDING] = np.maximum(same_box, same_box.T) / (np.minimum.outer(holding, holding) + 20)
         return ContextTables(
             images,
             priors,
             background,
             frequency.astype(np.float32),
-            np.array([*_co_occurrence(together, holding, images), coinciding], np.float32),
+            layers,
             pair_row.reshape(size, size),
             pairs,
             tuple(name.removeprefix(_SCENE) for name in names),
@@ -185,7 +190,9 @@ class ContextTables:
         )
 
 
-def _log_ratios(counts: Ints, grids: tuple[tuple[int, int], ...], smoothing: float) -> tuple[Floats, Floats]:
+def _log_ratios(
+    counts: Ints | Floats, grids: tuple[tuple[int, int], ...], smoothing: float
+) -> tuple[Floats, Floats]:
     """Each row's blurred histograms against the pooled ones, which lend it `smoothing` observations."""
     ratios = np.empty(counts.shape, np.float32)
     background = np.empty(counts.shape[1], np.float32)

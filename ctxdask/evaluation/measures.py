@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,8 @@ from ctxdask.evaluation.ranking import RECALLS as RECALLS
 from ctxdask.evaluation.ranking import Question, Ranked, in_id_order
 
 MEASURES = ("precision", "recall", "f2", "ap", "coco_ap", "voc_ap")
+_CELLS_AT_ONCE = 1 << 17
+"""Classes times weightings. Each takes about 600 bytes while AP is summed."""
 RESAMPLES = 400
 
 ONE_LEVEL = np.ones((1, 1))
@@ -147,6 +149,11 @@ class Totals:
     @staticmethod
     def of(ranked: Ranked, weights: Ints, classes: Collection[str] | None = None) -> Totals:
         """`weights` is (units, weightings). `classes` are the names of those to score; by default all."""
+        if weights.shape[1] > (most := max(_CELLS_AT_ONCE // max(len(ranked.classes), 1), 1)):
+            first, rest = (Totals.of(ranked, own.copy(), classes) for own in np.hsplit(weights, [most]))
+            return replace(
+                first, counts=np.dstack([first.counts, rest.counts]), aps=np.dstack([first.aps, rest.aps])
+            )
         truths = ranked.truths(weights)
         kept, areas = ranked.answer(
             [Question(KEPT_BIT, ONE_LEVEL, weights, truths), Question(0, _AP_LEVELS, weights, truths)]

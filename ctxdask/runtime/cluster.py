@@ -4,7 +4,6 @@ import logging
 import pickle
 import signal
 import sys
-import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -26,9 +25,6 @@ from ctxdask.runtime.watchdog import watched
 
 FAN_IN = 4
 """How many results one task of a tree reduction merges."""
-
-TRIM_AFTER_SECONDS = 3.0
-"""After a shorter task, faulting the pages in again would be much of the next one's time."""
 
 LOCAL_SETTINGS = {
     # Sampling stacks and watching the GIL cost a busy worker several per cent.
@@ -114,11 +110,7 @@ def _close(client: Client) -> None:
 
 
 def _call(item: Any, shared: "_Shared") -> Any:
-    start = time.process_time()
-    result = shared.function(item, *shared.arguments)
-    if time.process_time() - start > TRIM_AFTER_SECONDS:
-        trim()
-    return result
+    return shared.function(item, *shared.arguments)
 
 
 def _merge(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
@@ -131,6 +123,11 @@ class _Shared:
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self.function = function
         self.arguments = arguments
+
+    def __del__(self) -> None:
+        # A worker drops this when the tasks are done, and may then stand idle.
+        vars(self).clear()
+        trim()
 
     def __sizeof__(self) -> int:
         # Dask would otherwise keep all of a stage's tasks on the one worker that holds this.

@@ -178,7 +178,9 @@ def test_nothing_to_measure(images):
     assert "ap" not in bootstrap(matches, resamples=2)
 
 
-def test_a_resample_equals_measuring_copies_of_the_images():
+@pytest.mark.parametrize("cells", [1, 1 << 17])
+def test_a_resample_equals_measuring_copies_of_the_images(monkeypatch, cells):
+    monkeypatch.setattr("ctxdask.evaluation.measures._CELLS_AT_ONCE", cells)
     scenes = noisy_scenes(3, images=12)
     scenes = scenes[np.argsort(scenes.images.id.astype(int))]
     rng = np.random.default_rng(1)
