@@ -24,6 +24,7 @@ def compile(
     import tempfile
     from contextlib import ExitStack
 
+    from ctxdask.formats import json_pieces
     from ctxdask.model.trained import load_model
     from ctxdask.stages.warm_up import rehearse_in_memory, write_second_detector
 
@@ -40,6 +41,7 @@ def compile(
         data, found, lockers = f"{at}/data", f"{at}/detections.json", f"{at}/lockers/data/annotations.json"
         misread, second = f"{at}/lockers/detections.json", f"{at}/second.json"
         write_second_detector(found, second)
+        json_pieces.compile_scanner()
         for dataset, seen, given in (
             (data, found, found),
             (data, [found, second], [found, second]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,11 +78,11 @@ _BOXES = msgspec.json.Decoder(list[_Box])
 class JsonResults:
     piece: Piece
 
-    def rows(self) -> list[Row]:
-        """The detector's own rows, with all their fields."""
-        with files.naming(self.piece.location), files.without_gc():
-            parsed = (fragment.parse(list[Row]) for fragment in self.piece.fragments())
-            return [row for rows in parsed for row in undo.original_rows(rows)]
+    def rows(self) -> Iterator[list[Row]]:
+        """The detector's own rows, with all their fields, some at a time."""
+        with files.naming(self.piece.location):
+            for fragment in self.piece.fragments():
+                yield undo.original_rows(fragment.parse(list[Row]))
 
     def __call__(self, original: bool, kinds: further.Kinds) -> DetectionFile:
         columns = _Columns()

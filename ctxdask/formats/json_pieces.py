@@ -191,6 +191,10 @@ def _scanner() -> Callable[..., Any]:
     return kernel()(_scan)
 
 
+def compile_scanner() -> None:
+    _scanner()(np.frombuffer(b"[]", np.uint8), False, False, 0, _NO_FLOOR)
+
+
 def _scan_blocks(source: _Source, size: int, starts: range) -> list[tuple[tuple[bool, bool], _Scan]]:
     """For each block, the state in which it was taken to begin, and its scan from a depth of 0."""
     with files.naming(source.location):
@@ -201,6 +205,10 @@ def _scan_blocks(source: _Source, size: int, starts: range) -> list[tuple[tuple[
         scans.append((state, scan := _Scan(*_scanner()(block, *state, 0, _NO_FLOOR))))
         state = scan.quoted, scan.escaped
     return scans
+
+
+def _scan_again(source: _Source, known: tuple[bool, bool, int, int], block: tuple[int, int]) -> _Scan:
+    return _Scan(*_scanner()(source.characters(*block), *known))
 
 
 def _cuts(location: str, spread: Spread) -> tuple[_Source, list[_Cut]]:
@@ -217,13 +225,15 @@ def _cuts(location: str, spread: Spread) -> tuple[_Source, list[_Cut]]:
         scans = chain.from_iterable(spread(partial(_scan_blocks, source, BLOCK_BYTES), tasks))
         listed = head.decode(encoding, "replace").lstrip("\ufeff \t\r\n").startswith("[")
         with files.naming(location):
-            cuts += _chained(source, zip(starts, scans, strict=True), 1 if listed else 2)
+            cuts += _chained(source, zip(starts, scans, strict=True), 1 if listed else 2, spread)
     # After a lost quote or bracket no row ends. Parsing the start of the rest then finds the damage.
     end = min(size, cuts[-1].after + limits.BYTES_A_ROW + 2 * BLOCK_BYTES)
     return source, [*cuts, _Cut(end, size)]
 
 
-def _chained(source: _Source, scans: Iterator[tuple[int, tuple[Any, _Scan]]], floor: int) -> Iterator[_Cut]:
+def _chained(
+    source: _Source, scans: Iterator[tuple[int, tuple[Any, _Scan]]], floor: int, spread: Spread
+) -> Iterator[_Cut]:
     """The last cut of each block. `floor` is the depth of the commas between rows."""
     state, depth, rows, member, last, width = (False, False), 0, 0, 0, 0, source.width
     opening = closing = b""
@@ -233,7 +243,9 @@ def _chained(source: _Source, scans: Iterator[tuple[int, tuple[Any, _Scan]]], fl
         if guess == state and depth + scan.lowest >= floor:
             scan = scan._replace(depth=depth + scan.depth, lowest=depth + scan.lowest)
         else:
-            scan = _Scan(*_scanner()(source.characters(start, start + BLOCK_BYTES), *state, depth, floor))
+            [scan] = spread(
+                partial(_scan_again, source, (*state, depth, floor)), [(start, start + BLOCK_BYTES)]
+            )
             member = start + scan.member * width if scan.member >= 0 else member
             if scan.opened >= 0 and scan.depth >= floor:
                 stop = start + (scan.opened + 1) * width

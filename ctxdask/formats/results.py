@@ -88,11 +88,11 @@ def imported_rows(
     """The input's rows from `first` on, with their own ids and fields, and the classes proposed for them.
 
     A row that the model could not judge keeps its score, and is `kept`: nothing spoke against it. `like` has
-    the id and the name under which to write each label.
+    the id and the name under which to write each label. `verdicts` are in order of `source_row`.
     """
     judged, proposed = {}, []
     if verdicts is not None:
-        verdicts = verdicts.sorted_by(verdicts.source_row)
+        verdicts = verdicts[slice(*np.searchsorted(verdicts.source_row, [first, first + len(given)]))]
         columns = verdicts.source_row.tolist(), verdicts.label.tolist(), verdicts.proposed.tolist()
         for verdict, place, label, is_proposed in zip(verdicts.fields(), *columns, strict=True):
             if not is_proposed:

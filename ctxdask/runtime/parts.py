@@ -18,7 +18,7 @@ from ctxdask.store import bundles
 
 Value = TypeVar("Value")
 
-RECENT_BYTES = 64 << 20
+RECENT_BYTES = 32 << 20
 """How much each process remembers of the parts that it has used."""
 
 HELD_BYTES = 128 << 20
@@ -34,6 +34,8 @@ _recent_lock = threading.Lock()
 
 
 def _remember(url: str, value: Any, stored: int) -> None:
+    if url.rpartition("/")[2].startswith(_PASSING):
+        return
     size = stored + bundles.size_of(value)
     with _recent_lock:
         _recent[url] = (value, size)

@@ -143,7 +143,7 @@ def read_coco(
         (images[at], own, start, inbox) for (at, own), start, inbox in zip(cut, starts, inboxes, strict=True)
     ]
     read = run.map("read", _assemble, shards, index, entry.split, store, run.parts)
-    run.parts.discard(chain(images, rows, keys, *inboxes))
+    run.parts.discard(chain(rows, keys, *inboxes))
     return read
 
 
@@ -151,7 +151,7 @@ def _parse(
     piece: json_pieces.Piece, parts: Parts
 ) -> tuple[Contents, Part[ImageRows], Part[AnnotationRows], Part[ImageKeys]]:
     contents, images, rows, keys = coco_reading.parse(piece)
-    return contents, parts.pass_on(images), parts.pass_on(rows), parts.pass_on(keys)
+    return contents, parts.hold("images", images), parts.pass_on(rows), parts.pass_on(keys)
 
 
 def _cut(listed: tuple[Sequence[Part[Loads]], int], size: int) -> list[tuple[int, int]]:
@@ -164,8 +164,8 @@ def _send(
     starts: Ints,
     parts: Parts,
 ) -> list[exchange.Parcel[AnnotationRows]]:
-    rows, keys, answers, used, first = piece
-    placed = index.place(rows.load(), keys.load(), Answers.places(answers, keys.load()), used, first)
+    rows, named, answers, used, first = piece
+    placed = index.place(rows.load(), keys := named.load(), Answers.places(answers, keys), used, first)
     return exchange.send(parts, placed, np.searchsorted(starts, placed.image, "right") - 1)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -38,6 +39,11 @@ def warn_of_own_detectors(model: Model, detections: Location) -> None:
 
 def label(run: Run, data: Dataset, model: Model, how: tuple[str, Solver, bool]) -> list[Part[Labelled]]:
     """`how` is the setting, the solver, and whether to explain."""
+    # The maps' tables are most of a model, and every process would hold several copies on their way.
+    tables = (*model.counts.by_pair, *model.counts.by_class, *model.counts.overall)
+    model = replace(
+        model, counts=model.counts.named(*(name for name in tables if not name.startswith("maps/")))
+    )
     return run.map("solve", _label_shard, data.shards, model, bundles.digest(model), how, run.parts)
 
 

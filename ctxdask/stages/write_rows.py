@@ -25,6 +25,8 @@ from ctxdask.stages.read_detections import Imported, ParsedPiece
 from ctxdask.stages.shards import Dataset, Shard
 from ctxdask.tables import offsets_of
 
+_ROWS_AT_ONCE = 8192
+
 Rows = tuple[list[Row], list[Row]]
 """Some of the detector's rows, and the classes that were proposed for them, which follow all the former."""
 
@@ -59,7 +61,7 @@ def write(
     ids = data.class_ids
     if data.detector_ids:
         ids = Vocabulary(tuple(data.detector_ids), data.detector_ids).class_ids(data.class_file)
-    make: Callable[..., Rows]
+    make: Callable[..., Iterator[Rows]]
     if imported is None:
         items: list[object] = list(zip(shards, offsets_of(counts).tolist(), strict=False))
         make = partial(_detected, ids, table)
@@ -77,19 +79,19 @@ def _in_order(texts: Sequence[Sequence[_Text]]) -> Iterator[_Text]:
     return chain.from_iterable(zip(*texts, strict=True))
 
 
-def _list(texts: Sequence[Sequence[_Text]]) -> Iterator[bytes]:
+def _list(texts: Sequence[Sequence[_Text]]) -> Iterator[bytes | memoryview]:
     separator = b"\n"
     yield b"["
     for text in _in_order(texts):
-        if content := text.content.load().tobytes():
+        if content := text.content.load().data:
             yield from (separator, content)
             separator = b",\n"
     yield b"\n]\n"
 
 
 def _table(
-    run: Run, texts: list[list[_Text]], items: Sequence[object], make: Callable[..., Rows]
-) -> Iterator[bytes]:
+    run: Run, texts: list[list[_Text]], items: Sequence[object], make: Callable[..., Iterator[Rows]]
+) -> Iterator[bytes | memoryview]:
     """A text that lacks a column of the whole table is made again."""
     columns = _columns(text.fields for text in _in_order(texts)) or results.TABLE_COLUMNS
     if again := [at for at, own in enumerate(texts) if {text.columns for text in own} - {columns, ()}]:
@@ -97,7 +99,7 @@ def _table(
         for at, own in zip(again, redone, strict=True):
             texts[at] = own
     yield (header := results.table_text([], columns))
-    yield from (text.content.load()[len(header) :].tobytes() for text in _in_order(texts))
+    yield from (text.content.load()[len(header) :].data for text in _in_order(texts))
 
 
 def _columns(listed: Iterable[Iterable[str]]) -> tuple[str, ...]:
@@ -105,17 +107,24 @@ def _columns(listed: Iterable[Iterable[str]]) -> tuple[str, ...]:
 
 
 def _encode(
-    item: object, make: Callable[..., Rows], table: bool, columns: tuple[str, ...], parts: Parts
+    item: object, make: Callable[..., Iterator[Rows]], table: bool, columns: tuple[str, ...], parts: Parts
 ) -> list[_Text]:
+    def text(content: bytes, fields: tuple[str, ...] = (), columns: tuple[str, ...] = ()) -> _Text:
+        return _Text(parts.pass_on(np.frombuffer(content, np.uint8)), fields, columns)
+
     with files.without_gc():
-        made, texts = make(item), []
-        for rows in made:
-            own = (columns or _columns(chain(*made))) if table and rows else ()
-            content = results.table_text(rows, own) if own else json_items(rows)
-            texts.append(
-                _Text(parts.pass_on(np.frombuffer(content, np.uint8)), _columns(rows) if table else (), own)
-            )
-    return texts
+        if not table:
+            made = [(json_items(own), json_items(proposed)) for own, proposed in make(item)]
+            return [text(b",\n".join(filter(None, (one[side] for one in made)))) for side in (0, 1)]
+        both: Rows = [], []
+        for own, proposed in make(item):
+            both[0].extend(own)
+            both[1].extend(proposed)
+        columns = columns or _columns(chain(*both))
+        return [
+            text(results.table_text(rows, columns), _columns(rows), columns) if rows else text(b"")
+            for rows in both
+        ]
 
 
 def _verdicts(shard: Shard, part: Part[Labelled], imported: bool) -> tuple[Scenes, Verdicts]:
@@ -125,11 +134,13 @@ def _verdicts(shard: Shard, part: Part[Labelled], imported: bool) -> tuple[Scene
     return scenes, Verdicts.of(scenes, labelling, imported, texts)
 
 
-def _detected(ids: dict[str, Id], table: bool, item: tuple[tuple[Shard, Part[Labelled]], int]) -> Rows:
+def _detected(
+    ids: dict[str, Id], table: bool, item: tuple[tuple[Shard, Part[Labelled]], int]
+) -> Iterator[Rows]:
     own, proposed = results.detected_rows(*_verdicts(*item[0], imported=False), item[1], ids)
     if table:
         own, proposed = ([results.table_record(row, "", "") for row in rows] for rows in (own, proposed))
-    return own, proposed
+    yield own, proposed
 
 
 def _send(shard: tuple[Shard, Part[Labelled]], firsts: Ints, parts: Parts) -> list[exchange.Parcel[Verdicts]]:
@@ -161,7 +172,7 @@ class _Rewriter:
         names = {id: name for name, id in ids.items()} | dict(zip(own, meanings.names, strict=True))
         return _Rewriter(own, like, names if table else None)
 
-    def __call__(self, item: tuple[ParsedPiece, Sequence[Part[Verdicts]]]) -> Rows:
+    def __call__(self, item: tuple[ParsedPiece, Sequence[Part[Verdicts]]]) -> Iterator[Rows]:
         piece, inbox = item
         file, keys = piece.load(), piece.keys.load()
         image, ids, numeric, image_names = (
@@ -178,19 +189,26 @@ class _Rewriter:
             file = replace(file, image=places[image]).in_pixels(images)
             if not file.coco_ids:
                 ids[at], numeric[at] = images.id, images.numeric_id
-        if isinstance(piece.source, JsonResults):
-            given = piece.source.rows()
-        else:
-            given = results.as_coco_rows(file, typed_ids(ids[image], numeric[image]), self.category_ids)
-        verdicts = exchange.receive(inbox) if inbox else None
-        own, proposed = results.imported_rows(given, file.score, piece.first, verdicts, self.like)
-        if (names := self.names) is None:
-            return own, proposed
+
+        def as_coco_rows(rows: slice) -> list[Row]:
+            image_ids = typed_ids(ids[image[rows]], numeric[image[rows]])
+            return results.as_coco_rows(file[rows], image_ids, self.category_ids)
 
         def record(row: Row, at: int) -> Row:
-            name = row.get("category_name") or names[row["category_id"]]
+            name = row.get("category_name") or (self.names or {})[row["category_id"]]
             boxed = row if row.get("bbox") else row | {"bbox": file.xywh[at].tolist()}
             return results.table_record(boxed, image_names[image[at]], name)
 
-        sources = [row["source_row"] - piece.first for row in proposed]
-        return list(map(record, own, range(len(own)))), list(map(record, proposed, sources))
+        slices = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(file), _ROWS_AT_ONCE))
+        batches = piece.source.rows() if isinstance(piece.source, JsonResults) else map(as_coco_rows, slices)
+        verdicts, stop = exchange.receive(inbox) if inbox else None, 0
+        verdicts = None if verdicts is None else verdicts.sorted_by(verdicts.source_row)
+        for given in batches:
+            start, stop = stop, stop + len(given)
+            own, proposed = results.imported_rows(
+                given, file.score[start:stop], piece.first + start, verdicts, self.like
+            )
+            if self.names is not None:
+                own = list(map(record, own, range(start, stop)))
+                proposed = [record(row, row["source_row"] - piece.first) for row in proposed]
+            yield own, proposed
