@@ -31,7 +31,7 @@ class SceneClassifier:
         if len(common) < 2:
             return None
         typed = np.flatnonzero(np.isin(scene_types, common))
-        features = np.stack([_pooled(views[image]) for image in typed])
+        features = np.stack([_pooled(views[image]) for image in typed.tolist()])
         targets = (np.array(scene_types)[typed, None] == common).astype(np.float32)
         return SceneClassifier(tuple(common), Network.fit(features, targets, (), steps=300, decay=1))
 

@@ -128,7 +128,7 @@ def _by_level(windows: Windows) -> list[tuple[int, Ints, Ints, Ints, int, int]]:
     """For each level: its number; its windows' places, rows and columns; and the last row and column."""
     if min(windows.row.min(initial=0), windows.column.min(initial=0)) < 0:
         raise InputError("a window's row and column cannot be negative")
-    levels = []
+    levels: list[tuple[int, Ints, Ints, Ints, int, int]] = []
     for level in np.flatnonzero(np.bincount(windows.level)).tolist():
         here = np.flatnonzero(windows.level == level)
         row, column = windows.row[here], windows.column[here]
