@@ -111,7 +111,9 @@ class RunOptions(TypedDict, total=False):
         Option("Local worker processes.  [default: one a core, and none for a small job]", "N", least=1),
     ]
     scheduler: Annotated[str | None, Option("Run on this Dask cluster instead.", "ADDRESS")]
-    shard_size: Annotated[int | None, Option("Images a task. Results do not depend on it.", "N", least=1)]
+    shard_size: Annotated[
+        int | None, Option("Most images a task. Results do not depend on it.", "N", least=1)
+    ]
 
 
 class ReadOptions(RunOptions, total=False):

@@ -96,8 +96,11 @@ class Joiner:
     ) -> list[tuple[Dataset, Imported]]:
         """The dataset with each output, cut into the same shards. `recorded` is each one's numbering."""
         matched = [self._match(dataset, location) for location in locations]
+        most = sizing.RELABELLED if self.keep_file else sizing.DETECTIONS
         loads = zip(dataset.shards, *(one.loads for one in matched), strict=True)
-        shards, covered = zip(*chain(*self.run.map("cut", _divide, list(loads), self.run.parts)), strict=True)
+        shards, covered = zip(
+            *chain(*self.run.map("cut", _divide, list(loads), most, self.run.parts)), strict=True
+        )
         dataset, busiest, joined = replace(dataset, shards=shards), np.argmax(covered, axis=0), []
         for at, (location, one) in enumerate(zip(locations, matched, strict=True)):
             vocabulary = (
@@ -215,10 +218,10 @@ def _parse(
     return ParsedPiece(source, parts.pass_on(file.without_keys()), parts.pass_on(file.image_keys())), survey
 
 
-def _divide(item: tuple[Any, ...], parts: Parts) -> list[tuple[Shard, Ints]]:
+def _divide(item: tuple[Any, ...], most: int, parts: Parts) -> list[tuple[Shard, Ints]]:
     """A shard's pieces, given each file's loads for it, and how many of their images each file names."""
     shard, *inboxes = item
-    shares = np.array([Loads.shares(inbox, len(shard), sizing.DETECTIONS) for inbox in inboxes])
+    shares = np.array([Loads.shares(inbox, len(shard), most) for inbox in inboxes])
     spans = sizing.spans(shares.sum(axis=0), len(shard) + 1)
     if len(spans) < 2:
         return [(shard, np.count_nonzero(shares, axis=1))]

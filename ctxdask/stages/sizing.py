@@ -22,6 +22,8 @@ IMAGES: dict[Work, tuple[int, int]] = {
 # Any one of these fills a shard.
 ANNOTATIONS = 32_768
 DETECTIONS = 100_000
+RELABELLED = 25_000
+"""Detections for `relabel`, which takes 3 KB for each and gains nothing from large shards."""
 PAIRS = 32_000_000
 RUNS = 1_500_000
 PIXELS = 256_000_000
