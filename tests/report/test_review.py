@@ -12,7 +12,7 @@ from ctxdask.formats.datasets import read_dataset
 from ctxdask.report import audit_page
 
 from support import datasets
-from support.browser import opened
+from support.browser import chromium, opened
 from support.datasets import write
 from support.desks import FRAME, desks
 from support.runs import made_once
@@ -100,6 +100,12 @@ def audit(folder, format, **options):
 
 
 @pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
 def audited(tmp_path_factory):
     return made_once(tmp_path_factory, "reviewed", lambda folder: audit(folder, "coco"))
 
@@ -134,9 +140,9 @@ def assert_holds(folder, expected):
 
 
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc", "labelme", "labelme-json"])
-def test_a_review_changes_exactly_what_was_decided(audited, tmp_path, format):
+def test_a_review_changes_exactly_what_was_decided(browser, audited, tmp_path, format):
     folder = audited if format == "coco" else audit(tmp_path, format).parents[1]
-    with opened(folder / "audit/audit.html") as page:
+    with opened(folder / "audit/audit.html", browser) as page:
         for kind, image, keys in [
             ("class", "002", "a"),
             ("class", "004", ["c", "trackball", "Enter"]),
@@ -165,9 +171,9 @@ def test_a_review_changes_exactly_what_was_decided(audited, tmp_path, format):
         assert (tmp_path / "fixed" / file.name).read_bytes() == file.read_bytes()
 
 
-def test_decisions_stay_with_their_page_and_come_back_from_a_spreadsheet(audited, tmp_path):
+def test_decisions_stay_with_their_page_and_come_back_from_a_spreadsheet(browser, audited, tmp_path):
     page_file = shutil.copyfile(audited / "audit/audit.html", tmp_path / "audit.html")
-    with opened(page_file) as page:
+    with opened(page_file, browser) as page:
         go_to(page, "duplicate", "011")
         press(page, "s", "a")
         go_to(page, "class", "002")
@@ -209,8 +215,8 @@ def test_decisions_stay_with_their_page_and_come_back_from_a_spreadsheet(audited
         assert save(page, tmp_path / "again.csv").read_text("utf-8-sig") == saved
 
 
-def test_the_page_shows_names_as_text_and_fits_a_phone(audited):
-    with opened(audited / "audit/audit.html") as page:
+def test_the_page_shows_names_as_text_and_fits_a_phone(browser, audited):
+    with opened(audited / "audit/audit.html", browser) as page:
         go_to(page, "duplicate", "011")
         assert page.locator("script").count() == 2
         assert SCRIPT[:30] in page.locator("#scene").text_content()
@@ -223,11 +229,25 @@ def test_the_page_shows_names_as_text_and_fits_a_phone(audited):
         assert page.locator("#list .accept").count() == 3
 
 
-def test_a_class_file_and_the_limit(tmp_path, monkeypatch):
+def test_the_saved_file_never_conflicts_with_itself(browser, audited, tmp_path):
+    """The page gets a second finding on the duplicate."""
+    text = (audited / "audit/audit.html").read_text()
+    more = '{"kind":"class","image":"011","likely":true,"place":3,"label":"screen","window":[0,0,200,100]},'
+    with opened(
+        write(tmp_path / "audit.html", text.replace('"findings":[', f'"findings":[{more}')), browser
+    ) as page:
+        for kind, action in (("class", "relabel"), ("duplicate", "delete"), ("class", "relabel")):
+            go_to(page, kind, "011")
+            press(page, "a")
+            decisions = save(page, tmp_path / "decisions.csv")
+            assert ctxdask.apply(audited / "data", decisions, tmp_path / "fixed").counts == {action: 1}
+
+
+def test_a_class_file_and_the_limit(browser, tmp_path, monkeypatch):
     monkeypatch.setattr(audit_page, "MOST_FINDINGS", 6)
     # Without the keyboards, the audit counts places differently from the files.
     classes = write(tmp_path / "classes.json", {"display": ["screen"], "car": [], FORMULA: [], SCRIPT: []})
-    with opened(audit(tmp_path, "voc", classes=classes)) as page:
+    with opened(audit(tmp_path, "voc", classes=classes), browser) as page:
         assert page.locator("#list li").count() <= 6
         go_to(page, "box", "008")
         press(page, "a")
@@ -241,11 +261,11 @@ def test_a_class_file_and_the_limit(tmp_path, monkeypatch):
     )
 
 
-def test_right_labels_are_not_shown_as_suspects(tmp_path):
+def test_right_labels_are_not_shown_as_suspects(browser, tmp_path):
     scenes = truth()
     del scenes["100"]
     ctxdask.audit(write_dataset(tmp_path / "data", "coco", scenes), tmp_path / "audit", workers=1)
-    with opened(tmp_path / "audit/audit.html") as page:
+    with opened(tmp_path / "audit/audit.html", browser) as page:
         assert "0 of 300 labels look wrong" in page.inner_text("header")
         assert (page.inner_text("#nothing h2"), page.locator("#list li").count()) == (
             "Nothing looks wrong",

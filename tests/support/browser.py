@@ -1,20 +1,25 @@
 """A page as headless Chromium shows it."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 
 @contextmanager
-def opened(file):
-    """The page, which must load with no console message, dialog or request."""
-    chromium = shutil.which("chromium")
-    if chromium is None:
+def chromium():
+    executable = shutil.which("chromium")
+    if executable is None:
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        yield playwright.chromium.launch(executable_path=executable)
+
+
+@contextmanager
+def opened(file, browser=None):
+    """The page, which must load with no console message, dialog or request. Pages may share a `browser`."""
+    with nullcontext(browser) if browser else chromium() as own, own.new_page() as page:
         trouble = []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda found: trouble.append(found))
