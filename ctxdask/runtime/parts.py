@@ -45,6 +45,11 @@ def _stem(prefix: str, value: Any) -> str:
     return f"{prefix}-{uuid.uuid4().hex if prefix == _PASSING else bundles.digest(value)}"
 
 
+def forget_recent() -> None:
+    with _recent_lock:
+        _recent.clear()
+
+
 @cache
 def code_digest() -> str:
     """Part of every computed part's name: what other code computed is stale."""

@@ -18,7 +18,7 @@ from ctxdask.files import Location
 from ctxdask.ownership.target import Refused, Target
 from ctxdask.runtime.claims import Claim, claim
 from ctxdask.runtime.memory import trim
-from ctxdask.runtime.parts import HELD_BYTES, HeldPart, Part, Parts, code_digest
+from ctxdask.runtime.parts import HELD_BYTES, HeldPart, Part, Parts, code_digest, forget_recent
 from ctxdask.runtime.watching import current_watcher
 
 if TYPE_CHECKING:
@@ -125,6 +125,7 @@ class Run:
         on_done = self._counter(name, len(items))
         results = list(self._on_driver(function, items, shared, on_done))
         if self._submit and (rest := items[len(results) :]):
+            forget_recent()  # The driver only waits now.
             results += self._submit(name, rest, function, *shared).gather(on_done, on_crash)
         return results
 
