@@ -11,24 +11,25 @@ from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.audit.auditor import FOLDS, AuditBatch
 from ctxdask.audit.box_evidence import Sightings, from_context, from_shape
 from ctxdask.audit.classifier import ERROR_RATE
+from ctxdask.audit.misplace import misplace, offsets
 from ctxdask.correction.reclassify_fitting import layout_folds
 from ctxdask.correction.refine import UNIT, move
 from ctxdask.correction.refine_fitting import EDGE_LOSS
 from ctxdask.correction.shapes import Objects
-from ctxdask.geometry import paired_iou
 from ctxdask.learning.calibration import sigmoid
 from ctxdask.learning.losses import Loss
 from ctxdask.learning.network import Networks, train
 from ctxdask.learning.trees import Binned, Trees, boost
 
-MOVED_IOU = (0.35, 0.7)
 _ONE_IN = 8
 """The boxes that are moved at once. With more, a box's neighbours would too often be wrong as well."""
 _UNMOVED = 2.5
 """Examples that stay, for each that is moved."""
 _MOST_MOVED, _MOST_ROUNDS, _LEAST_EXAMPLES = 16_000, 24, 20
 _TREES, _EPOCHS = 100, 8
-_HIDDEN_FAULTS = 0.12
+_LEAST_SEEN = 40
+"""With this many likely faults, a second fit learns from their kind."""
+_HIDDEN_FAULTS = 0.08
 """The share of the misplaced examples that are taken to be the dataset's own, and so count as unmoved."""
 _PRIOR_BOXES = 100
 """How many boxes `ERROR_RATE` is worth, against a lower share that is measured."""
@@ -91,14 +92,25 @@ class BoxModel:
 
     @staticmethod
     def fit(batch: AuditBatch, alone: BoxModel | None = None) -> BoxModel:
-        model = BoxModel((), 0.0, alone)
-        features, offset, row, moved = model._examples(batch)
+        """A kind of fault that is common in the dataset would pass for usual.
+
+        So a second fit leaves out the first one's findings, and moves boxes as those are moved.
+        """
+        true = batch.annotated.annotations.rows.xyxy
+        first = BoxModel((), 0.0, alone)._fitted(batch, np.ones(len(true), np.bool_))
+        log_odds, suggested, _ = first.judge(batch)
+        if (likely := log_odds > -0.3).sum() < _LEAST_SEEN:
+            return first
+        return first._fitted(batch, ~likely, offsets(true, suggested)[likely])
+
+    def _fitted(self, batch: AuditBatch, usable: Bools, faults: Floats | None = None) -> BoxModel:
+        features, offset, row, moved = self._examples(batch, usable, faults)
         label, classes = batch.around.label[row], len(batch.scenes.classes)
         members = (
             _Member.fit(features[seen], label[seen], classes, moved[seen], offset[seen])
             for seen in batch.fold(row) != np.arange(FOLDS)[:, None]
         )
-        model = replace(model, members=tuple(members))
+        model = replace(self, members=tuple(members))
         ratio, share = model._log_ratio(batch, model.evidence(batch).features), ERROR_RATE
         for _ in range(30):
             faults = sigmoid(ratio + np.log(share / (1 - share))).sum()
@@ -109,12 +121,12 @@ class BoxModel:
         """For each annotation: the log odds that it is misplaced, a better box, and the score behind it."""
         features, start, score = self.evidence(batch)
         label, every = batch.around.label, np.arange(len(score))
-        offsets = np.zeros((len(label), 4, 1))
+        moves = np.zeros((len(label), 4, 1))
         for held, member in enumerate(self.members):
             if member is not None:
                 rows = batch.fold(every) == held
-                offsets[rows, :, 0] = member.refiner.apply(features[rows], label[rows])
-        suggested = move(start, _frames(batch), every, offsets, np.ones((4, 1)))
+                moves[rows, :, 0] = member.refiner.apply(features[rows], label[rows])
+        suggested = move(start, _frames(batch), every, moves, np.ones((4, 1)))
         return self._log_ratio(batch, features) + self.prior, suggested, score
 
     def evidence(self, batch: AuditBatch, xyxy: Floats | None = None) -> BoxEvidence:
@@ -155,16 +167,18 @@ class BoxModel:
                 ratio[rows] += member.network.apply(features[rows], label[rows])[:, 0] / 2
         return ratio
 
-    def _examples(self, batch: AuditBatch) -> tuple[Floats, Floats, Ints, Bools]:
+    def _examples(
+        self, batch: AuditBatch, usable: Bools, faults: Floats | None
+    ) -> tuple[Floats, Floats, Ints, Bools]:
         """Features, the offsets that restore the box, its annotation, and whether it was moved."""
         true, random, pieces = batch.annotated.annotations.rows.xyxy, np.random.default_rng(0), []
-        turn, most = random.permutation(len(true)) % _ONE_IN, _MOST_MOVED if self.alone else _MOST_MOVED // 2
+        turn, most = random.permutation(len(true)) % _ONE_IN, _MOST_MOVED // (2 if faults is None else 1)
         for number in range(np.clip(round(most * _ONE_IN / max(len(true), 1)), 1, _MOST_ROUNDS)):
             moved, xyxy = turn == number % _ONE_IN, true.copy()
-            xyxy[moved] = misplace(true[moved], _frames(batch)[moved], random)
-            rows = np.flatnonzero(moved | (random.random(len(true)) < _UNMOVED / _ONE_IN))
+            xyxy[moved] = misplace(true[moved], _frames(batch)[moved], random, faults)
+            rows = np.flatnonzero(usable & (moved | (random.random(len(true)) < _UNMOVED / _ONE_IN)))
             features, start, _ = (column[rows] for column in self.evidence(batch, xyxy))
-            offset = (true[rows] - start) / np.tile(start[:, 2:] - start[:, :2], 2).clip(1e-9) / UNIT
+            offset = offsets(true[rows], start) / UNIT
             pieces.append((features, offset.clip(-10, 10).astype(np.float32), rows, moved[rows]))
         features, offset, rows, moved = map(np.concatenate, zip(*pieces, strict=True))
         return features, offset, rows, moved
@@ -175,22 +189,3 @@ def _frames(batch: AuditBatch) -> Floats:
     return np.stack([images.width, images.height], axis=1, dtype=np.float64)[
         batch.annotated.annotations.owner
     ]
-
-
-def misplace(xyxy: Floats, frame: Floats, random: np.random.Generator) -> Floats:
-    """Each box shifted, resized or with some edges astray, to about an IoU within `MOVED_IOU`."""
-    count = len(xyxy)
-    shift, astray = np.tile(random.normal(size=(count, 2)), 2), random.normal(size=(count, 4))
-    resize = random.normal(0.4, 1, (count, 1)) * np.array([-1, -1, 1, 1])
-    ways = np.stack([shift, shift + 0.4 * astray, astray, astray**3, resize + 0.2 * astray, resize + shift])
-    step = ways[random.integers(len(ways), size=count), np.arange(count)]
-    step *= np.tile(xyxy[:, 2:] - xyxy[:, :2], 2) / np.abs(step).max(axis=1, keepdims=True)
-    wanted, length = random.uniform(*MOVED_IOU, count), np.ones(count)
-    for change in 0.5 ** np.arange(1, 8):
-        length += np.where(paired_iou(xyxy, xyxy + length[:, None] * step) > wanted, change, -change)
-    moved = xyxy + length[:, None] * step
-    # Most tools keep a box within the picture. One that this would all but restore goes the other way.
-    low, high = np.minimum(xyxy, 0), np.maximum(xyxy, np.tile(frame, 2))
-    restored = paired_iou(xyxy, moved.clip(low, high)) > MOVED_IOU[1] + 0.05
-    inside = np.where(restored[:, None], xyxy - (moved - xyxy) / 1.5, moved).clip(low, high)
-    return np.where(random.random((count, 1)) < 0.8, inside, moved)

@@ -5,6 +5,7 @@ import numpy as np
 from ctxdask.arrays import Floats, Ints
 from ctxdask.audit.auditor import AuditBatch
 from ctxdask.audit.evidence import SAME_OBJECT
+from ctxdask.audit.misplace import offsets
 from ctxdask.audit.neighbourhoods import EVERYTHING, NOTHING, TRAITS, traits
 from ctxdask.correction.explain_class import BETWEEN
 from ctxdask.correction.wording import relation
@@ -101,7 +102,7 @@ def _of_shape(batch: AuditBatch, boxes: Ints, suggested: Ints) -> list[str]:
 
 def box_reasons(xyxy: Floats, suggested: Floats, score: Floats) -> list[str]:
     """The box's greatest difference from the suggested one, and whose view that is."""
-    offset = (xyxy - suggested) / np.tile(suggested[:, 2:] - suggested[:, :2], 2).clip(1e-9)
+    offset = offsets(xyxy, suggested)
     faults = np.hstack([offset[:, 2:] - offset[:, :2], offset[:, 2:] + offset[:, :2]])
     return [
         f"too {_BOX_FAULTS[worst][int(faults[row, worst] > 0)]} for "

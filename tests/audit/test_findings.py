@@ -11,10 +11,10 @@ from PIL import Image
 
 import ctxdask
 from ctxdask.audit.auditor import FOLDS, AuditBatch, Auditor, DetectorProfile
-from ctxdask.audit.boxes import MOVED_IOU, misplace
 from ctxdask.audit.classifier import Classifier
 from ctxdask.audit.duplicates import DuplicateModel
 from ctxdask.audit.layout import Layout
+from ctxdask.audit.misplace import MOVED_IOU, misplace
 from ctxdask.audit.missed import MissedModel
 from ctxdask.audit.overlaps import overlapping
 from ctxdask.correction.shapes import Objects
