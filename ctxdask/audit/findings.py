@@ -42,10 +42,13 @@ class Ranked(Table):
 
     def first(self, most: int) -> Self:
         """The likeliest rows, in an order that does not depend on how the images were batched."""
-        by_name = np.argsort(self.image, kind="stable")
-        rank = np.empty(len(self), np.int64)
-        rank[by_name] = np.arange(len(self))
-        return self[np.lexsort((rank, -self.log_odds))[:most]]
+        order = np.argsort(-self.log_odds, kind="stable")
+        # Names are slow to sort, so only ties are.
+        equal = np.diff(self.log_odds[order]) == 0
+        tied = np.flatnonzero(np.r_[equal, False][: len(self)] | np.r_[False, equal][: len(self)])
+        rows = order[tied][np.argsort(self.image[order[tied]], kind="stable")]
+        order[tied] = rows[np.argsort(-self.log_odds[rows], kind="stable")]
+        return self[order[:most]]
 
 
 @dataclass(frozen=True, eq=False)

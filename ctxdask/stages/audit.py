@@ -66,10 +66,10 @@ class AuditResult:
 
 def rank(run: Run, data: Dataset, examiner: Examiner, top: int) -> Findings:
     merge = partial(_merge, top=top)
-    found: Findings = run.reduce("audit", _examine, data.shards, merge, examiner, _detected_splits(data), top)
+    found: Findings = run.reduce("audit", _examine, data.shards, merge, examiner, _detected_splits(data))
     if found.annotations > top:
         log.info("The rankings list the first %s of %s annotations", f"{top:,}", f"{found.annotations:,}")
-    return found
+    return found.first(top)
 
 
 def copies(run: Run, data: Dataset) -> Copies:
@@ -185,15 +185,17 @@ def _collect_boxes(run: Run, data: Dataset, scene_types: Sequence[str]) -> Image
     return image_boxes
 
 
-def _examine(shard: Shard, examiner: Examiner, detected: Sequence[str], top: int) -> Findings:
+def _examine(shard: Shard, examiner: Examiner, detected: Sequence[str]) -> Findings:
     scenes = shard.load()
     if (seen := named_splits.within(scenes.images.split, detected)).all():
-        return examiner.examine(scenes).first(top)
-    return (examiner.examine(scenes[seen]) + examiner.without_detector().examine(scenes[~seen])).first(top)
+        return examiner.examine(scenes)
+    return examiner.examine(scenes[seen]) + examiner.without_detector().examine(scenes[~seen])
 
 
 def _merge(first: Findings, second: Findings, top: int) -> Findings:
-    return (first + second).first(top)
+    """Ordering is slow, so it waits until there is much to cut."""
+    both = first + second
+    return both.first(top) if max(len(both.boxes), len(both.missed)) > 1.5 * top else both
 
 
 def write(run: Run, data: Dataset, found: Findings, copies: Copies, detected: bool) -> AuditResult:

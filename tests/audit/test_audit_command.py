@@ -77,16 +77,6 @@ def test_an_annotation_does_not_vouch_for_itself_through_the_context(data, audit
         ctxdask.audit(data, tmp_path / "out", context_from=tmp_path / "model.ctx")
 
 
-def test_an_images_classifier_never_saw_its_labels():
-    scenes = desks(40)
-    fold = int(ImageBoxes.of(scenes, ()).key[0] % FOLDS)
-    first, second = (
-        learn_fold(fold, ImageBoxes.of(one, ()), Classifier.untrained(5, 0))
-        for one in (scenes, relabelled(scenes, [0, 1, 2], 4))
-    )
-    np.testing.assert_array_equal(first.values, second.values)
-
-
 def test_detections_tell_look_alikes_apart_and_show_what_was_missed(tmp_path):
     # Half of the cars are vans, and only the detector can tell which.
     truth = desks(200).with_classes([*desks(1).classes, "van"])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ctxdask
+from ctxdask.audit.auditor import FOLDS, learn_fold
 from ctxdask.evaluation.matching import match, match_labelling
 from ctxdask.evaluation.measures import measure
 from ctxdask.formats.detections import read_scenes
@@ -102,8 +103,39 @@ def test_train_and_audit_learn_nothing_from_their_own_images_in_the_context(tmp_
         context_from = save(tmp_path, name, context)[0]
         model = ctxdask.train(dataset, tmp_path / "m.ctx", detections=detections, context_from=context_from)
         ctxdask.audit(dataset, tmp_path / name, context_from=context_from)
-        found.append((model.learned.check, (tmp_path / name / "issues.csv").read_text()))
+        found.append(
+            (model.learned.check, [one.read_text() for one in sorted((tmp_path / name).glob("*.csv"))])
+        )
     assert found[0] == found[1]
+
+
+def test_a_folds_labels_do_not_reach_the_classifier_that_audits_it(tmp_path, monkeypatch):
+    learned = []
+
+    def spy(fold, image_boxes, start):
+        learned.append((learn_fold(fold, image_boxes, start), image_boxes.key % FOLDS))
+        return learned[-1][0]
+
+    def run(pictures):
+        context = (
+            [one._replace(truth=one.truth[1:]) for one in pictures] + jittered(pictures, 1) + world(50, 30)
+        )
+        context_from = save(tmp_path, "context", context)[0]
+        ctxdask.audit(save(tmp_path, "data", pictures)[0], tmp_path / "out", context_from=context_from)
+
+    monkeypatch.setattr("ctxdask.stages.audit.learn_fold", spy)
+    run(pictures := jittered(world(10, 15), 2))
+    fold = learned[0][1]
+    assert (fold[::2] == fold[1::2]).all()
+    shift = np.outer(fold == 0, [1, 0, 0, 0, 0])
+    run(
+        [
+            one._replace(truth=(one.truth + own) % [4, *[np.inf] * 4])
+            for one, own in zip(pictures, shift, strict=True)
+        ]
+    )
+    same = [np.array_equal(learned[held][0].values, learned[FOLDS + held][0].values) for held in range(FOLDS)]
+    assert same == [True, False, False, False]
 
 
 def test_video_frames_are_worth_their_originals(tmp_path):
