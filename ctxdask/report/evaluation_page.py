@@ -8,7 +8,7 @@ from ctxdask.report import wording
 from ctxdask.report.cards import ErrorCard
 from ctxdask.report.page import render
 
-MOST_IN_MATRIX = 40
+MOST_IN_MATRIX = 32
 MOST_CONFUSIONS = 6
 _PLURALS = {
     "class": "Wrong classes",

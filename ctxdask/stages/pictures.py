@@ -53,7 +53,11 @@ def changed_errors(
     cards = _by_shard(
         run, _draw_changes, list(zip(shards, labels, strict=True)), mended + caused, columns, models
     )
-    return cards[: len(mended)], cards[len(mended) :]
+    # An error that gave way to another in its place is a poor example, and goes last.
+    clear_first = sorted(
+        cards[: len(mended)], key=lambda card: any(box.tone == "bad" for box in card.after.boxes)
+    )
+    return clear_first, cards[len(mended) :]
 
 
 def _varied(cases: Cases, counts: Ints, most: int) -> list[_Listed]:

@@ -93,6 +93,11 @@ def test_relabel_crossval_and_python_agree_with_pycocotools(folder, model, rows,
     found = {row["setting"]: row["coco_ap"] for row in metrics["results"]}
     assert (found["learned"], found["threshold"]) == pytest.approx((fused, max(single)), abs=1e-4)
     assert found["O"] == pytest.approx(max(single), abs=0.02)
+    steps = {
+        one["step"]: one["gain"]["coco_ap"]["value"] for one in metrics["steps"]["gains"] if one["folds"]
+    }
+    assert sum(steps.values()) == pytest.approx(fused - max(single), abs=1e-4)
+    assert max(steps, key=steps.get) == "fuse"
     assert f"fuses {', '.join(NAMES)}" in (folder / "on-test/report.html").read_text()
     pooled = Scenes.pool(outputs(1, 80))
     assert measure(match_labelling(pooled, model.label(pooled))).overall.coco_ap == pytest.approx(
