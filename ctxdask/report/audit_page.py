@@ -25,7 +25,7 @@ LONG_SHOT = 0.2
 """Findings from this suspicion up to one half fill any room that is left, and are shown only on request."""
 MOST_NEIGHBOURS = 80
 MOST_PIXELS, LONGEST_SIDE, COPY_SIDE = 400_000_000, 960, 400
-"""Of all the pictures together, which as JPEG is some 50 MB, of each, and of one that is only compared."""
+"""Of all the pictures together, which as JPEG is some 60 MB, of each, and of one that is only compared."""
 
 
 class Finding(msgspec.Struct, omit_defaults=True):

@@ -81,9 +81,9 @@ function marksOf(one) {
     const text = object && label === object.label ? "suggested" : label;
     marks.push({box: draft.box, text, tone: "new", below: !!object, rings: object && movedRings(object, draft.box), handles: true});
   }
-  if (object) marks.push({box: object.box, text: object.label, tone: "old", dashed: !!draft.box || removes(draft), rings: draft.box ? [] : object.rings});
+  if (object) marks.push({box: object.box, text: (removes(draft) ? "delete " : "") + object.label, tone: "old", dashed: !!draft.box || removes(draft), rings: draft.box ? [] : object.rings});
   if (draft.action === "relabel") marks.push({box: object.box, text: `${label}?`, tone: "new", below: true, bare: true});
-  if (other.image) marks.push({...objectOf(other), text: objectOf(other).label, tone: "twin", below: true});
+  if (other.image) marks.push({...objectOf(other), text: `keep ${objectOf(other).label}`, tone: "twin", below: true});
   // The nearest neighbours get their names first.
   const distance = ({box}) => box.reduce((sum, edge, at) => sum + Math.abs(edge - marks[0].box[at]), 0);
   return [...marks, ...neighbours(one.image, [draft.place, other.place]).sort((a, b) => distance(a) - distance(b))];
@@ -131,7 +131,11 @@ function showFinding() {
 
 function go(one) {
   current?.row.removeAttribute("aria-current");
-  [current, widening] = [one ?? null, 1];
+  current = one ?? null;
+  // Edges are judged from closer than a class is.
+  const box = one && one.kind !== "class" && one.window && (objectOf(one)?.box ?? one.box);
+  const share = axis => (box[axis + 2] - box[axis]) / (one.window[axis + 2] - one.window[axis]);
+  widening = box && images.get(one.image).photograph ? clamp(3 * Math.max(share(0), share(1)), 0.6, 1) : 1;
   draft = one && {...(decisions[one.number]?.verdict === "accept" ? decisions[one.number] : suggestion(one))};
   if (one) {
     one.row.ariaCurrent = "true";
@@ -297,7 +301,7 @@ const acts = {
       if (removes(suggestion(one))) settled.add(target(one.image, one.place));
     }));
     go(current);
-    say(`Accepted ${count(open.length)} findings. Undo takes them back.`);
+    say(`Accepted ${count(open.filter(one => one.number in decisions).length)} findings. Undo takes them back.`);
   },
   undo() {
     const step = steps.pop();
