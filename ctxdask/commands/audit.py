@@ -16,7 +16,7 @@ def _show(result: "AuditResult", arguments: Arguments) -> Lines:
     yield f"{result.boxes:,} boxes look loose or misplaced, and {result.duplicates:,} repeat another"
     across = f", {result.copies_across_splits:,} of them across splits" if result.copies_across_splits else ""
     yield f"{result.copies:,} images repeat another{across}"
-    yield f"Wrote {arguments['out']}"
+    yield f"Wrote {arguments['out']}; review the findings in its audit.html, then run ctxdask apply"
 
 
 @command(_show)

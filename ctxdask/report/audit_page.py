@@ -23,6 +23,8 @@ from ctxdask.scenes import Scenes
 MOST_FINDINGS = 2_000
 LONG_SHOT = 0.2
 """Findings from this suspicion up to one half fill any room that is left, and are shown only on request."""
+MISSED_LONG_SHOT = 0.02
+"""Lower, since a class that annotators often overlook looks as if it were meant to be left out."""
 MOST_NEIGHBOURS = 80
 MOST_PIXELS, LONGEST_SIDE, COPY_SIDE = 400_000_000, 960, 400
 """Of all the pictures together, which as JPEG is some 60 MB, of each, and of one that is only compared."""
@@ -51,7 +53,9 @@ def choose(found: Findings, copies: Copies, classes: Sequence[str]) -> list[Find
 
     def each(kind: str, rows: Ranked, reason: Any, **columns: Any) -> Iterator[Finding]:
         suspicion = rows.probability[:MOST_FINDINGS]
-        for row in np.flatnonzero(suspicion >= LONG_SHOT).tolist():
+        for row in np.flatnonzero(
+            suspicion >= (MISSED_LONG_SHOT if kind == "missed" else LONG_SHOT)
+        ).tolist():
             own = {name: column[row].tolist() for name, column in columns.items()}
             own |= {"label": classes[own["label"]]} if "label" in own else {}
             likely = bool(rows.log_odds[row] > 0)

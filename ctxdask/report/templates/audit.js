@@ -133,9 +133,10 @@ function go(one) {
   current?.row.removeAttribute("aria-current");
   current = one ?? null;
   // Edges are judged from closer than a class is.
-  const box = one && one.kind !== "class" && one.window && (objectOf(one)?.box ?? one.box);
-  const share = axis => (box[axis + 2] - box[axis]) / (one.window[axis + 2] - one.window[axis]);
-  widening = box && images.get(one.image).photograph ? clamp(3 * Math.max(share(0), share(1)), 0.6, 1) : 1;
+  const boxes = one?.window && one.kind !== "class" && [objectOf(one)?.box, one.box].filter(Boolean);
+  const extent = axis => Math.max(...boxes.map(box => box[axis + 2])) - Math.min(...boxes.map(box => box[axis]));
+  const share = axis => extent(axis) / (one.window[axis + 2] - one.window[axis]);
+  widening = boxes && images.get(one.image).photograph ? clamp(3 * Math.max(share(0), share(1)), 0.6, 1) : 1;
   draft = one && {...(decisions[one.number]?.verdict === "accept" ? decisions[one.number] : suggestion(one))};
   if (one) {
     one.row.ariaCurrent = "true";
