@@ -124,7 +124,7 @@ def test_a_folds_labels_do_not_reach_the_classifier_that_audits_it(tmp_path, mon
         ctxdask.audit(save(tmp_path, "data", pictures)[0], tmp_path / "out", context_from=context_from)
 
     monkeypatch.setattr("ctxdask.stages.audit.learn_fold", spy)
-    run(pictures := jittered(world(10, 15), 2))
+    run(pictures := jittered(world(10, 15), 2, seed=1))
     fold = learned[0][1]
     assert (fold[::2] == fold[1::2]).all()
     shift = np.outer(fold == 0, [1, 0, 0, 0, 0])
