@@ -1,6 +1,6 @@
 """Peak memory on the inputs that strain it: `python -m benchmarks.memory [table] [growth] [million]`.
 
-Every command has default options and two workers. Memory is summed over all its processes, twenty times a
+Every command has default options and two workers. Memory is summed over all its processes, ten times a
 second. RSS counts the libraries that they share once for each process, and PSS only once.
 The inputs are kept in `$CTXDASK_DATA/synthetic`; those of `million` take 5 GB.
 """
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,9 +49,10 @@ def watch(*words: object) -> Usage:
     command = [sys.executable, "-m", "ctxdask", *map(str, words), "--workers", "2"]
     start, cpu, rss, pss, driver = time.perf_counter(), {}, 0, 0, 0
     process = psutil.Popen(command, stdout=sys.stderr)
-    while process.poll() is None:
+    for look in takewhile(lambda _: process.poll() is None, count()):
         with suppress(psutil.Error):  # A process ended between two looks.
-            members = [process, *process.children(recursive=True)]
+            if look % 10 == 0:  # Finding them reads every process of the machine.
+                members = [process, *process.children(recursive=True)]
             cpu |= {member.pid: sum(member.cpu_times()[:2]) for member in members}
             sizes = [member.memory_info().rss for member in members]
             if sum(sizes) > rss:  # PSS is slow to read.
@@ -58,7 +60,7 @@ def watch(*words: object) -> Usage:
             rss, driver = max(rss, sum(sizes)), max(driver, sizes[0])
             for member in members if rss > MOST_BYTES else ():
                 member.kill()
-        time.sleep(0.05)
+        time.sleep(0.1)
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed, at {rss / 1e9:.1f} GB")
     return Usage(time.perf_counter() - start, sum(cpu.values()), rss, pss, driver)
