@@ -218,10 +218,19 @@ class Changes(Summed):
 
     @staticmethod
     def of(before: Judged, after: Judged, shard: int, rows: Ints) -> Changes:
-        def gone(side: Judged, other: Judged) -> tuple[Bools, Bools]:
-            return side.wrong & ~other.wrong, side.missed & (other.diagnosis.truth_outcome == CORRECT)
-
-        mended, caused = gone(before, after), gone(after, before)
+        gone, new = before.wrong & ~after.wrong, after.wrong & ~before.wrong
+        # One false positive that takes another's place, on the same object or box, is no change.
+        detection = before.scenes.detections.rows.candidates.owner
+        places = [
+            np.where(side.diagnosis.annotation >= 0, side.diagnosis.annotation, -1 - detection)[own]
+            for side, own in ((before, gone), (after, new))
+        ]
+        for own, same in zip(
+            (gone, new), np.intersect1d(places[0], places[1], return_indices=True)[1:], strict=True
+        ):
+            own[np.flatnonzero(own)[same]] = False
+        mended = gone, before.missed & (after.diagnosis.truth_outcome == CORRECT)
+        caused = new, after.missed & (before.diagnosis.truth_outcome == CORRECT)
         return Changes(
             before.counts(*mended),
             after.counts(*caused),

@@ -59,23 +59,11 @@ def test_the_stores_outcomes_add_up_to_the_metrics(demo_folder, setting):
         assert {kind: counts[kind] for kind in expected["error_counts"]} == expected["error_counts"]
 
 
-def test_mended_and_caused_errors_are_those_that_the_store_shows(demo_folder):
-    view, learned = (
-        ctxdask.open_store(demo_folder / "store.zarr"),
-        row({"results": results_of(demo_folder)}, "learned"),
-    )
-    found = [
-        (view.detections(setting=one), view.annotations(setting=one)) for one in ("threshold", "learned")
-    ]
-    for name, ((rows, objects), (other_rows, other_objects)) in {
-        "mended": found,
-        "caused": found[::-1],
-    }.items():
-        wrong, still = (own.kept & (own.error != "none") for own in (rows, other_rows))
-        counts = rows.error[wrong & ~still].value_counts().to_dict()
-        counts["missed"] = ((objects.error == "missed") & other_objects.found).sum()
-        assert learned[name] == {kind: counts[kind] for kind in learned[name]}
-    assert sum(learned["mended"].values()) > sum(learned["caused"].values())
+def test_errors_change_by_those_mended_and_caused(demo_folder):
+    before, after = (row({"results": results_of(demo_folder)}, one) for one in ("threshold", "learned"))
+    mended, caused = (sum(after[name].values()) - after[name]["missed"] for name in ("mended", "caused"))
+    assert before["kept"] - before["correct"] - mended + caused == after["kept"] - after["correct"]
+    assert mended > caused
 
 
 def test_it_equals_cross_validation_done_by_hand(drawn, tmp_path):

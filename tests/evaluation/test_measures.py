@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ctxdask import masks
+from ctxdask.evaluation.breakdown import examine, object_sizes
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import MEASURES, bootstrap, measure, resample
+from ctxdask.evaluation.results import by_kind
+from ctxdask.evaluation.tally import Changes
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Scenes
 from ctxdask.splits import assign_folds, stable_hash
 from ctxdask.tables import Ragged, concat
@@ -146,6 +150,23 @@ def test_a_dropped_candidate_does_not_take_a_kept_ones_object():
     assert (kept_only.truths, kept_only.kept, kept_only.correct, kept_only.f2) == (2, 2, 1, 0.5)
     assert replace(everything, ap=0, coco_ap=0, voc_ap=0) == replace(kept_only, ap=0, coco_ap=0, voc_ap=0)
     assert (kept_only.voc_ap, everything.voc_ap) == (0.25, 0.5)
+
+
+def test_an_error_that_takes_anothers_place_is_neither_mended_nor_caused():
+    boxes = np.arange(5)[:, None] * 20.0 + [0, 0, 10, 10]
+    # By box: a wrong class made right, a wrong class for another, one dropped, one new, an object found.
+    rows = [(0, 1, 1, 0), (0, 0, 0, 1), (1, 1, 1, 0), (1, 2, 0, 1), (3, 0, 1, 0), (4, 1, 0, 1), (2, 0, 0, 1)]
+    box, label, *kept = np.array(rows).T
+    scenes = Scenes.of(
+        "abc",
+        Images.of(["only"], 100, 100),
+        Ragged.from_counts(Annotations.of(0, boxes[:3]), [3]),
+        Ragged.from_counts(Detections.of(boxes[box], Candidates.of(label, np.full(7, 0.5))), [7]),
+    )
+    sides = [examine(scenes, scenes.candidates.rows.score, own > 0, object_sizes(scenes))[2] for own in kept]
+    changes = Changes.of(*sides, 0, np.arange(1))
+    assert +Counter(by_kind(changes.mended.sum(axis=0))) == {"class": 1, "background": 1, "missed": 1}
+    assert +Counter(by_kind(changes.caused.sum(axis=0))) == {"background": 1}
 
 
 def test_masks_are_used_only_where_both_sides_have_one():
