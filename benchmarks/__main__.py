@@ -9,6 +9,7 @@ import benchmarks
 NOT_BENCHMARKS = {
     "__main__",
     "common",
+    "faults",
     "fusion_peer",
     "memory_inputs",
     "plain_detectors",

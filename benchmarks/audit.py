@@ -157,7 +157,7 @@ def missed(name: str, way: str, random: faults.Random) -> Sequence[float]:
     return found, first(by_score[:300]), first(theirs[:300]), ours.probability.sum()
 
 
-REMOVALS = ("small and crowded", "whole groups", "small", "at random")
+REMOVALS = ("small and crowded", "whole groups", "at random")
 TABLES: dict[Callable[..., Sequence[float]], tuple[list[str], list[tuple[str, Any]]]] = {
     labels: (
         ["AP alone", "AP with detections", "cleanlab", "suggestion right"],

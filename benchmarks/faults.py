@@ -93,7 +93,7 @@ def duplicate(scenes: Scenes, jitter: float, random: Random) -> tuple[Scenes, Bo
 
 
 def remove(scenes: Scenes, way: str, random: Random) -> tuple[Scenes, Bools]:
-    """`at random`, `small`, `small and crowded` or `whole groups`. It marks the annotations removed."""
+    """`at random`, `small and crowded` or `whole groups`. It marks the annotations removed."""
     objects = scenes.annotations
     height = objects.rows.xyxy[:, 3] - objects.rows.xyxy[:, 1]
     height, crowded = height / np.median(height), []
@@ -108,10 +108,5 @@ def remove(scenes: Scenes, way: str, random: Random) -> tuple[Scenes, Bools]:
         total = np.bincount(objects.owner, hidden, len(scenes))[order].cumsum()
         gone = hidden & np.isin(objects.owner, order[total <= SHARE * len(height)])
     else:
-        weights = {
-            "at random": np.ones(len(height)),
-            "small": height.clip(0.2) ** -2,
-            "small and crowded": hidden + 1e-9,
-        }
-        gone = _choose(random, weights[way])
+        gone = _choose(random, {"at random": np.ones(len(height)), "small and crowded": hidden + 1e-9}[way])
     return scenes.keep_annotations(~gone), gone

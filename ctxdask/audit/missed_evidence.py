@@ -35,10 +35,10 @@ REAL = {
     "other_class_iou": (0.0, 1.0),
 }
 OVERLOOKED = {
-    "constant": (-4.0, 3.0),
+    "constant": (-2.0, 1.0),
     "height": (-1.0, 100.0),
     "crowding": (0.5, 50.0),
-    "others_unannotated": (1.0, 10.0),
+    "others_unannotated": (2.0, 1.0),
 }
 """Each column's weight before fitting, and the precision of that prior. The labels can hardly tell small
 objects that were overlooked from small false alarms, so those priors are firm."""
