@@ -10,9 +10,7 @@ import numpy as np
 
 from ctxdask.arrays import Floats, Ints
 from ctxdask.audit.classifier import Classifier
-from ctxdask.audit.evidence import (
-    MatchedDetections,
-)
+from ctxdask.audit.evidence import MatchedDetections
 from ctxdask.audit.layout import Layout, LayoutEvidence
 from ctxdask.audit.neighbourhoods import ImageBoxes, Neighbourhoods
 from ctxdask.correction.tables import ContextTables

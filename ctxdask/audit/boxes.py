@@ -13,7 +13,7 @@ from ctxdask.audit.box_evidence import Sightings, from_context, from_shape
 from ctxdask.audit.classifier import ERROR_RATE
 from ctxdask.audit.misplace import misplace, offsets
 from ctxdask.correction.reclassify_fitting import layout_folds
-from ctxdask.correction.refine import UNIT, move
+from ctxdask.correction.refine import UNIT, boxes_and_frames, move
 from ctxdask.correction.refine_fitting import EDGE_LOSS
 from ctxdask.correction.shapes import Objects
 from ctxdask.learning.calibration import sigmoid
@@ -36,6 +36,7 @@ _PRIOR_BOXES = 100
 
 
 def _derivatives(log_odds: Floats, moved: Floats) -> tuple[Floats, Floats]:
+    """Of the logistic loss, where `_HIDDEN_FAULTS` of the true positives are labelled negative."""
     predicted = sigmoid(log_odds)
     faulty = _HIDDEN_FAULTS * predicted / (1 - (1 - _HIDDEN_FAULTS) * predicted)
     return np.maximum(moved, faulty) - predicted, predicted * (1 - predicted)
@@ -62,23 +63,11 @@ class _Member(NamedTuple):
         if min(moved.sum(), (~moved).sum()) < _LEAST_EXAMPLES:
             return None
         target, ones = moved.astype(np.float32), np.ones((len(label), 1), np.float32)
-        prior, offset = ones * np.float32(np.log(moved.sum() / (~moved).sum())), offset[moved]
-        return _Member(
-            boost(
-                Binned.of(features),
-                np.arange(len(label)),
-                prior[:, 0].copy(),
-                target,
-                _TREES,
-                0,
-                _LOSS,
-                subsample=0.5,
-            ),
-            train(features, label, classes, prior, target[:, None], ones, 0, _LOSS, _EPOCHS),
-            train(
-                features[moved], label[moved], classes, 0 * offset, offset, ones[moved], 0, EDGE_LOSS, _EPOCHS
-            ),
-        )
+        prior = np.full(len(label), np.log(moved.sum() / (~moved).sum()), np.float32)
+        trees = boost(Binned.of(features), np.arange(len(label)), prior, target, _TREES, 0, _LOSS, None, 0.5)
+        network = train(features, label, classes, prior[:, None], target[:, None], ones, 0, _LOSS, _EPOCHS)
+        examples = features[moved], label[moved], classes, 0 * offset[moved], offset[moved], ones[moved]
+        return _Member(trees, network, train(*examples, 0, EDGE_LOSS, _EPOCHS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,8 +102,8 @@ class BoxModel:
         model = replace(self, members=tuple(members))
         ratio, share = model._log_ratio(batch, model.evidence(batch).features), ERROR_RATE
         for _ in range(30):
-            faults = sigmoid(ratio + np.log(share / (1 - share))).sum()
-            share = min((faults + _PRIOR_BOXES * ERROR_RATE) / (len(ratio) + _PRIOR_BOXES), ERROR_RATE)
+            found = sigmoid(ratio + np.log(share / (1 - share))).sum()
+            share = min((found + _PRIOR_BOXES * ERROR_RATE) / (len(ratio) + _PRIOR_BOXES), ERROR_RATE)
         return replace(model, prior=float(np.log(share / (1 - share))))
 
     def judge(self, batch: AuditBatch) -> tuple[Floats, Floats, Floats]:
@@ -132,29 +121,18 @@ class BoxModel:
     def evidence(self, batch: AuditBatch, xyxy: Floats | None = None) -> BoxEvidence:
         """With the annotations at `xyxy`, if not where they are."""
         scenes = batch.annotated
-        xyxy = scenes.annotations.rows.xyxy if xyxy is None else xyxy
-        objects = Objects.of_annotations(
-            replace(scenes, annotations=scenes.annotations.with_columns(xyxy=xyxy))
-        )
-        shape, start, score = from_shape(objects), xyxy.copy(), np.zeros(len(xyxy))
-        context = from_context(
-            objects, batch.auditor.layout.terms, layout_folds(scenes)[scenes.annotations.owner]
-        )
-        features = np.hstack([shape, context])
-        if self.alone is not None and (detections := batch.detections) is not None:
-            sightings, found = (
-                Sightings(objects, detections.objects, detections.score),
-                scenes.detections.rows,
-            )
-            seen, candidate = sightings.likeliest
-            start[seen], score[seen] = (
-                found.xyxy[found.candidates.owner[candidate]],
-                detections.score[candidate],
-            )
-            features = np.hstack(
-                [shape, self.alone._log_ratio(batch, features)[:, None], sightings.features()]
-            )
-        return BoxEvidence(features, start, score)
+        if xyxy is not None:
+            scenes = replace(scenes, annotations=scenes.annotations.with_columns(xyxy=xyxy))
+        objects, fold = Objects.of_annotations(scenes), layout_folds(scenes)[scenes.annotations.owner]
+        shape, start, score = from_shape(objects), scenes.annotations.rows.xyxy.copy(), np.zeros(len(fold))
+        features = np.hstack([shape, from_context(objects, batch.auditor.layout.terms, fold)])
+        if self.alone is None or (detections := batch.detections) is None:
+            return BoxEvidence(features, start, score)
+        sightings = Sightings(objects, detections.objects, detections.score)
+        seen, candidate = sightings.likeliest
+        start[seen], score[seen] = boxes_and_frames(scenes)[0][candidate], detections.score[candidate]
+        alone = self.alone._log_ratio(batch, features)
+        return BoxEvidence(np.hstack([shape, alone[:, None], sightings.features()]), start, score)
 
     def _log_ratio(self, batch: AuditBatch, features: Floats) -> Floats:
         """How much likelier each annotation's features are for a misplaced box than for a right one."""
@@ -186,6 +164,5 @@ class BoxModel:
 
 def _frames(batch: AuditBatch) -> Floats:
     images = batch.scenes.images
-    return np.stack([images.width, images.height], axis=1, dtype=np.float64)[
-        batch.annotated.annotations.owner
-    ]
+    sizes = np.stack([images.width, images.height], axis=1, dtype=np.float64)
+    return sizes[batch.annotated.annotations.owner]

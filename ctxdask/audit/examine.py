@@ -28,7 +28,7 @@ NOT_SUSPECT = "fits its surroundings"
 class Examiner:
     auditor: Auditor
     labels: tuple[LabelModel, ...]
-    """Without detections, and then any with them. None for a single class."""
+    """Without detections, and then any with them. Empty for a single class."""
     boxes: tuple[BoxModel, ...]
     duplicates: DuplicateModel
     missed: MissedModel | None = None

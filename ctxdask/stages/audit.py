@@ -1,4 +1,4 @@
-"""The audit's stages: fit an auditor, rank the annotations and the missed objects, and write them."""
+"""The audit's stages: fit its models, rank each kind of fault, and write the findings."""
 
 import logging
 from collections.abc import Sequence
@@ -106,11 +106,8 @@ def fit_examiner(reader: Reader, data: Dataset, context_from: Location | None) -
 
     candidates = np.array([summary.candidates[name] for name in data.classes])
     if detector := DetectorProfile.of(candidates, summary.margins > 0):
-        seen = data.in_splits(run, _detected_splits(data))
-        if seen is not data:
-            log.info(
-                "The detections are of %s: %s images", " and ".join(_detected_splits(data)), f"{len(seen):,}"
-            )
+        if (seen := data.in_splits(run, splits := _detected_splits(data))) is not data:
+            log.info("The detections are of %s. The other splits are audited without", " and ".join(splits))
         sampled = run.stage("sample", _sample, run, seen, detected=True)
         [examiner] = run.stage(
             "fit models", run.map, "fit models", Examiner.with_detector, [examiner], sampled, detector
@@ -133,11 +130,8 @@ def _learn_context(
         return start, None, None
     theirs = run.stage("collect boxes", _collect_boxes, run, others, scene_types)
     [start] = run.stage("learn context", run.map, "learn context", learn_context, [theirs], start)
-    return (
-        start,
-        None,
-        run.stage("learn context", run.reduce, "count", _count_layout, others.shards, Counts.__add__),
-    )
+    counts = run.stage("learn context", run.reduce, "count", _count_layout, others.shards, Counts.__add__)
+    return start, None, counts
 
 
 def _learn_folds(run: Run, data: Dataset, scene_types: Sequence[str], start: Classifier) -> list[Classifier]:
@@ -165,9 +159,8 @@ def _fit(
     tables: ContextTables | None,
     layouts: Counts | None,
 ) -> Examiner:
-    return Examiner.fit(
-        scenes, Auditor(scene_types, classifiers, labels, Layout.fit(scenes, layouts), tables)
-    )
+    auditor = Auditor(scene_types, classifiers, labels, Layout.fit(scenes, layouts), tables)
+    return Examiner.fit(scenes, auditor)
 
 
 def _count_layout(shard: Shard) -> Counts:

@@ -104,6 +104,12 @@ def test_boxes_are_misplaced_by_the_stated_overlap():
     assert np.quantile(iou, [0, 1]) == pytest.approx(MOVED_IOU, abs=0.02)
 
 
+def test_a_kind_of_fault_that_was_seen_is_imitated():
+    boxes, taller = np.tile([40.0, 40, 50, 60], (200, 1)), np.array([[0, 0, 0, 0.7]])
+    moved = misplace(boxes, np.full((200, 2), 100), np.random.default_rng(0), taller)
+    assert (moved[:, :3] == boxes[:, :3]).all(axis=1).mean() > 0.5
+
+
 def probable_duplicates(scenes):
     objects = Objects.of_annotations(scenes)
     rows, originals, _, log_odds = DuplicateModel.fit(objects, len(scenes.classes)).judge(objects)

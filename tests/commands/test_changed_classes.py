@@ -92,11 +92,14 @@ def test_the_store_the_query_the_export_and_the_report_show_them(lockers, tmp_pa
     assert len(Store(tmp_path / "again.zarr").scenes().candidates.rows) == len(given) < len(table)
 
 
-def test_the_audit_finds_numbers_swapped_for_a_neighbours(lockers, tmp_path):
+def test_the_audit_finds_numbers_swapped_for_a_neighbours_or_exchanged(lockers, tmp_path):
     coco = json.loads(Path(lockers[0]["dataset"]).read_text())
     swapped = {str(row["id"]): row["category_id"] for row in coco["annotations"][5::40]}
     for row in coco["annotations"][5::40]:
         row["category_id"] = row["category_id"] % 24 + 1
+    for one, other in zip(coco["annotations"][20::80], coco["annotations"][21::80], strict=False):
+        swapped |= {str(row["id"]): row["category_id"] for row in (one, other)}
+        one["category_id"], other["category_id"] = other["category_id"], one["category_id"]
     (tmp_path / "swapped.json").write_text(json.dumps(coco))
     ctxdask.audit(tmp_path / "swapped.json", tmp_path / "audit")
     worst = pd.read_csv(tmp_path / "audit/issues.csv", dtype={"annotation_id": str})[: len(swapped)]
