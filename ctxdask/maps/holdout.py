@@ -130,7 +130,8 @@ def _maps(
     training: Scenes, held_out: Scenes, target: str, source: str | None, object_map: ProbabilityMap
 ) -> Iterator[dict[str, ProbabilityMap]]:
     """Each held-out image's maps, by name. None of them sees an object of the target's class."""
-    map_set = MapSet.fit(count_maps(training))
+    of_target = np.repeat([name == target for name in training.classes], len(training.classes))
+    map_set = MapSet.fit(count_maps(training, of_target))
     known = held_out.keep_annotations(~_is(held_out, target))
     boxes, areas = annotated_boxes(known), _areas(known)
     if source is not None:
