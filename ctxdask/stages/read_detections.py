@@ -98,9 +98,9 @@ class Joiner:
         matched = [self._match(dataset, location) for location in locations]
         most = sizing.RELABELLED if self.keep_file else sizing.DETECTIONS
         loads = zip(dataset.shards, *(one.loads for one in matched), strict=True)
-        shards, covered = zip(
-            *chain(*self.run.map("cut", _divide, list(loads), most, self.run.parts)), strict=True
-        )
+        divided = self.run.map("cut", _divide, list(loads), most, self.run.parts)
+        parts, lengths, covered = zip(*chain(*divided), strict=True)
+        shards = tuple(Shard(*own, dataset.class_file) for own in zip(parts, lengths, strict=True))
         dataset, busiest, joined = replace(dataset, shards=shards), np.argmax(covered, axis=0), []
         for at, (location, one) in enumerate(zip(locations, matched, strict=True)):
             vocabulary = (
@@ -218,20 +218,18 @@ def _parse(
     return ParsedPiece(source, parts.pass_on(file.without_keys()), parts.pass_on(file.image_keys())), survey
 
 
-def _divide(item: tuple[Any, ...], most: int, parts: Parts) -> list[tuple[Shard, Ints]]:
-    """A shard's pieces, given each file's loads for it, and how many of their images each file names."""
+def _divide(item: tuple[Any, ...], most: int, parts: Parts) -> list[tuple[Part[Scenes], int, Ints]]:
+    """A shard's pieces, given each file's loads for it: their lengths, and the images each file names."""
     shard, *inboxes = item
     shares = np.array([Loads.shares(inbox, len(shard), most) for inbox in inboxes])
     spans = sizing.spans(shares.sum(axis=0), len(shard) + 1)
-    if len(spans) < 2:
-        return [(shard, np.count_nonzero(shares, axis=1))]
-    scenes = shard.part.load()
+    parted = [shard.part]
+    if len(spans) > 1:
+        scenes = shard.part.load()
+        parted = [parts.hold("scenes", scenes[start:stop]) for start, stop in spans]
     return [
-        (
-            Shard(parts.hold("scenes", scenes[start:stop]), stop - start, shard.class_file),
-            np.count_nonzero(shares[:, start:stop], axis=1),
-        )
-        for start, stop in spans
+        (part, stop - start, np.count_nonzero(shares[:, start:stop], axis=1))
+        for part, (start, stop) in zip(parted, spans or [(0, 0)], strict=True)
     ]
 
 
