@@ -1,14 +1,17 @@
-"""Peak memory on the inputs that strain it: `python -m benchmarks.memory [table] [growth] [million]`.
+"""Peak memory on the inputs that strain it: `python -m benchmarks.memory [NAME...]`.
 
 Every command has default options and two workers. Memory is summed over all its processes, ten times a
 second. RSS counts the libraries that they share once for each process, and PSS only once.
+The names are those of `INPUTS`; by default all but `million`, which takes half an hour.
 The inputs are kept in `$CTXDASK_DATA/synthetic`; those of `million` take 5 GB.
 """
 
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +23,6 @@ from benchmarks.memory_inputs import World
 
 MOST_BYTES = 6e9
 """A run is stopped here."""
-
-POLYGONS = World(75_000, polygon_points=32)
-DENSE = World(200, 1500, 10, detections=1500, side=4000)
-MANY_CLASSES = World(1000, 12, 1200, detections=100)
-DETECTED = World(20_500, detections=50)
-AERIAL = World(200, 200, 15, side=20_000)
 
 
 class Usage(NamedTuple):
@@ -70,51 +67,68 @@ def written(world: World) -> tuple[Path, Path]:
     return world.write(DATA / "synthetic" / "-".join(map(str, vars(world).values())))
 
 
-def table(folder: Path) -> None:
-    def rows():
-        def row(about: str, command: str, *words: object) -> list[object]:
-            return [about, f"`{command}`", *watch(command, *words).cells()]
-
-        polygons, _ = written(POLYGONS)
-        about = f"One COCO file with polygons, {polygons.stat().st_size / 1e6:.0f} MB"
-        yield row(about, "train", polygons, "--model", folder / "polygons.ctx")
-        for about, world in (
-            ("200 images of 1,500 objects", DENSE),
-            ("1,000 images, 1,200 classes", MANY_CLASSES),
-        ):
-            (truth, found), out = written(world), folder / str(world.classes)
-            detected, model = (truth, "--detections", found), out / "model.ctx"
-            cells = row(about, "ingest", truth, "--store", out / "store")
-            stored = sum(file.stat().st_size for file in (out / "store").rglob("*") if file.is_file())
-            yield [f"{about}: a store of {stored / 1e6:.0f} MB", *cells[1:]]
-            yield row("", "train", *detected, "--model", model)
-            yield row("", "relabel", *detected, "--model", model, "--out", out / "relabelled.json")
-            yield row("", "crossval", *detected, "--out", out / "crossval")
-            yield row("", "audit", truth, "--out", out / "audit")
-            yield row("", "maps", truth, "--target", "class0", "--out", out / "maps")
-        truth, found = written(DETECTED)
-        about, model = f"{found.stat().st_size / 1e6:.0f} MB of detections", folder / "model.ctx"
-        yield row(about, "train", truth, "--detections", found, "--model", model)
-        yield row("", "relabel", truth, "--detections", found, "--model", model, "--out", folder / "new.json")
-        yield row("Frames of 20,000 x 20,000", "ingest", written(AERIAL)[0], "--store", folder / "aerial")
-
-    print_table("Memory", ["Input", "Command", *HEADER], rows())
+def measured(about: str, command: str, *words: object) -> list[object]:
+    return [about, f"`{command}`", *watch(command, *words).cells()]
 
 
-def growth(folder: Path, sizes: tuple[int, ...] = (10_000, 100_000)) -> None:
-    def row(images: int) -> list[object]:
+def megabytes(path: Path) -> str:
+    return f"{sum(file.stat().st_size for file in [path, *path.rglob('*')]) / 1e6:.0f} MB"
+
+
+def polygons(out: Path) -> Iterator[list]:
+    truth, _ = written(World(75_000, polygon_points=32))
+    yield measured(
+        f"One COCO file with polygons, {megabytes(truth)}", "train", truth, "--model", out / "m.ctx"
+    )
+
+
+def every_command(about: str, world: World, out: Path) -> Iterator[list]:
+    (truth, found), model = written(world), out / "m.ctx"
+    detected = truth, "--detections", found
+    _, *cells = measured(about, "ingest", truth, "--store", out / "store")
+    yield [f"{about}: a store of {megabytes(out / 'store')}", *cells]
+    yield measured("", "train", *detected, "--model", model)
+    yield measured("", "relabel", *detected, "--model", model, "--out", out / "new.json")
+    yield measured("", "audit", truth, "--out", out / "audit")
+    yield measured("", "maps", truth, "--target", "class0", "--out", out / "maps")
+    yield measured("", "crossval", *detected, "--out", out / "crossval")
+
+
+def relabel(out: Path) -> Iterator[list]:
+    truth, found = written(World(20_500, detections=50))
+    inputs = truth, "--detections", found, "--model", out / "m.ctx"
+    yield measured(f"{megabytes(found)} of detections", "train", *inputs)
+    yield measured("", "relabel", *inputs, "--out", out / "new.json")
+
+
+def aerial(out: Path) -> Iterator[list]:
+    truth, _ = written(World(200, 200, 15, side=20_000))
+    yield measured("200 frames of 20,000 x 20,000, boxes alone", "ingest", truth, "--store", out / "store")
+
+
+def growth(sizes: tuple[int, ...], out: Path) -> Iterator[list]:
+    for images in sizes:
         truth, found = written(World(images, detections=50))
-        usage = watch("crossval", truth, "--detections", found, "--out", folder / str(images))
-        return [f"{images:,}", *usage.cells()]
-
-    print_table("`crossval`, 50 detections an image", ["Images", *HEADER], map(row, sizes))
+        about = f"{images:,} images of 50 detections"
+        yield measured(about, "crossval", truth, "--detections", found, "--out", out / str(images))
 
 
-def million(folder: Path) -> None:
-    growth(folder, (1_000_000,))
+INPUTS = {
+    "polygons": polygons,
+    "dense": partial(every_command, "200 images of 1,500 objects", World(200, 1500, 10, 1500, side=4000)),
+    "classes": partial(every_command, "1,000 images of 1,200 classes", World(1000, 12, 1200, 100)),
+    "relabel": relabel,
+    "aerial": aerial,
+    "growth": partial(growth, (10_000, 100_000)),
+    "million": partial(growth, (1_000_000,)),
+}
+
+
+def rows(names: list[str]) -> Iterator[list]:
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield from INPUTS[name](Path(scratch))
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["table", "growth"]:
-        with tempfile.TemporaryDirectory() as scratch:
-            {"table": table, "growth": growth, "million": million}[name](Path(scratch))
+    print_table("Memory", ["Input", "Command", *HEADER], rows(sys.argv[1:] or list(INPUTS)[:-1]))

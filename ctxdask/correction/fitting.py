@@ -34,6 +34,8 @@ from ctxdask.learning.calibration import Calibration, sigmoid
 from ctxdask.scenes import MOVED, Scenes
 from ctxdask.splits import count_groups, deal_folds, group_numbers, shuffled
 
+MOST_ROWS = 600_000
+"""Proposed classes may multiply a sample's candidates. The later steps take only the images within this."""
 LEAST_GROUPS = 20
 """With fewer groups of images that hold a correct detection, no check could tell a gain from luck."""
 
@@ -75,6 +77,9 @@ def begin(
     detected, size = scenes[shuffled(scenes.images, "self-check")], len(scenes.classes)
     counts = only_context(context, scenes.classes) + count_context(detected)
     classes = fit_reclassifier(detected, counts) if reclassify else HeldOutClasses.unchanged(detected)
+    if (most := np.searchsorted(classes.scenes.candidates.offsets[1:], MOST_ROWS) + 1) < len(detected):
+        detected, first = detected[:most], classes.scenes[:most]
+        classes = replace(classes, scenes=first, allowed=classes.allowed[: len(first.candidates.rows)])
     scenes, rows = classes.scenes, classes.scenes.candidates.rows
     model = LearnedModel(
         classes=scenes.classes,
@@ -115,7 +120,7 @@ def begin(
         if model.scene:  # The model must serve with and without a given type, so half the images hide theirs.
             own.images[::2] = [one._replace(scene_type="") for one in own.images[::2]]
         parts.append(Inputs(own, calibration, model.anchors, tables, model.scene))
-    detector = plain if scenes is detected else match(detected, most=None)
+    detector = plain if classes.reclassifier is None else match(detected, most=None)
     matches = match(scenes, sigmoid(log_odds), most=None)
     enough = count_groups(scenes.images[useful]) >= LEAST_GROUPS
     fold = fold[scenes.candidates.owner]

@@ -45,6 +45,13 @@ def without_detections(scenes):
     return Scenes.of(scenes.classes, scenes.images, scenes.annotations)
 
 
+def test_the_later_steps_take_only_the_images_within_a_bound_on_rows(monkeypatch):
+    monkeypatch.setattr("ctxdask.correction.fitting.MOST_ROWS", len(TRAINING.candidates.rows) // 2)
+    fitted = fit_learned(TRAINING, NOTHING, steps=("reclassify", "rule"))
+    assert 50 < fitted.check.images < 120
+    assert fitted.tables.images == len(TRAINING)
+
+
 def test_context_beats_the_tuned_threshold_and_the_check_foresees_it(model):
     ours, theirs = scored(model, TEST), scored(ThresholdModel.fit(TRAINING), TEST)
     assert ours.ap > 0.98 > 0.85 > theirs.ap
