@@ -1,6 +1,7 @@
 """How well `ctxdask.audit` finds faults that were planted in real sets, beside cleanlab.
 
-`python -m benchmarks.audit [labels|boxes|duplicates|missed]...` runs some of the tables.
+`python -m benchmarks.audit [labels|boxes|duplicates|missed]...` runs some of the tables. cleanlab is slow,
+and runs on the first seed only.
 """
 
 import json
@@ -97,21 +98,22 @@ def _precision(rows: pd.DataFrame, wrong: Bools) -> float:
     return float(average_precision_score(wrong[rows.annotation_id], -np.arange(len(rows))))
 
 
-def labels(name: str, way: str, random: faults.Random) -> Sequence[float]:
-    scenes, wrong = faults.swap(load(name), way, random)
+def labels(name: str, way: str, seed: int) -> Sequence[float]:
+    scenes, wrong = faults.swap(load(name), way, np.random.default_rng(seed))
     alone, both, theirs = audited(name, scenes, False)["issues"], None, np.nan
     if len(scenes.candidates.rows):
         both = audited(name, scenes)["issues"]
+    if len(scenes.candidates.rows) and not seed:
         theirs = average_precision_score(wrong, cleanlab(scenes, rank.compute_swap_box_scores))
     best = (alone if both is None else both).sort_values("annotation_id")
     right = (best.suggested == np.array(scenes.classes)[load(name).annotations.rows.label])[wrong].mean()
     return _precision(alone, wrong), np.nan if both is None else _precision(both, wrong), theirs, right
 
 
-def boxes(name: str, way: str, random: faults.Random) -> Sequence[float]:
-    scenes, wrong = faults.move(load(name), way, random)
+def boxes(name: str, way: str, seed: int) -> Sequence[float]:
+    scenes, wrong = faults.move(load(name), way, np.random.default_rng(seed))
     rows, theirs = audited(name, scenes)["boxes"], np.nan
-    if len(scenes.candidates.rows):
+    if len(scenes.candidates.rows) and not seed:
         theirs = average_precision_score(wrong, cleanlab(scenes, rank.compute_badloc_box_scores))
     flagged = rows[rows.suspicion > 0.5]
     found = flagged[wrong[flagged.annotation_id]]
@@ -126,17 +128,17 @@ def boxes(name: str, way: str, random: faults.Random) -> Sequence[float]:
     )
 
 
-def duplicates(name: str, jitter: float, random: faults.Random) -> Sequence[float]:
-    scenes, added = faults.duplicate(load(name), jitter, random)
+def duplicates(name: str, jitter: float, seed: int) -> Sequence[float]:
+    scenes, added = faults.duplicate(load(name), jitter, np.random.default_rng(seed))
     rows = audited(name, scenes, False)["duplicates"]
     return added[rows.annotation_id[: added.sum()]].mean(), added[
         rows.annotation_id[rows.suspicion > 0.5]
     ].mean()
 
 
-def missed(name: str, way: str, random: faults.Random) -> Sequence[float]:
+def missed(name: str, way: str, seed: int) -> Sequence[float]:
     """The lists also hold objects that the set really lacks, which count as wrong."""
-    scenes, gone = faults.remove(load(name), way, random)
+    scenes, gone = faults.remove(load(name), way, np.random.default_rng(seed))
     removed, candidates = load(name).annotations.where(gone), scenes.candidates
 
     def hits(image: Any, label: Any, xyxy: Floats) -> int:
@@ -151,10 +153,13 @@ def missed(name: str, way: str, random: faults.Random) -> Sequence[float]:
     image = pd.Index(scenes.images.name.tolist()).get_indexer(ours.image)
     unmatched = np.flatnonzero(np.diff(Overlaps.of(scenes).offsets) == 0)
     by_score = unmatched[np.argsort(-candidates.rows.score[unmatched], kind="stable")]
-    by_class = np.lexsort((candidates.rows.label, candidates.owner))
-    theirs = by_class[np.argsort(-cleanlab(scenes, rank.compute_overlooked_box_scores), kind="stable")]
+    theirs = np.nan
+    if not seed:
+        by_class = np.lexsort((candidates.rows.label, candidates.owner))
+        order = np.argsort(-cleanlab(scenes, rank.compute_overlooked_box_scores), kind="stable")
+        theirs = first(by_class[order[:300]])
     found = hits(image, pd.Index(scenes.classes).get_indexer(ours.label), ours[list(EDGES)].to_numpy())
-    return found, first(by_score[:300]), first(theirs[:300]), ours.probability.sum()
+    return found, first(by_score[:300]), theirs, ours.probability.sum()
 
 
 REMOVALS = ("small and crowded", "whole groups", "at random")
@@ -191,10 +196,7 @@ TABLES: dict[Callable[..., Sequence[float]], tuple[list[str], list[tuple[str, An
 def main(chosen: Sequence[str] = ()) -> None:
     for measure, (header, cases) in TABLES.items():
         if not chosen or measure.__name__ in chosen:
-            rows = (
-                (*case, *np.mean([measure(*case, np.random.default_rng(seed)) for seed in SEEDS], axis=0))
-                for case in cases
-            )
+            rows = ((*case, *np.nanmean([measure(*case, seed) for seed in SEEDS], axis=0)) for case in cases)
             print_table(f"{measure.__name__}: means of {len(SEEDS)} seeds", ["set", "faults", *header], rows)
 
 
