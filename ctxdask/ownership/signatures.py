@@ -33,7 +33,7 @@ FILES = {
 FOLDERS = {
     "crossval": {
         "report.html": _PAGE % "Cross-validation",
-        "metrics.json": r'\{\n  "results": \[\n    \{\n      "setting": ',
+        "metrics.json": r'\{\n  ("verdict": .*\n  "steps": |"results": \[\n    \{\n      "setting": )',
     },
     "audit": {
         "issues.csv": '"annotation_id","image","suspicion","label","suggested","reason","left",',

@@ -34,6 +34,7 @@ CALLS = {
     "ingest": DETECTED,
     "detect": DATA | {"detectors": None},
     "maps": DATA | {"target": "keyboard", "splits": 1, "restarts": 1},
+    "evaluate": DETECTED,
     "audit": DATA,
     "apply": {"dataset": "in/data", "decisions": "in/decisions.csv"},
     "relations": DATA | {"relations": "in/relations.csv"},
