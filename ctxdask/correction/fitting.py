@@ -107,7 +107,7 @@ def begin(
     model = replace(
         model,
         scene=ScenePredictor.fit(found.images, found.objects, sigmoid(log_odds), model.tables),
-        resolution=Resolution.fit(scenes),
+        resolution=Resolution.fit(scenes, correct),
         calibration=calibration,
         anchors=AnchorPrior.fit(found.objects.shape, sigmoid(log_odds)),
         rule=None,

@@ -65,8 +65,12 @@ def test_no_type_right_or_wrong_costs_a_person(model):
     assert np.ptp(scores, axis=0)[CAR::3].mean() > 0.5
 
 
-@pytest.mark.parametrize(("side", "odds"), [(50, 1), (100, 1), (300, 3), (5000, 4)])
-def test_a_class_that_was_too_small_to_see_gains_in_sharper_pictures(model, side, odds):
+@pytest.mark.parametrize(
+    ("hint", "side", "odds"), [(-0.5, 50, 1), (-0.5, 300, 3), (-0.5, 5000, 4), (0.5, 300, 1)]
+)
+def test_a_class_that_was_too_small_to_find_gains_in_sharper_pictures(hint, side, odds):
+    model = fit_learned(rooms_and_streets(0, hint), Counts(()), steps=())
+
     def log_odds(side):
         found = model.label_image(BOXES * side / 100, np.arange(3), np.full(3, 0.3), (side, side), "indoor")
         return logit(found.score)
