@@ -97,6 +97,10 @@ class Model:
         assert self.labeller.learned is not None
         return self.labeller.learned
 
+    @cached_property
+    def _published(self) -> PublishedModel:
+        return PublishedModel.fit(self.counts)
+
     @property
     def detector_count(self) -> int | None:
         """How many detectors' outputs it was trained for; None for annotations alone, which suit any."""
@@ -200,7 +204,7 @@ class Model:
         labeller = self.labeller
         if (count := self._count_in(scenes)) > 1:
             labeller = replace(labeller, fusion=self._fusion_for(Pool.of(own), count))
-        labelling = labeller.label(own, [setting], PublishedModel.fit(self.counts), solver)[setting]
+        labelling = labeller.label(own, [setting], self._published, solver)[setting]
         if labelling is None:
             raise InputError(f"the setting {setting} needs horizontality, in the model and in the detections")
         added = replace(labelling.proposals, label=self._theirs(scenes)[labelling.proposals.label])

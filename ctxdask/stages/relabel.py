@@ -9,13 +9,14 @@ import msgspec
 import numpy as np
 
 from ctxdask.arrays import TEXT
-from ctxdask.context.published import Solver
+from ctxdask.context.published import PublishedModel, Solver
 from ctxdask.files import Location
 from ctxdask.formats.class_ids import by_place
 from ctxdask.formats.detections import Meanings, Placed
 from ctxdask.formats.export import write_dataset
 from ctxdask.formats.kept import kept_objects
 from ctxdask.labelled import flatten
+from ctxdask.model.labeller import RANKING_SETTINGS
 from ctxdask.model.trained import Model
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
@@ -39,11 +40,9 @@ def warn_of_own_detectors(model: Model, detections: Location) -> None:
 
 def label(run: Run, data: Dataset, model: Model, how: tuple[str, Solver, bool]) -> list[Part[Labelled]]:
     """`how` is the setting, the solver, and whether to explain."""
-    # The maps' tables are most of a model, and every process would hold several copies on their way.
-    tables = (*model.counts.by_pair, *model.counts.by_class, *model.counts.overall)
-    model = replace(
-        model, counts=model.counts.named(*(name for name in tables if not name.startswith("maps/")))
-    )
+    # Counts are most of a model, and only the thesis's settings read any.
+    counts = PublishedModel.fit(model.counts).counts
+    model = replace(model, counts=counts - counts if how[0] in RANKING_SETTINGS else counts)
     return run.map("solve", _label_shard, data.shards, model, bundles.digest(model), how, run.parts)
 
 
