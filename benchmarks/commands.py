@@ -77,15 +77,24 @@ def first_of_coco(folder: Path, images: int) -> tuple[Path, Path]:
 def reviewed(folder: Path, coco: Path) -> tuple[Path, Path]:
     """Decisions that delete every 50th annotation, and relations between those listed one after the other."""
     dataset = json.loads(coco.read_bytes())
-    names, rows = {image["id"]: image["file_name"] for image in dataset["images"]}, dataset["annotations"]
-    decisions = [f"accept,delete,{names[row['image_id']]},{row['id']}" for row in rows[::50]]
+    names, rows = (
+        {image["id"]: Path(image["file_name"]).stem for image in dataset["images"]},
+        dataset["annotations"],
+    )
+    labels = {one["id"]: one["name"] for one in dataset["categories"]}
+    decisions = [
+        f"accept,delete,{names[row['image_id']]},{row['id']},{labels[row['category_id']]}"
+        for row in rows[::50]
+    ]
     relations = [
         f"{names[one['image_id']]},{one['id']},{other['id']},"
         + ("above" if one["bbox"][1] < other["bbox"][1] else "below")
         for one, other in pairwise(sorted(rows, key=lambda row: row["image_id"]))
         if one["image_id"] == other["image_id"]
     ]
-    (folder / "decisions.csv").write_text("\n".join(["decision,action,image,annotation_id", *decisions]))
+    (folder / "decisions.csv").write_text(
+        "\n".join(["decision,action,image,annotation_id,label", *decisions])
+    )
     (folder / "relations.csv").write_text("\n".join(["image,subject,object,relation", *relations]))
     return folder / "decisions.csv", folder / "relations.csv"
 
