@@ -31,6 +31,8 @@ LOCAL_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     **{f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS": 1 for name in ("OMP", "MKL", "OPENBLAS")},
+    # Dask would close a nanny for good if, 15 s after a loss, its worker happened to be restarting again.
+    "distributed.deploy.lost-worker-timeout": "365d",
     # Dask's default returns memory to the system so eagerly that large arrays fault in again and again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
