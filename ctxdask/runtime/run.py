@@ -56,8 +56,10 @@ class Run:
         """Run a named step on the driver. Under a flow it is one Prefect task."""
         start = time.perf_counter()
         result = self._watcher.stage(name, lambda: work(*args, **kwargs))
-        trim()
-        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        self.seconds[name] = self.seconds.get(name, 0) + seconds
+        if self.on_cluster or seconds > 1:  # A short stage frees little, which the next can use.
+            trim()
         return result
 
     def keep(self, *parts: Part[Any]) -> None:
