@@ -319,6 +319,10 @@ def read_text(location: Location) -> str:
     return text_of(read(location))
 
 
+def indented_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
 def parse_json(content: bytes | str, shape: type[Parsed]) -> Parsed:
     """Numbers written as strings, and integers written as `3.0`, are taken for what `shape` asks."""
     with without_gc():

@@ -212,6 +212,12 @@ class Images(Table):
     """Another image of its group has all but the same annotations, so fits learn from that one alone."""
 
     @property
+    def in_fractions(self) -> Bools:
+        """Which have coordinates that are fractions of the picture, as YOLO's are without photographs."""
+        fractions: Bools = ~self.sized & (self.width == 1) & (self.height == 1)
+        return fractions
+
+    @property
     def unit(self) -> Strings:
         """What folds divide and intervals resample: each image's group, or else its own name."""
         unit = self.name.copy()
@@ -340,7 +346,7 @@ class Scenes(Table):
     def framed_by_detections(self) -> Scenes:
         """Images of unknown size get the extent of their detections: their annotations' would leak."""
         images, found = self.images, self.detections
-        unknown = ~images.sized & (images.width + images.height > 2) & (found.counts > 0)
+        unknown = ~images.sized & ~images.in_fractions & (found.counts > 0)
         if not unknown.any():
             return self
         extent = np.full((len(self), 2), 2.0)

@@ -60,9 +60,14 @@ def deal_folds(images: Images, folds: int, useful: Bools | None = None) -> Ints:
 
 
 def assign_folds(images: Images, folds: int, salt: str = "fold") -> Ints:
+    return folds_of(images.unit, folds, salt)
+
+
+def folds_of(units: Iterable[str], folds: int, salt: str = "fold") -> Ints:
+    """Of groups, by name. Those that agree for some number of folds agree for each of its divisors."""
     if folds < 1:
         raise InputError(f"the number of folds must be positive, not {folds}")
-    return (image_keys(images, salt) % np.uint64(folds)).astype(np.int64)
+    return (stable_hash(units, salt) % np.uint64(folds)).astype(np.int64)
 
 
 def held_out(images: Images) -> Bools:

@@ -5,7 +5,7 @@ Each is AP under another way of matching, so each gets further bits of an outcom
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,17 +34,13 @@ from ctxdask.evaluation.matching import (
     by_image,
     has_bit,
 )
-from ctxdask.evaluation.measures import ONE_LEVEL
+from ctxdask.evaluation.measures import ONE_LEVEL, scored_classes
 from ctxdask.evaluation.ranking import Question, Ranked
 from ctxdask.evaluation.tally import Judged
 from ctxdask.masks import areas
 from ctxdask.scenes import Scenes
 from ctxdask.tables import Ragged
 
-COCO_NAMES = (
-    *("AP", "AP50", "AP75", "AP small", "AP medium", "AP large"),
-    *("AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"),
-)
 SIZES = ((0, 32**2), (32**2, 96**2), (96**2, 1e10))
 """In square pixels. Both ends belong to a range."""
 FEW = (1, 10)
@@ -119,7 +115,7 @@ def examine(
     counts = np.column_stack([np.bincount(*own, len(scenes.classes)) for own in columns]).astype(np.float64)
     listed = _with_mended_classes(Ragged(outcomes, scenes.candidates.offsets), diagnosis, truth.label)
     listed = listed if ranked.all() else listed.where(~np.isnan(listed.rows.score))
-    judged = Judged(scenes, score, kept, at_cut, diagnosis.outcome, _marked(scenes.classes, classes))
+    judged = Judged(scenes, score, kept, at_cut, diagnosis.outcome, scored_classes(scenes.classes, classes))
     return Matches.of(scenes, listed), counts, judged
 
 
@@ -130,10 +126,6 @@ def _size_ranges(area: Floats) -> Ints:
     return ranges
 
 
-def _marked(names: Sequence[str], classes: Collection[str] | None) -> Bools:
-    return np.array([classes is None or name in classes for name in names], np.bool_)
-
-
 def object_sizes(scenes: Scenes, boxed: bool = True) -> tuple[Floats, Floats]:
     """The areas that `SIZES` divide, of annotations and of candidates; NaN where boxes are only fractions.
 
@@ -142,7 +134,7 @@ def object_sizes(scenes: Scenes, boxed: bool = True) -> tuple[Floats, Floats]:
         boxed: The detector gave boxes. If it gave only masks, their areas count, as in pycocotools.
     """
     truth, found = scenes.annotations, scenes.detections
-    unit = np.where(scenes.images.sized | (scenes.images.width + scenes.images.height > 2), 1, np.nan)
+    unit = np.where(scenes.images.in_fractions, np.nan, 1)
     sizes = []
     for objects, masked in ((truth, True), (found, not boxed)):
         left, top, right, bottom = objects.rows.xyxy.T
@@ -184,7 +176,7 @@ def _with_mended_classes(
 @dataclass(frozen=True)
 class Breakdown:
     coco: list[float]
-    """As `COCO_NAMES`; -1 where no annotation has that size."""
+    """In pycocotools' order; -1 where no annotation has that size."""
     errors: dict[str, float]
     """For each of `ERRORS`, the AP50 that mending it would add."""
     by_class: dict[str, dict[str, float]]
@@ -204,7 +196,7 @@ class Breakdown:
             + [Question(bit, ONE_LEVEL, once, truths) for bit in _MENDED_BITS.values()]
             + [Question(0, ONE_LEVEL, once, left)]
         )
-        scored = _marked(ranked.classes, classes)
+        scored = scored_classes(ranked.classes, classes)
         present = scored & (truths[:, 0] > 0)
 
         def mean(values: Floats, size: int = 0, share: bool = False) -> float:

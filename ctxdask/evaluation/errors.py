@@ -64,9 +64,7 @@ def nearby(scenes: Scenes) -> Overlaps:
     return Overlaps.of(scenes, BACKGROUND_IOU, any_class=True)
 
 
-def diagnose(
-    scenes: Scenes, score: Floats | None = None, kept: Bools | None = None, near: Overlaps | None = None
-) -> Diagnosis:
+def diagnose(scenes: Scenes, score: Floats | None = None, kept: Bools | None = None) -> Diagnosis:
     """What became of each candidate and annotation, at an IoU of 0.5.
 
     The kept candidates are matched first, and only they find annotations. The others are told what they would
@@ -76,17 +74,16 @@ def diagnose(
         scenes: The annotations and detections.
         score: One for each candidate (default: the detector's). NaN leaves it unscored.
         kept: The candidates that count (default: all).
-        near: `nearby(scenes)`, to reuse between calls.
     """
     score = scenes.candidates.rows.score if score is None else score
     kept = np.ones(len(score), np.bool_) if kept is None else np.ascontiguousarray(kept)
-    near = nearby(scenes) if near is None else near
-    return diagnose_in(scenes, near, near.matchable(scenes), by_image(scenes, score, ~np.isnan(score)), kept)
+    near, order = nearby(scenes), by_image(scenes, score, ~np.isnan(score))
+    order = np.concatenate([order[kept[order]], order[~kept[order]]])
+    return diagnose_in(scenes, near, near.matchable(scenes), order, kept)
 
 
 def diagnose_in(scenes: Scenes, near: Overlaps, matchable: Overlaps, order: Ints, kept: Bools) -> Diagnosis:
-    """`diagnose`, for a caller that has the overlaps and the order `by_image`."""
-    order = np.concatenate([order[kept[order]], order[~kept[order]]])
+    """`diagnose`, for a caller that has the overlaps and the order in which to match."""
     return Diagnosis.of(
         scenes, near, order, kept, assign(scenes, order, kept, matchable, range(1), most=None)
     )
@@ -111,7 +108,7 @@ def _diagnose(
     offsets, others, ious = near
     outcome, about = np.full(len(label), UNSCORED, np.int8), np.full(len(label), -1, np.int32)
     overlap = np.zeros(len(label), np.float32)
-    truth_outcome, finder = np.full(len(spared), MISSED, np.int8), np.full(len(spared), -1, np.int32)
+    truth_outcome, finder = np.empty(len(spared), np.int8), np.full(len(spared), -1, np.int32)
     for other in range(len(spared)):
         truth_outcome[other] = IGNORED if spared[other] else MISSED
     for candidate in order:

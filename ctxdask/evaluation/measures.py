@@ -62,6 +62,11 @@ def f_beta(correct: Any, kept: Any, truths: Any, beta: float) -> Any:
     return (1 + beta**2) * correct / np.maximum(beta**2 * truths + kept, 1e-12)
 
 
+def scored_classes(names: Sequence[str], classes: Collection[str] | None) -> Bools:
+    """Which of the names are among `classes`; with None, all."""
+    return np.array([classes is None or name in classes for name in names], np.bool_)
+
+
 def measure(matches: Matches, classes: Collection[str] | None = None) -> Measures:
     """Precision, recall, F2 and AP, overall and by class.
 
@@ -158,7 +163,7 @@ class Totals:
         kept, areas = ranked.answer(
             [Question(KEPT_BIT, ONE_LEVEL, weights, truths), Question(0, _AP_LEVELS, weights, truths)]
         )
-        scored = [label for label, name in enumerate(ranked.classes) if classes is None or name in classes]
+        scored = np.flatnonzero(scored_classes(ranked.classes, classes))
         return Totals(
             tuple(ranked.classes[label] for label in scored),
             np.stack([truths, kept.counted[:, 0], kept.correct[:, 0]], axis=1)[scored],

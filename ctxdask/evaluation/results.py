@@ -117,11 +117,6 @@ class Result:
     changes: Changes | None = None
     """What `learned` mended and caused, against `threshold`."""
 
-    @property
-    def gain(self) -> Gains | None:
-        """Of `learned` over `threshold`."""
-        return self.evaluation.comparison.overall if self.evaluation and self.evaluation.comparison else None
-
     def as_row(self) -> dict[str, Any]:
         row: dict[str, Any] = {"setting": self.setting, "scene_type": self.scene_type}
         if self.measures is None:

@@ -19,7 +19,6 @@ from ctxdask.formats.class_file import ClassFile
 from ctxdask.formats.datasets import read_detections, read_whole
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, Survey, sizes_of
 from ctxdask.formats.image_ids import ask_here, choose_rule
-from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.voc_results import the_right_way
 from ctxdask.formats.vocabulary import Vocabulary
 from ctxdask.scenes import Candidates, Detections, Images, Masks, Scenes
@@ -92,7 +91,7 @@ def detections_of(images: Images, placed: Placed, labels: Ints, largest: float) 
     if not (known := labels[placed.file.category] >= 0).all():
         placed = placed[known]
     placed = placed.sorted_by(placed.file.image, placed.source_row)
-    file, fractions = placed.file, in_fractions(images)
+    file, fractions = placed.file, images.in_fractions
     counts = np.bincount(file.image, minlength=len(images))
     limits.check(counts.max(initial=0), limits.OBJECTS_AN_IMAGE, "detections in an image")
     unscalable = (counts > 0) & (~images.sized & ~fractions if file.fractions else fractions & (largest > 2))
@@ -120,7 +119,7 @@ def _masks(file: DetectionFile, images: Images) -> Masks:
     # The frame of an image of unknown size is its annotations' extent, which must not cut a detection.
     extent = np.ceil(polygons.extents(outlines)[:, 2:]).clip(1)
     width, height = np.where(sized[:, None], size, extent).astype(size.dtype).T
-    filled = polygons.fill(outlines, image, width, np.where(in_fractions(images)[image], 0, height))
+    filled = polygons.fill(outlines, image, width, np.where(images.in_fractions[image], 0, height))
     owners = np.concatenate([file.masks.owner, filled.owner])
     return Ragged.from_owners(np.concatenate([file.masks.rows, filled.rows]), owners, len(file))
 

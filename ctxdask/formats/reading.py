@@ -254,12 +254,6 @@ def _with_runs(filled: Masks, given: Masks, width: Ints, height: Ints) -> Masks:
     return polygons.united(filled, inside)
 
 
-def in_fractions(images: Images) -> Bools:
-    """Which images have coordinates that are fractions of the picture, as YOLO's are without photographs."""
-    fractions: Bools = ~images.sized & (images.width == 1) & (images.height == 1)
-    return fractions
-
-
 def plain_numbers(line: str) -> str:
     """A row of five or more values, with spaces between them and with decimal points."""
     if "," not in line and ";" not in line:

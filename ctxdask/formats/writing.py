@@ -17,7 +17,6 @@ from ctxdask import files
 from ctxdask.arrays import Bools, Floats
 from ctxdask.errors import InputError
 from ctxdask.formats.photographs import photograph_bytes
-from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import Id
 from ctxdask.labelled import moved_or
 from ctxdask.named_columns import Data, merged, take
@@ -133,7 +132,7 @@ def _safe(part: str) -> str:
 
 def require_pixels(batch: ExportBatch) -> None:
     images = batch.images
-    fractions = in_fractions(images) & (batch.objects.counts > 0)
+    fractions = images.in_fractions & (batch.objects.counts > 0)
     if fractions.any():
         raise InputError(
             f"the size of image {images.name[fractions.argmax()]} is unknown, so its fractions cannot become "

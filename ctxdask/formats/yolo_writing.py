@@ -10,7 +10,6 @@ from ctxdask.arrays import Floats, Ints
 from ctxdask.errors import InputError
 from ctxdask.formats import polygons
 from ctxdask.formats.named_splits import TRAINING
-from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import id_order
 from ctxdask.formats.writing import ExportBatch, ExportJob, decimal_rows, photograph_suffix
 from ctxdask.formats.yolo_project import MADE_UP
@@ -75,7 +74,7 @@ def _source(
 
 def _lines(batch: ExportBatch, numbers: list[str]) -> list[str]:
     images, objects, owner = batch.images, batch.objects.rows, batch.objects.owner
-    if (unscalable := (~images.sized & ~in_fractions(images))[owner]).any():
+    if (unscalable := (~images.sized & ~images.in_fractions)[owner]).any():
         raise InputError(
             f"the size of image {images.name[owner[unscalable][0]]} is unknown, so its pixels cannot become "
             "fractions; ingest the annotations together with their photographs"

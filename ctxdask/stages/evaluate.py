@@ -71,9 +71,8 @@ def score_folds(
         by_fold = {fold: own.overall(at) for at, fold in enumerate(used.tolist(), -len(used))}
         proved, gap = float(found.optimal[place] / found.by_fold.sum()), float(found.gap[place])
         evaluation = found.details[place] and found.details[place].evaluation(side, units, own, classes)
-        results.append(
-            Result(*column, own.measures(), by_fold, proved, gap, evaluation, found.changes[place])
-        )
+        measures = evaluation.measures if evaluation else own.measures()
+        results.append(Result(*column, measures, by_fold, proved, gap, evaluation, found.changes[place]))
         if evaluation:
             totals[column] = own
     for place, result in enumerate(results):

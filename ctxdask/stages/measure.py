@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-import msgspec
 import numpy as np
 
 from ctxdask import files
@@ -106,10 +105,6 @@ def read(
     # Intervals resample groups. The first set's images give them to all.
     chosen[0] = groups.group(run, chosen[0], group_by)
     return list(map(Given, short_names(listed), listed, chosen))
-
-
-def as_json(result: dict[str, Any]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(result)) + b"\n"
 
 
 def of_detections(

@@ -17,7 +17,7 @@ from ctxdask.evaluation.ranking import Ranked, Ranking
 from ctxdask.runtime import exchange
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
-from ctxdask.splits import stable_hash
+from ctxdask.splits import folds_of, stable_hash
 from ctxdask.stages.shards import Dataset
 from ctxdask.tables import Table, concat
 
@@ -65,7 +65,7 @@ def rank(
         sides, counts = zip(*run.map("match", matcher, items, *shared), strict=True)
         joined = [concat(own) for own in zip(*sides, strict=True)]
         units, unit = number_units(joined[0])
-        fold = stable_hash(units, "fold") % np.uint64(folds) if folds > 1 else np.zeros(len(units), np.uint64)
+        fold = folds_of(units, folds) if folds > 1 else np.zeros(len(units), np.int64)
         return Rankings([Ranked.of(own, unit) for own in joined], fold, reduce(add, counts))
 
     surveyed, step = items[:: -(-len(items) // _SHARDS_SURVEYED)], max(SLICE_ROWS // _POINTS_A_SLICE, 1)
@@ -130,7 +130,7 @@ def _match_and_send(
     pieces, counts = [], []
     for item in batch[1]:
         sides, own = matcher(item, *shared)
-        unit = (stable_hash(sides[0].unit, "fold") % np.uint64(router.units)).astype(np.int32)
+        unit = folds_of(sides[0].unit, router.units).astype(np.int32)
         tie = _ties(sides[0])
         pieces.append([_flat(side, unit, tie) for side in sides])
         counts.append(own)

@@ -6,8 +6,6 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
-
 from ctxdask import files
 from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, StoreError
@@ -144,8 +142,7 @@ def history(registry: Location) -> list[dict[str, Any]]:
 
 def _record(registry: Location, entry: dict[str, Any]) -> dict[str, Any]:
     entry = {"time": datetime.now(UTC).isoformat(timespec="seconds")} | entry
-    content = msgspec.json.format(msgspec.json.encode([*history(registry), entry]))
-    files.publish(files.join(registry, HISTORY), content + b"\n")
+    files.publish(files.join(registry, HISTORY), files.indented_json([*history(registry), entry]))
     return entry
 
 

@@ -6,12 +6,13 @@ from typing import Any
 from ctxdask.context.counts import Counts
 from ctxdask.evaluation.results import Result
 from ctxdask.evaluation.tally import Changes
+from ctxdask.files import indented_json
 from ctxdask.report.cards import ChangeCard
 from ctxdask.report.crossval_page import crossval_page
 from ctxdask.report.evaluation_page import evaluation_page
 from ctxdask.report.wording import verdict
 from ctxdask.runtime.run import Run
-from ctxdask.stages.measure import Evaluated, as_json
+from ctxdask.stages.measure import Evaluated
 from ctxdask.stages.pictures import worst_errors
 
 MOST_CASES = 9
@@ -32,7 +33,7 @@ def of_crossval(
     metrics["seconds"] = dict(run.seconds)
     cards = next((draw(one.changes) for one in results if one.changes), ([], []))
     page = crossval_page(metrics, results, counts, *cards)
-    run.publish(run.draft, {"report.html": page, "metrics.json": as_json(metrics)})
+    run.publish(run.draft, {"report.html": page, "metrics.json": indented_json(metrics)})
     return metrics
 
 
@@ -43,4 +44,4 @@ def of_evaluation(run: Run, found: Sequence[Evaluated], result: dict[str, Any]) 
     page = evaluation_page(
         data.location, len(data) - data.summary.set_aside, result.get("runs", [result]), cards
     )
-    run.publish(run.draft, {"report.html": page, "metrics.json": as_json(result)})
+    run.publish(run.draft, {"report.html": page, "metrics.json": indented_json(result)})

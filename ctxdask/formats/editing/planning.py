@@ -11,7 +11,6 @@ from ctxdask.formats.base import DatasetFiles
 from ctxdask.formats.class_file import ANY_CLASS, ClassFile, class_name, without_modifiers
 from ctxdask.formats.decisions import Decision, composed, may_be, name_hash, same_number, state_hash
 from ctxdask.formats.editing.edits import Edit, ImageEdits, Plan
-from ctxdask.formats.reading import in_fractions
 from ctxdask.formats.vocabulary import Vocabulary
 
 _MOST_FAULTS = 10
@@ -126,7 +125,7 @@ def _place_of(decision: Decision, image: ImageEdits, classes: ClassFile | None) 
 
 def _add(image: ImageEdits, decision: Decision, name: str | None, classes: ClassFile | None) -> None:
     box, about = decision.box, image.scene.images
-    if box is not None and (about.sized[0] or in_fractions(about)[0]):
+    if box is not None and (about.sized[0] or about.in_fractions[0]):
         share = box / image.size
         if share.min() < -1 or share.max() > 2 or share[:2].max() >= 1 or share[2:].min() <= 0:
             raise InputError(f"its box lies outside the image, which is {about.width[0]} x {about.height[0]}")
