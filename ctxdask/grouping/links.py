@@ -52,7 +52,7 @@ class Links(Table):
     @staticmethod
     def of(pairs: Pairs, reason: int, distance: Floats | float = 0.0) -> "Links":
         count = len(pairs[0])
-        return Links(*pairs, np.full(count, reason), np.full(count, distance))
+        return Links(*pairs, np.full(count, reason, np.int8), np.full(count, distance))
 
 
 CERTAIN, BY_PICTURE, NEAREST, IN_TURN, FRAMES = range(5)
@@ -94,7 +94,7 @@ class Judge:
         place, key = self._both.place, self._both.images.key
         placed = Links(place[links.first], place[links.second], links.reason, links.distance)
         mixed = key[links.first] + (key[links.second] >> 1)
-        return Offers(placed, np.full(len(links), test), np.full(len(links), sure), mixed)
+        return Offers(placed, np.full(len(links), test, np.int8), np.full(len(links), sure), mixed)
 
     def alike(self, pairs: Pairs, test: int, rivals: int = 1) -> Offers:
         """Pairs whose layouts no unrelated image among so many rivals would match."""
@@ -113,9 +113,9 @@ class Judge:
 def accept(found: Sequence[tuple[Offers, int]], count: int) -> Links:
     """Enough links to connect each set of near-copies, from all searches' offers and judges' `in_turn`."""
     offers = concat([own for own, _ in found])
-    names = np.stack([offers.links.second, offers.links.first, offers.links.reason, offers.test])
+    names = offers.links.second, offers.links.first, offers.links.reason, offers.test
     order = np.lexsort((*names[:2], offers.key, *names[2:]))
-    offers = offers[order[np.diff(names[:, order], prepend=-1).any(axis=0)]]
+    offers = offers[order[np.any([np.diff(own[order], prepend=-1) != 0 for own in names], axis=0)]]
     video = np.count_nonzero(offers.sure[offers.test == FRAMES]) > VIDEO * sum(n for _, n in found) + 2
     # Where chance may explain all the links of a test, only the sure ones stay.
     many = np.bincount(offers.test)[offers.test] > 2 + 3 * CHANCE * count

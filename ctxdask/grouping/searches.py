@@ -5,7 +5,7 @@ Each gives an image some points, at which its copies lie close. So a large set i
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from ctxdask.grouping.links import Judge, Links, Offers, Pairs
 from ctxdask.grouping.signatures import HASH_WORDS, Placed, Signatures
 from ctxdask.tables import concat
 
-Points = tuple[Ints, Floats]
+Points = tuple[Ints, Any]
 """Each point's image, and its coordinates."""
 
 
 class Search(NamedTuple):
     points: Callable[[Signatures], Points]
     offers: Callable[[Judge], list[Offers]]
+    divide: Callable[[Any, Any, int], Pairs]
+    """`cells` or `stretches`, which give places among the points, and a bucket for each."""
 
 
 def search(images: Placed, searches: Iterable[Search], references: Placed, count: int) -> tuple[Offers, int]:
@@ -30,7 +32,7 @@ def search(images: Placed, searches: Iterable[Search], references: Placed, count
     return concat([offers for one in searches for offers in one.offers(judge)]), judge.in_turn
 
 
-def cells(sample: Floats, points: Floats, most: int) -> Ints:
+def cells(sample: Floats, points: Floats, most: int) -> Pairs:
     """Each point's cell, of those that halving the `sample` gives until none has over `most` of it."""
     cell, count, todo = np.zeros(len(points), np.int64), 0, [(sample, np.arange(len(points)))]
     while todo:
@@ -44,7 +46,23 @@ def cells(sample: Floats, points: Floats, most: int) -> Ints:
             (own[side(own[:, axis], cut)], rows[side(points[rows, axis], cut)])
             for side in (np.less, np.greater_equal)
         ]
-    return cell
+    return np.arange(len(points)), cell
+
+
+def stretches(sample: Any, points: Any, most: int) -> Pairs:
+    """Stretches of the points' order, each with `most` of the `sample`, which must be of real images.
+
+    Each goes on for two more of the sample, so that every image meets the two that follow it.
+    """
+    stretch, place = np.divmod(np.searchsorted(np.unique(sample), points, "right"), most)
+    again = np.flatnonzero((place < 2) & (stretch > 0))
+    return np.r_[np.arange(len(points)), again], np.r_[stretch, stretch[again] - 1]
+
+
+def _in_order(images: Signatures, image: Ints, *columns: Ints) -> Points:
+    """As bytes, which sort by the columns and then by key."""
+    words = np.column_stack([column.astype(np.uint64) for column in (*columns, images.key[image])])
+    return image, words.astype(">u8").view(f"S{8 * words.shape[1]}").ravel()
 
 
 def _apart(images: Signatures, image: Ints, *coordinates: Floats | Ints) -> Points:
@@ -72,7 +90,7 @@ def _turned(word: int, turn: int, images: Signatures) -> tuple[Ints, Ints]:
 
 
 def _picture_points(word: int, turn: int, images: Signatures) -> Points:
-    return _apart(images, *_turned(word, turn, images))
+    return _in_order(images, *_turned(word, turn, images))
 
 
 def _like_pictures(word: int, turn: int, judge: Judge) -> list[Offers]:
@@ -107,7 +125,7 @@ def _like_boxes(judge: Judge) -> list[Offers]:
 
 
 def _name_points(column: int, images: Signatures) -> Points:
-    return _apart(images, np.arange(len(images)), images.series[:, column], images.number * 2.0**-30)
+    return _in_order(images, np.arange(len(images)), images.series[:, column], images.number)
 
 
 def _consecutive(column: int, judge: Judge) -> list[Offers]:
@@ -136,14 +154,16 @@ def _distinct(pairs: Pairs) -> Pairs:
 
 
 SEARCHES = (
-    Search(partial(_hash_points, "chosen"), partial(_sharing, "chosen", links.CHOSEN, np.inf)),
-    Search(partial(_hash_points, "source"), partial(_sharing, "source", links.SOURCE, links.MOST_VERSIONS)),
+    Search(partial(_hash_points, "chosen"), partial(_sharing, "chosen", links.CHOSEN, np.inf), cells),
+    Search(
+        partial(_hash_points, "source"), partial(_sharing, "source", links.SOURCE, links.MOST_VERSIONS), cells
+    ),
     *(
-        Search(partial(_picture_points, word, turn), partial(_like_pictures, word, turn))
+        Search(partial(_picture_points, word, turn), partial(_like_pictures, word, turn), stretches)
         for word in range(HASH_WORDS)
         for turn in (0, 16, 32, 48)
     ),
-    Search(partial(_box_points, layouts.moments), _like_layouts),
-    Search(partial(_box_points, layouts.largest), _like_boxes),
-    *(Search(partial(_name_points, column), partial(_consecutive, column)) for column in range(2)),
+    Search(partial(_box_points, layouts.moments), _like_layouts, cells),
+    Search(partial(_box_points, layouts.largest), _like_boxes, cells),
+    *(Search(partial(_name_points, column), partial(_consecutive, column), stretches) for column in range(2)),
 )

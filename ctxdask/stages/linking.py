@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.arrays import Bools, Floats, Ints, Strings
+from ctxdask.arrays import Bools, Ints, Strings
 from ctxdask.grouping.groups import Members, find_links, redundant, same_images
 from ctxdask.grouping.links import REFERENCES, Links, Offers, accept
-from ctxdask.grouping.searches import SEARCHES, Search, cells, search
+from ctxdask.grouping.searches import SEARCHES, Search, search
 from ctxdask.grouping.signatures import Placed
 from ctxdask.runtime.exchange import Parcel, deliver, receive, send
 from ctxdask.runtime.parts import Part, Parts
@@ -121,9 +121,10 @@ def _work_on(inbox: Inbox, work: Callable[..., Any], *shared: Any) -> Any:
     return work(receive(inbox), *shared)
 
 
-def _by_cell(one: Search, sample: Floats, images: Placed) -> tuple[Ints, Ints]:
+def _by_cell(one: Search, sample: Any, images: Placed) -> tuple[Ints, Ints]:
     rows, points = one.points(images.images)
-    return rows, cells(sample, points, SAMPLED_A_BUCKET)
+    chosen, bucket = one.divide(sample, points, SAMPLED_A_BUCKET)
+    return rows[chosen], bucket
 
 
 def _link(images: Placed, one: Search, references: Placed, count: int) -> tuple[Offers, int]:

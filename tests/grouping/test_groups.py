@@ -125,26 +125,44 @@ def test_real_images_stay_apart(real_data, name, least, most):
     assert least <= len(partition(find_groups(images))) / len(images) <= most
 
 
-def test_searching_in_buckets_finds_the_same_groups_for_any_shard_size(monkeypatch):
-    pictures = jittered(world(11, 40, (3, 9)), 3) + world(12, 200, (3, 9))
-    pictures[-2:] = [one._replace(name=f"a.rf.{n}") for n, one in enumerate(pictures[-2:])]
-    scenes, whole = as_scenes(pictures), find_groups(signed(pictures))
+@pytest.fixture
+def small_buckets(monkeypatch):
     monkeypatch.setattr("ctxdask.stages.linking.BYTES_A_BUCKET", 20_000)
     monkeypatch.setattr("ctxdask.stages.linking.SAMPLED_A_BUCKET", 64)
-    class_file, found = ClassFile.of(CLASSES), []
+
+
+def dataset(run, scenes, size):
+    pieces = (scenes[start : start + size] for start in range(0, len(scenes), size))
+    class_file = ClassFile.of(CLASSES)
+    shards = tuple(Shard(run.parts.hold("scenes", one), len(one), class_file) for one in pieces)
+    return Dataset("here", shards, class_file, Vocabulary(CLASSES), Summary.of(scenes))
+
+
+def test_searching_in_buckets_finds_the_same_groups_for_any_shard_size(small_buckets):
+    pictures = jittered(world(11, 40, (3, 9)), 3) + world(12, 200, (3, 9))
+    pictures[-2:] = [one._replace(name=f"a.rf.{n}") for n, one in enumerate(pictures[-2:])]
+    scenes, whole, found = as_scenes(pictures), find_groups(signed(pictures)), []
     with open_run(workers=1) as run:
-
-        def dataset(scenes, size):
-            pieces = (scenes[start : start + size] for start in range(0, len(scenes), size))
-            shards = tuple(Shard(run.parts.hold("scenes", one), len(one), class_file) for one in pieces)
-            return Dataset("here", shards, class_file, Vocabulary(CLASSES), Summary.of(scenes))
-
         for size in 23, 1000:
-            data = group(run, dataset(scenes, size))
+            data = group(run, dataset(run, scenes, size))
             found.append(concat([shard.load().images for shard in data.shards]))
-        repeated = with_repeats(run, dataset(as_scenes(pictures[90:150] + world(13, 50)), 17), data)[1]
+        repeated = with_repeats(run, dataset(run, as_scenes(pictures[90:150] + world(13, 50)), 17), data)[1]
     assert_same(*found)
     assert found[0].unit.tolist() == scenes.images.name[whole.leader].tolist()
     assert found[0].redundant.tolist() == whole.redundant.tolist()
     assert data.grouped.count == 40 + 199
     assert repeated.tolist() == [True] * 60 + [False] * 50
+
+
+def test_no_clip_is_cut_at_the_edge_of_a_bucket(small_buckets):
+    """The clips are numbered straight through, and move too fast for any search but that by names."""
+    rng, frames = np.random.default_rng(0), []
+    for first in world(14, 10, (2, 3)):
+        drift = np.cumsum(rng.normal(0, 0.06, (50, 2, 2)), axis=0) * first.truth[:, 3:]
+        for moved in np.pad(drift, [(0, 0), (0, 0), (1, 2)]):
+            frames.append(first._replace(name=f"f{len(frames)}", truth=first.truth + moved))
+    with open_run(workers=1) as run:
+        data = group(run, dataset(run, as_scenes(frames), 100))
+        units = concat([shard.load().images for shard in data.shards]).unit.reshape(10, 50)
+    assert (units == units[:, :1]).all()
+    assert len(set(units[:, 0].tolist())) == 10
