@@ -9,9 +9,10 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -22,6 +23,8 @@ from ctxdask.errors import InputError
 Location = str | Path
 Item = TypeVar("Item")
 Parsed = TypeVar("Parsed")
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
+"""A `map` that may run its calls as tasks."""
 
 _LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__"})
 _PASSWORD = re.compile(r"(\w+)://[^/:]*:[^/]*@")
@@ -147,10 +150,15 @@ def _read_path(path: str) -> bytes:
         os.close(descriptor)
 
 
+def in_turn(function: Callable[[Item], Parsed], items: Sequence[Item]) -> list[Parsed]:
+    """The `Spread` of one process."""
+    return list(map(function, items))
+
+
 def map_near(function: Callable[[Item], Parsed], items: Sequence[Item], near: Location) -> list[Parsed]:
     """Many at once where the files lie `near` a remote location, since each call then mostly waits."""
     if is_local(near) or _is_sftp(near):  # Each thread would log in again.
-        return list(map(function, items))
+        return in_turn(function, items)
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(function, items))
 
@@ -253,7 +261,7 @@ def move(source: str, target: str) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        copy(source, real)
+        (shutil.move if os.path.isdir(source) else copy)(source, real)
 
 
 def attribute(location: Location) -> str | None:
@@ -356,23 +364,44 @@ def naming(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from error
 
 
-def _entries(folder: Location) -> list[tuple[str, bool]]:
-    """Each name in a folder, and whether it is a folder itself."""
+def entries(folder: Location) -> Iterator[tuple[str, bool]]:
+    """Each name in a folder, and whether it is a folder itself. Only a disk's come one at a time."""
     if is_local(folder):
         with os.scandir(_local(folder)) as scan:
-            return [(entry.name, entry.is_dir()) for entry in scan]
+            yield from ((entry.name, entry.is_dir()) for entry in scan)
+        return
     fs, path = filesystem(folder)
-    return [
-        (posixpath.basename(entry["name"].rstrip("/")), entry["type"] == "directory")
-        for entry in fs.ls(path, detail=True)
-        if entry["name"].strip("/") != path.strip("/")
-    ]
+    for about in fs.ls(path, detail=True):
+        if about["name"].strip("/") != path.strip("/"):
+            yield posixpath.basename(about["name"].rstrip("/")), about["type"] == "directory"
+
+
+class Lister:
+    """Where `children` and `walk` get a folder's entries. A subclass may show only some of its files."""
+
+    def entries(self, folder: str) -> Iterable[tuple[str, bool]]:
+        return entries(folder)
+
+    def need_all(self) -> None:
+        """Called by what would go wrong if it were shown only some."""
+
+
+lister: ContextVar[Lister] = ContextVar("lister", default=Lister())  # noqa: B039
+
+
+@contextmanager
+def listed_by(other: Lister) -> Iterator[None]:
+    token = lister.set(other)
+    try:
+        yield
+    finally:
+        lister.reset(token)
 
 
 def names_in(folder: Location) -> list[str]:
     """Everything in a folder; nothing if there is no such folder."""
     try:
-        return sorted(name for name, _ in _entries(folder))
+        return sorted(name for name, _ in entries(folder))
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -388,9 +417,9 @@ def below(folder: Location) -> dict[str, int]:
 
 def children(folder: Location) -> tuple[list[str], list[str]]:
     """The names of a folder's folders and files, sorted, without what Windows and macOS leave there."""
-    entries = _entries(folder)
-    folders = [name for name, nested in entries if nested and name[0] != "." and name.lower() not in _LITTER]
-    return sorted(folders), sorted(name for name, nested in entries if not nested and name[0] != ".")
+    found = list(lister.get().entries(str(folder)))
+    folders = [name for name, nested in found if nested and name[0] != "." and name.lower() not in _LITTER]
+    return sorted(folders), sorted(name for name, nested in found if not nested and name[0] != ".")
 
 
 def walk(root: str, below: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:

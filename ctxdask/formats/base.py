@@ -11,10 +11,10 @@ from typing import ClassVar
 
 from ctxdask import files
 from ctxdask.errors import InputError
+from ctxdask.files import Spread
 from ctxdask.formats import layout, named_splits, undo
 from ctxdask.formats.detection_files import DetectionFile, scored_annotations
 from ctxdask.formats.further import Kinds
-from ctxdask.formats.json_pieces import Spread
 from ctxdask.formats.layout import FileTree, Folders, Listing
 from ctxdask.formats.reading import Entry, ParsedScenes, Picture, assemble, read_each
 from ctxdask.formats.vocabulary import Vocabulary

@@ -13,6 +13,7 @@ import numpy as np
 from ctxdask import files, masks
 from ctxdask.arrays import Bools, Floats, Ints
 from ctxdask.errors import InputError
+from ctxdask.files import Spread
 from ctxdask.formats import further, json_pieces, layout, polygons, undo
 from ctxdask.formats.base import Format, Results
 from ctxdask.formats.coco_rows import (
@@ -28,7 +29,7 @@ from ctxdask.formats.coco_rows import (
     with_distinct_ids,
 )
 from ctxdask.formats.detection_files import DetectionFile, FileKeys, Numbers
-from ctxdask.formats.json_pieces import Fragment, Piece, Spread
+from ctxdask.formats.json_pieces import Fragment, Piece
 from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportJob
 from ctxdask.tables import concat

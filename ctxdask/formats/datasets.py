@@ -12,11 +12,11 @@ import numpy as np
 
 from ctxdask import files
 from ctxdask.errors import InputError, some
+from ctxdask.files import Spread
 from ctxdask.formats import named_splits
 from ctxdask.formats.base import DatasetFiles, Format, Results, WholeResults
 from ctxdask.formats.class_file import ANY_CLASS, ClassFile, load_classes
 from ctxdask.formats.detection_files import DetectionFile, Survey
-from ctxdask.formats.json_pieces import Spread
 from ctxdask.formats.layout import FileTree
 from ctxdask.formats.reading import ParsedScenes
 from ctxdask.formats.registry import format_names, formats, get_format

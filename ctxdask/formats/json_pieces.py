@@ -8,7 +8,7 @@ chained, and a block is scanned again if its guess was wrong, so a cut never dep
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, pairwise
@@ -20,11 +20,10 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Ints, kernel
 from ctxdask.errors import InputError
+from ctxdask.files import Spread
 from ctxdask.formats import limits
 
 Parsed = TypeVar("Parsed")
-Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
-"""A `map` that may run its calls as tasks."""
 
 BLOCK_BYTES = 1 << 19
 """About how much is parsed at once. More is slower, since its objects no longer fit the processor's cache."""
@@ -128,12 +127,17 @@ class Piece:
         content = memoryview(self._source.read(first, self._cuts[-1].before))
         for start, stop in pairwise(self._cuts):
             own = self._source.as_utf8(content[start.after - first : stop.before - first])
-            yield Fragment(b"".join([start.opening, own, stop.closing]), self._source, start)
+            # A cut takes its comma away. One that has no row on a side is put back, for the parser to refuse.
+            if start.opening and re.match(rb"\s*[\]}]", own):
+                row = b"0," if start.opening.endswith(b"[") else b'"":0,'
+                start = start._replace(opening=start.opening + row)
+            stray = bool(stop.closing) and bytes(own).rstrip()[-1:] in b"[{"
+            yield Fragment(b"".join([start.opening, own, b"," * stray, stop.closing]), self._source, start)
 
 
 def whole(location: str) -> Piece:
     """A file as one piece, for one process."""
-    source, cuts = _cuts(location, lambda function, items: list(map(function, items)))
+    source, cuts = _cuts(location, files.in_turn)
     return Piece(source, tuple(cuts))
 
 

@@ -177,6 +177,18 @@ def test_damage_is_placed_in_the_whole_file(tmp_path, indent):
                     fragments(write(tmp_path / "a.json", damaged))
 
 
+@pytest.mark.parametrize("text", ["[1, 2 ,  [3],4  ]", '{"a": [ 1,22], "bc": [], "d": {"e": 1, "f": 2 }}'])
+def test_a_stray_comma_is_refused_wherever_the_cuts_fall(tmp_path, text):
+    for at in (found.end() for found in re.finditer(r"[\[{,\d] ?", text)):
+        for shift in range(4):
+            damaged = " " * shift + text[:at] + "," + text[at:] + " " * 8
+            try:
+                json.loads(damaged)
+            except json.JSONDecodeError:
+                with in_blocks_of(4), pytest.raises(InputError, match="line 1 column"):
+                    fragments(write(tmp_path / "a.json", damaged))
+
+
 def test_a_bad_row_is_counted_in_the_whole_file(tmp_path):
     truth, found = world(0)
     truth["annotations"][27]["image_id"] = found[33]["image_id"] = None
