@@ -4,6 +4,7 @@ import logging
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import ctxdask
@@ -51,8 +52,14 @@ def more_workers(folder: Path) -> None:
 
 def more_tasks(folder: Path) -> None:
     with open_run(workers=2) as run:
-        seconds = best_seconds(lambda: run.map("nothing", abs, range(1000)), 2)
-    print(f"\nHanding out a task and taking its result: {seconds:.1f} ms")
+        rows = [
+            [
+                f"{items:,}",
+                round(best_seconds(partial(run.map, "nothing", abs, range(items)), 2, time.process_time), 2),
+            ]
+            for items in (256, 2560, 73_000)
+        ]
+    print_table("A stage that does nothing", ["Items", "CPU seconds of the driver and scheduler"], rows)
 
 
 def more_images(folder: Path) -> None:

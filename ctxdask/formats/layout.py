@@ -18,7 +18,7 @@ from ctxdask.arrays import TEXT, Strings
 from ctxdask.formats import named_splits
 from ctxdask.formats.photographs import SUFFIXES, without_suffix
 from ctxdask.formats.reading import Entry
-from ctxdask.tables import Index
+from ctxdask.tables import Index, Table
 
 PHOTOGRAPH_FOLDERS = ("Images", "images", "JPEGImages", "image_2", "images-optional")
 _ANNOTATION_FOLDERS = frozenset({"annotations", "labels", "label_2", "ground-truth"})
@@ -193,6 +193,7 @@ def photographs_near(location: str, file_names: Sequence[str]) -> list[str]:
 
 def read_split(location: str) -> list[str]:
     """The images of an `ImageSets` list. A class's own list ends each line with -1, 0 or 1."""
+    files.lister.get().need_all()
     with files.naming(location):
         lines = [line for line in map(files.forward, files.read_text(location).splitlines()) if line]
     rows = [line.rsplit(maxsplit=1) for line in lines]
@@ -226,7 +227,7 @@ def find_photograph(entry: Entry, written: str) -> tuple[str, str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class Listing(Table):
     """Images in order of name, in arrays that stay small for a million of them."""
 
     root: str
@@ -252,14 +253,14 @@ class Listing:
         with files.naming(f"a file name in {root}"):
             columns: list[Any] = [_strings(column) for column in (names, annotations, photographs)]
         splits = splits or named_splits.of_folders(columns[0]) or repeat("", len(columns[0]))
-        listing = Listing(root, any_photographs, *[*columns, _strings(splits)])._in_order()
+        listing = Listing(root, any_photographs, *[*columns, _strings(splits)]).in_order()
         repeated = np.flatnonzero(listing.names[1:] == listing.names[:-1])
         # Files that would share a name are known by their whole paths.
         for place in np.union1d(repeated, repeated + 1):
             listing.names[place] = listing.annotations[place] or listing.photographs[place][len(root) + 1 :]
-        return listing._in_order() if len(repeated) else listing
+        return listing.in_order() if len(repeated) else listing
 
-    def _in_order(self) -> Listing:
+    def in_order(self) -> Listing:
         return (
             self if (self.names[1:] >= self.names[:-1]).all() else self[np.argsort(self.names, kind="stable")]
         )
@@ -305,9 +306,6 @@ class Listing:
             return self
         found = [splits.get(name, "") for name in self.names.tolist()]
         return replace(self, splits=_strings(found)) if len(set(found)) > 1 else self
-
-    def __len__(self) -> int:
-        return len(self.names)
 
     def __getitem__(self, index: Index) -> Listing:
         columns = [

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, reduce
 from importlib.machinery import ModuleSpec
+from itertools import chain
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -25,6 +26,9 @@ from ctxdask.runtime.watchdog import watched
 
 FAN_IN = 4
 """How many results one task of a tree reduction merges."""
+
+TASKS_A_THREAD, TASKS_A_STAGE = 4, 256
+"""A stage has at most the larger of these. A task costs the driver milliseconds, and an item far less."""
 
 LOCAL_SETTINGS = {
     # Sampling stacks and watching the GIL cost a busy worker several per cent.
@@ -111,8 +115,8 @@ def _close(client: Client) -> None:
         client.close(timeout=5)
 
 
-def _call(item: Any, shared: "_Shared") -> Any:
-    return shared.function(item, *shared.arguments)
+def _call(join: Callable[[Iterator[Any]], Any], items: Sequence[Any], shared: "_Shared") -> Any:
+    return join(shared.function(item, *shared.arguments) for item in items)
 
 
 def _merge(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
@@ -137,16 +141,25 @@ class _Shared:
 
 
 class Tasks:
-    """One task for each item, submitted to a cluster. Take their results with `gather` or `reduce`."""
+    """A stage's work on a cluster. `gather` or `reduce` runs it, and tells `on_done` of finished items."""
 
     def __init__(self, client: Client, name: str, items: Sequence[Any], *call: Any) -> None:
         """`call` is the function, then the arguments that follow the item."""
-        self._client, self._name = client, name
+        self._client, self._name, self._items, self._call = client, name, items, call
+
+    def _batch_size(self) -> int:
+        if len(self._items) <= TASKS_A_STAGE:
+            return 1
+        threads = sum(self._client.nthreads().values())
+        return -(-len(self._items) // max(TASKS_A_THREAD * threads, TASKS_A_STAGE))
+
+    def _start(self, size: int, join: Callable[[Iterator[Any]], Any]) -> dict[Future[Any], int]:
+        """A task for each `size` items, with how many it has. Its result is the `join` of theirs."""
+        batches = [self._items[at : at + size] for at in range(0, len(self._items), size)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            common = self._submit("settings", partial(pickle.loads, cloudpickle.dumps(_Shared(*call))))
-            self._futures = [self._submit(name, partial(_call, item), common) for item in items]
-        self._finished = as_completed(self._futures, loop=client.loop)
+            common = self._submit("settings", partial(pickle.loads, cloudpickle.dumps(_Shared(*self._call))))
+            return {self._submit(self._name, partial(_call, join, own), common): len(own) for own in batches}
 
     def _submit(self, name: str, *call: Any, priority: int = 0) -> Future[Any]:
         return self._client.submit(*call, key=f"{name}-{uuid.uuid4().hex}", priority=priority)
@@ -156,34 +169,33 @@ class Tasks:
             return future.result()
         except KilledWorker as error:
             if on_crash is not None:
-                return on_crash()
+                return [on_crash()]
             raise CtxdaskError(
                 f"a task of '{self._name}' killed every worker that tried it; it may have run out of memory"
             ) from error
 
-    def gather(self, on_done: Callable[[], None], on_crash: Callable[[], Any] | None) -> list[Any]:
-        results = dict.fromkeys(future.key for future in self._futures)
-        pending = {future.key: future for future in self._futures}
-        del self._futures  # A result leaves its worker as soon as nothing here refers to it.
-        for future in self._finished:
+    def gather(self, on_done: Callable[[int], None], on_crash: Callable[[], Any] | None) -> list[Any]:
+        # A crash is blamed on a task, so an item that may crash has one of its own.
+        pending = self._start(1 if on_crash else self._batch_size(), list)
+        results: dict[Any, list[Any]] = {future.key: [] for future in pending}
+        for future in as_completed(pending, loop=self._client.loop):
             if future.status == "error" and on_crash is None:
                 # Report the first item's failure, as one process would: later ones may only follow from it.
-                for earlier in pending.values():
+                for earlier in pending:
                     self._result(earlier)
-            results[future.key] = self._result(pending.pop(future.key), on_crash)
-            on_done()
-        return list(results.values())
+            results[future.key] = self._result(future, on_crash)
+            on_done(pending.pop(future))  # A result leaves its worker as soon as nothing here refers to it.
+        return list(chain.from_iterable(results.values()))
 
-    def reduce(self, on_done: Callable[[], None], merge: Callable[[Any, Any], Any]) -> Any:
-        task = partial(_merge, merge)
-        while len(level := self._futures) > 1:
+    def reduce(self, on_done: Callable[[int], None], merge: Callable[[Any, Any], Any]) -> Any:
+        pending, task = self._start(self._batch_size(), partial(reduce, merge)), partial(_merge, merge)
+        level = list(pending)
+        while len(level) > 1:
             # Merging first frees memory.
             starts = range(0, len(level), FAN_IN)
-            self._futures = [
-                self._submit("merge", task, *level[at : at + FAN_IN], priority=1) for at in starts
-            ]
-        for future in self._finished:
+            level = [self._submit("merge", task, *level[at : at + FAN_IN], priority=1) for at in starts]
+        for future in as_completed(pending, loop=self._client.loop):
             if future.status == "error":
                 self._result(future)
-            on_done()
+            on_done(pending.pop(future))
         return self._result(level[0])

@@ -4,7 +4,7 @@ import hashlib
 import threading
 import uuid
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -129,17 +129,14 @@ class Parts:
         return part
 
     def pass_on(self, value: Value) -> Part[Value]:
-        """`hold` for the next tasks only. Its name is its own, and no hash, so it may be `discard`ed."""
+        """`hold` for the next tasks only. Its name is its own, and no hash, for `Run.discard`."""
         return self.hold(_PASSING, value)
 
     def _release(self, size: int) -> None:
         self.room += size
 
-    def discard(self, parts: Iterable[Part[Any]] | None = None) -> None:
-        """Free the storage of parts that were passed on and that no task will load again; by default all."""
-        parts = self.named(_PASSING, object) if parts is None else parts
-        stored = {part.url for part in parts if not isinstance(part, HeldPart)}
-        files.map_near(files.remove_file, list(stored), self.folder)
+    def passed_on(self) -> list[Part[Any]]:
+        return self.named(_PASSING, object)
 
     def put(self, prefix: str, value: Value) -> Part[Value]:
         """Store a value under the hash of its content."""
@@ -166,7 +163,3 @@ class Parts:
             for name in files.names_in(self.folder)
             if name.startswith(f"{prefix}-")
         ]
-
-    def keep_only(self, names: Collection[str]) -> None:
-        unused = [f"{self.folder}/{name}" for name in files.names_in(self.folder) if name not in names]
-        files.map_near(files.remove_file, unused, self.folder)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -30,6 +30,7 @@ Shared = ParamSpec("Shared")
 
 CLUSTER_PAYS_SECONDS = 5.0
 """With no `workers` given, a local cluster starts once a stage is seen to need longer than this."""
+REMOVALS_A_TASK = 1024
 
 
 class Run:
@@ -65,6 +66,24 @@ class Run:
     def keep(self, *parts: Part[Any]) -> None:
         """Keep these parts when the unused ones are removed at the end of the run."""
         self.used_parts.update(part.name for part in parts if not isinstance(part, HeldPart))
+
+    def discard(self, parts: Iterable[Part[Any]]) -> None:
+        """Free the storage of parts that were passed on, and that no task will load again.
+
+        No other run has their names, so tasks may do it.
+        """
+        urls = list({part.url for part in parts if not isinstance(part, HeldPart)})
+        if len(urls) > REMOVALS_A_TASK:
+            batches = [urls[at : at + REMOVALS_A_TASK] for at in range(0, len(urls), REMOVALS_A_TASK)]
+            self.map("discard", _remove, batches, self.parts.folder)
+        else:
+            _remove(urls, self.parts.folder)
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Remove every other part."""
+        folder = self.parts.folder
+        self.discard(part for part in self.parts.passed_on() if part.name not in names)
+        _remove([f"{folder}/{name}" for name in files.names_in(folder) if name not in names], folder)
 
     def publish(self, folder: Location, contents: dict[str, bytes]) -> None:
         """Write these files, by name, into the `draft` or a folder within it."""
@@ -120,7 +139,7 @@ class Run:
         *shared: Any,
         on_crash: Callable[[], Result] | None = None,
     ) -> list[Result]:
-        """`[function(item, *shared) for item in items]`, each as a task. Tasks may run more than once.
+        """`[function(item, *shared) for item in items]`, in tasks, which may run more than once.
 
         `on_crash` gives the result of an item that keeps killing its worker.
         """
@@ -155,7 +174,7 @@ class Run:
         function: Callable[..., Result],
         items: Sequence[Any],
         shared: Sequence[Any],
-        on_done: Callable[[], None],
+        on_done: Callable[[int], None],
     ) -> Iterator[Result]:
         """Results for the first items, up to the point where there is a cluster."""
         for done, item in enumerate(items, 1):
@@ -166,19 +185,21 @@ class Run:
             with _thread_pools(len(sys.modules)).limit(limits=1):
                 result = function(item, *shared)
             seconds_left = (time.perf_counter() - start) * (len(items) - done)
-            on_done()
+            on_done(1)
             yield result
             # The first task also pays for imports, so it says little about the others.
             if done > 1 and len(items) - done > 1 and seconds_left > CLUSTER_PAYS_SECONDS:
                 self.use_cluster()
 
-    def _counter(self, name: str, total: int) -> Callable[[], None]:
-        done = iter(range(total + 1))
+    def _counter(self, name: str, total: int) -> Callable[[int], None]:
+        done = 0
 
-        def advance() -> None:
-            self._watcher.progress(name, next(done), total)
+        def advance(items: int) -> None:
+            nonlocal done
+            done += items
+            self._watcher.progress(name, done, total)
 
-        advance()
+        advance(0)
         return advance
 
 
@@ -186,6 +207,10 @@ class Run:
 def _thread_pools(modules: int) -> ThreadpoolController:
     """Finding them takes milliseconds, and only an import brings new ones."""
     return ThreadpoolController()
+
+
+def _remove(urls: Sequence[str], near: str) -> None:
+    files.map_near(files.remove_file, urls, near)
 
 
 def _look_at(probe: Part[str]) -> tuple[bool, str]:
@@ -210,14 +235,14 @@ def open_run(
         name = "parts" if keep or target is None else f"parts-{target.output.kind}"
         run = Run(stack, held, Parts(f"{held.private}/{name}", HELD_BYTES), workers, scheduler)
         stack.callback(files.remove_empty, run.parts.folder)
-        run.parts.discard()
+        run.discard(run.parts.passed_on())
         earlier = set(files.names_in(run.parts.folder))
         if workers is not None or scheduler is not None:
             run.use_cluster()
         try:
             yield run
         except Refused:
-            run.parts.keep_only(earlier)
+            run.keep_only(earlier)
             raise
         held.check()
-        run.parts.keep_only(run.used_parts if keep else ())
+        run.keep_only(run.used_parts if keep else ())

@@ -94,7 +94,7 @@ class Linker:
         buckets = max((parcel.first + parcel.span for own in sent for parcel in own), default=0)
         inboxes = [inbox for inbox in deliver(run, sent, buckets) if inbox]
         results = run.map(name, _work_on, inboxes, work, *shared)
-        run.parts.discard(part for inbox in inboxes for part in inbox)
+        run.discard(part for inbox in inboxes for part in inbox)
         return results
 
 

@@ -101,7 +101,7 @@ class Matcher:
             buckets = list(zip(exchange.deliver(run, sent, self._buckets), self._images(rule), strict=True))
             shared = rule, self._edges, self._describe, run.parts
             self._matched[rule] = run.map("match images", _match, buckets, *shared)
-            run.parts.discard(part for asked, _ in buckets for part in asked)
+            run.discard(part for asked, _ in buckets for part in asked)
         return reduce(add, (tally for tally, _, _ in self._matched[rule]))
 
     def deliver(self, rule: Rule) -> tuple[list[list[Part[Answers]]], list[list[Part[Loads]]]]:

@@ -18,7 +18,7 @@ from ctxdask.formats import coco_reading, json_pieces
 from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.coco import Coco
 from ctxdask.formats.coco_reading import NO_ANNOTATIONS, AnnotationRows, Contents, ImageRows, Index
-from ctxdask.formats.datasets import ReadReport, open_dataset
+from ctxdask.formats.datasets import ReadReport
 from ctxdask.formats.image_ids import Rule
 from ctxdask.formats.image_keys import ImageKeys
 from ctxdask.formats.layout import Listing
@@ -29,6 +29,7 @@ from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
 from ctxdask.stages import sizing as limits
+from ctxdask.stages.list_files import list_files
 from ctxdask.stages.match_images import Answers, Loads, Matcher
 from ctxdask.stages.shards import Summary
 from ctxdask.stages.sizing import Sizing, share, spans
@@ -58,7 +59,7 @@ def leave_to_workers(run: Run, location: Location) -> None:
 def read_files(
     run: Run, location: Location, format: str | None, sizing: Sizing, skip_bad: bool
 ) -> list[Read]:
-    [(found, chunks, warning)] = run.map("list", _list, [files.absolute(location)], format, sizing, run.parts)
+    found, chunks, warning = list_files(run, files.absolute(location), format, sizing)
     if warning:
         log.warning("%s", warning)
     entries = [entry for chunk in chunks for entry in chunk.load()] if found.one_file else []
@@ -68,15 +69,6 @@ def read_files(
         store = partial(_stored, sizing=sizing)
         return [one for entry in entries for one in read_coco(run, entry, sizing, store)]
     return run.map("read", _read_chunk, chunks, found, run.parts, sizing, skip_bad)
-
-
-def _list(
-    location: str, format: str | None, sizing: Sizing, parts: Parts
-) -> tuple[Format, list[Part[Listing]], str]:
-    """The driver gets a reference for each chunk of files, and none of their names."""
-    source = open_dataset(location, format=format)
-    chunks = source.chunks(sizing.size(len(source.listing)))
-    return source.format, [parts.pass_on(chunk.listing) for chunk in chunks], source.listing.warning
 
 
 def _read_chunk(listing: Part[Listing], format: Format, parts: Parts, sizing: Sizing, skip_bad: bool) -> Read:
@@ -143,7 +135,7 @@ def read_coco(
         (images[at], own, start, inbox) for (at, own), start, inbox in zip(cut, starts, inboxes, strict=True)
     ]
     read = run.map("read", _assemble, shards, index, entry.split, store, run.parts)
-    run.parts.discard(chain(rows, keys, *inboxes))
+    run.discard(chain(rows, keys, *inboxes))
     return read
 
 

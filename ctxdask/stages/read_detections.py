@@ -167,7 +167,7 @@ class Joiner:
         sent = run.map("sort", _send, matched.pieces, edges, run.parts)
         inboxes = exchange.deliver(run, sent, len(dataset.shards))
         if not self.keep_file:
-            run.parts.discard(part for piece in matched.pieces for part in (piece.file, piece.keys))
+            run.discard(part for piece in matched.pieces for part in (piece.file, piece.keys))
         shards = [
             replace(shard, given=tuple(own)) for shard, own in zip(dataset.shards, inboxes, strict=True)
         ]
@@ -185,7 +185,7 @@ class Joiner:
         matched.warnings.extend(closing_warnings(sum(empty), summary.detected_images, matched.chosen))
         judged = self.as_written and (survey.rejected or DETECTOR_SCORE in survey.columns)
         if not (judged or self.keep_file):
-            run.parts.discard(chain(*inboxes))
+            run.discard(chain(*inboxes))
             shards = list(dataset.shards)
         return replace(
             dataset,
