@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -152,12 +153,12 @@ def write_store(
     sizes, samples = zip(*run.map("measure shards", _Block.measure, blocks), strict=True)
     manifest = replace(manifest, columns=columns.declare_columns(samples))
     run.check_claim()
-    plan = writer.begin(location, manifest, [*sizes, writer.sizes_of(whole)])
+    plan = writer.begin(location, manifest, [*sizes, writer.sizes_of(whole)], partial(run.map, "clear"))
     step = int(np.clip(len(blocks) // 16, *SHARDS_A_WRITER))
     groups = [range(start, min(start + step, len(blocks))) for start in range(0, len(blocks), step)]
     run.map("write", _write, groups, plan, blocks, manifest.columns)
     writer.write_blocks(plan, range(len(blocks), len(blocks) + 1), lambda _: [whole])
-    writer.finish(plan, run.check_claim)
+    writer.finish(plan, run.check_claim, partial(run.map, "place"))
 
 
 def _write(

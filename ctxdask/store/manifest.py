@@ -79,6 +79,11 @@ class Manifest:
         return {name: tuple(sizes[dim] for dim in one.dims) for name, one in self.variables().items()}
 
 
+def chunk_key(array: str, number: int, dimensions: int) -> str:
+    """Only the first dimension is divided."""
+    return f"{array}/c/{number}" + "/0" * (dimensions - 1)
+
+
 def is_store(location: Location) -> bool:
     return files.is_file(files.join(location, ROOT))
 

@@ -21,7 +21,7 @@ from ctxdask.files import Location
 from ctxdask.named_columns import Array, Data
 from ctxdask.ownership.records import PRIVATE
 from ctxdask.scenes import Annotations, Candidates, Detections, Images, Masks, Scenes
-from ctxdask.store.manifest import parse_root, root_bytes
+from ctxdask.store.manifest import chunk_key, parse_root, root_bytes
 from ctxdask.store.schema import store_schema
 from ctxdask.tables import Ragged, offsets_of
 
@@ -200,7 +200,7 @@ class Store:
         return joined.astype(dtype, copy=False)
 
     def _bytes(self, name: str, number: int) -> bytes:
-        key = f"{name}/c/{number}" + "/0" * (len(self._arrays[name].shape) - 1)
+        key = chunk_key(name, number, len(self._arrays[name].shape))
         try:
             return bytes(Zstd().decode(CRC32C().decode(files.read(f"{self.folder}/{key}"))))
         except FileNotFoundError:

@@ -1,16 +1,13 @@
 """Writing a store from blocks of rows: many writers at once, but never two in one chunk.
 
-The arrays are written in a folder of this run's own, while the old store stays as it is. One write of the
-root then turns readers to that folder, the arrays are copied into place, and a second turns them back.
+The arrays are written in a folder of this run's own, while the old store stays as it is.
 """
 
-import re
 import uuid
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
@@ -20,18 +17,17 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
 from ctxdask import files
+from ctxdask.files import Spread, in_turn
 from ctxdask.named_columns import Array
 from ctxdask.ownership.records import PRIVATE
+from ctxdask.store import placing
 from ctxdask.store.bundles import encode_chunk
 from ctxdask.store.columns import Columns
-from ctxdask.store.manifest import COLUMN_PREFIXES, ROOT, STAGED, Manifest
+from ctxdask.store.manifest import ROOT, STAGED, Manifest, chunk_key
 from ctxdask.store.schema import Variable, store_schema
 from ctxdask.tables import offsets_of
 
 Sizes = Mapping[str, int]
-
-_COPIES_A_CHECK = 32
-_ARRAY_FILE = re.compile(r"(\w+)/(zarr\.json|c(/\d+)+)")
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,6 @@ class WritePlan:
     """For each dimension, the first row of every block, then the total."""
     variables: dict[str, Variable]
     metadata: dict[str, Any]
-    root: bytes
 
 
 def sizes_of(block: Columns) -> dict[str, int]:
@@ -77,62 +72,25 @@ def _describe(manifest: Manifest) -> dict[str, bytes]:
     return {key: content.to_bytes() for key, content in entries.items()}
 
 
-def begin(location: str, manifest: Manifest, block_sizes: Sequence[Sizes]) -> WritePlan:
+def begin(
+    location: str, manifest: Manifest, block_sizes: Sequence[Sizes], spread: Spread = in_turn
+) -> WritePlan:
     """Lay out the new arrays. The caller holds the folder."""
     schema = store_schema()
     growing = [name for name, dimension in schema.dimensions.items() if dimension.size is None]
     offsets = {dim: offsets_of([sizes.get(dim, 0) for sizes in block_sizes]) for dim in growing}
     manifest = replace(manifest, sizes={dim: int(rows[-1]) for dim, rows in offsets.items()})
-    _remove_staged(location)
+    placing.remove_staged(location, spread)
     staged, documents = f"{location}/{PRIVATE}/{STAGED}{uuid.uuid4().hex}", _describe(manifest)
-    files.publish(f"{staged}/{ROOT}", root := documents.pop(ROOT))
+    files.publish(f"{staged}/{ROOT}", documents[ROOT])
     variables = manifest.variables()
     metadata = {name: msgspec.json.decode(documents[f"{name}/{ROOT}"]) for name in variables}
-    return WritePlan(location, staged, offsets, variables, metadata, root)
+    return WritePlan(location, staged, offsets, variables, metadata)
 
 
-def finish(plan: WritePlan, check: Callable[[], None] = lambda: None) -> None:
+def finish(plan: WritePlan, check: Callable[[], None] = lambda: None, spread: Spread = in_turn) -> None:
     """Put the new arrays in the place of the old. `check` raises if the caller has lost the folder."""
-    at, root = plan.location, msgspec.json.decode(plan.root)
-    # To other readers this root lists no arrays, so they never mix old chunks with new.
-    root["attributes"] |= {"staged": plan.staged.rpartition("/")[2], "arrays": plan.metadata}
-    root["consolidated_metadata"]["metadata"] = {}
-    check()
-    files.publish(f"{at}/{ROOT}", msgspec.json.encode(root))
-    described = {f"{name}/{ROOT}": own for name, own in plan.metadata.items()}
-    new = [*described, *(files.below(plan.staged).keys() - {ROOT})]
-
-    def place(key: str) -> None:
-        if key in described:
-            files.publish(f"{at}/{key}", msgspec.json.encode(described[key]))
-        elif _is_array_file(key):
-            files.copy(f"{plan.staged}/{key}", f"{at}/{key}")
-
-    for start in range(0, len(new), _COPIES_A_CHECK):
-        check()
-        files.map_near(place, new[start : start + _COPIES_A_CHECK], at)
-    stale = sorted(filter(_is_array_file, files.below(at).keys() - new))
-    check()
-    files.map_near(files.remove_file, [f"{at}/{key}" for key in stale], at)
-    folders = {parent for key in stale for parent in PurePosixPath(key).parents[:-1]}
-    files.remove_empty(*(f"{at}/{folder}" for folder in sorted(folders, reverse=True)))
-    check()
-    files.publish(f"{at}/{ROOT}", plan.root)
-    _remove_staged(at)
-
-
-def _is_array_file(key: str) -> bool:
-    found = _ARRAY_FILE.fullmatch(key)
-    return found is not None and (found[1] in store_schema().variables or key.startswith(COLUMN_PREFIXES))
-
-
-def _remove_staged(location: str) -> None:
-    """All that earlier runs staged, unless the store is still read from there."""
-    root = files.read(f"{location}/{ROOT}") if files.exists(f"{location}/{ROOT}") else b""
-    for name in files.names_in(f"{location}/{PRIVATE}"):
-        if name.startswith(STAGED) and name.encode() not in root:
-            files.remove(f"{location}/{PRIVATE}/{name}")
-    files.remove_empty(f"{location}/{PRIVATE}")
+    placing.place(plan.location, plan.staged, check, spread)
 
 
 def write_blocks(plan: WritePlan, own: range, block: Callable[[int], Iterable[Columns]]) -> None:
@@ -184,7 +142,7 @@ class _ChunkWriter:
     """Collects one array's rows, and writes them a whole chunk at a time."""
 
     def __init__(self, plan: WritePlan, name: str, start: int) -> None:
-        self._folder = f"{plan.staged}/{name}/c"
+        self._folder, self._name = plan.staged, name
         self._shape = plan.metadata[name]["chunk_grid"]["configuration"]["chunk_shape"]
         self._start = start
         self._waiting: list[Array] = []
@@ -204,7 +162,7 @@ class _ChunkWriter:
                 chunk = values[at : at + length]
                 if len(chunk) < length:
                     chunk = np.concatenate([chunk, np.zeros((length - len(chunk), *others), chunk.dtype)])
-                key = f"{(self._start + at) // length}" + "/0" * len(others)
+                key = chunk_key(self._name, (self._start + at) // length, len(self._shape))
                 files.publish(f"{self._folder}/{key}", encode_chunk(chunk))
             self._waiting = [values[ready:].copy()]
             self._start += ready

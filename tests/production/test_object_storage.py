@@ -9,7 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import asyncssh
@@ -21,7 +22,9 @@ from botocore.exceptions import EndpointConnectionError
 import ctxdask
 from ctxdask import files
 from ctxdask.runtime import locks
-from ctxdask.store import writer
+from ctxdask.runtime.run import Run
+from ctxdask.store import placing, writer
+from ctxdask.store.schema import Dimension, store_schema
 
 from support.runs import (
     COMMAND,
@@ -288,7 +291,8 @@ def test_a_store_is_whole_wherever_its_rewrite_is_killed(place, drawn, tmp_path)
         (("publish", root, 1), drawn / "data", old),
         (("copy", "/c/", 9), drawn / "data", new),
         (("publish", "/c/", 9), place, new),
-        (("remove_file", "/c/", 2), place, new),
+        (("move", "/old/", 9), place, new),
+        (("move", "/new/", 9), place, new),
         (("publish", root, 2), place, new),
     ]
     for point, source, expected in points if files.is_local(place) else points[1:4]:
@@ -324,3 +328,39 @@ def test_a_task_that_outlives_its_driver_changes_no_later_store(place, drawn, tm
     writer.write_blocks(plan, own, lambda index: block if index == 0 else {})
     assert files.below(plan.staged), "the task did write"
     assert_same_store(place, tmp_path / "undisturbed")
+
+
+@pytest.mark.parametrize("place", ["disk", "bucket"], indirect=True)
+def test_tasks_place_the_chunks_and_change_no_later_store_if_they_run_again(
+    place, drawn, tmp_path, monkeypatch
+):
+    tasks, run_map = [], Run.map
+
+    def recorded(run, name, function, items, *shared):
+        tasks.extend(partial(function, item) for item in items if name == "place")
+        return run_map(run, name, function, items, *shared)
+
+    def ingest(store, rows, **options):
+        monkeypatch.setitem(store_schema().dimensions, "annotation_point", Dimension(rows))
+        ctxdask.ingest(drawn / "data", store, workers=1, **options)
+
+    def chunks(store):
+        return {name: size for name, size in files.below(store).items() if "/c/" in name}
+
+    ingest(place, 100)
+    with monkeypatch.context() as patch:
+        patch.setattr(placing, "CHUNKS_A_TASK", 3)
+        patch.setattr(Run, "map", recorded)
+        for store in (tmp_path / "fewer", place):
+            tasks.clear()
+            ingest(store, 1000)
+    assert chunks(place) == chunks(tmp_path / "fewer")
+    ingest(place, 100, classes="thesis")
+    expected = chunks(place)
+    assert len(expected) > len(chunks(tmp_path / "fewer")) + 3
+    assert len(tasks) > 40
+    for task in tasks[::3]:
+        with suppress(FileNotFoundError, ctxdask.StoreError):
+            task()
+    assert chunks(place) == expected
+    assert ctxdask.info(place)["verified"]
