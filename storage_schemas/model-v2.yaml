@@ -24,6 +24,7 @@ records:
     training: {meaning: "What it was trained on: locations, counts, and the class ids of the dataset and of the detections"}
     seen: {dtype: uint64, dims: [seen], meaning: "Sorted hashes of the images counted, and of the names of those that retrain held out"}
     inputs: {optional: true, meaning: "Sums that describe the training annotations, and each detector's output"}
+    unlisted: {meaning: "It saw too many images to list, so `seen` has only the names of some that retrain held out"}
 
   ClassFile:
     specs: {dims: [class], meaning: "Each class's name, synonyms, scene type, geometry and detector"}

@@ -49,6 +49,7 @@ def retrain(
     from ctxdask.model.trained import load_model
     from ctxdask.stages import choose_detectors, drift, fit, fuse, groups, inputs
     from ctxdask.stages import registry as models
+    from ctxdask.stages.seen import Seen
     from ctxdask.store import bundles
 
     fit.check_options(options)
@@ -60,7 +61,7 @@ def retrain(
         data = inputs.read(
             reader, dataset, options, detections, work=inputs.work_for(detections), annotated=True
         )
-        seen = models.seen_by(current)
+        seen = Seen.by(current)
         training, held_out, fair = run.stage("group", groups.hold_out, run, data, seen)
         detectors, scored = None, None
         if current is not None and data.detected and options["detectors"] is None:

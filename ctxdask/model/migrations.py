@@ -13,6 +13,7 @@ def _from_1(model: dict[str, Any]) -> None:
     features = files("ctxdask.storage_schemas").joinpath("model-v1-features.yaml").read_bytes()
     learned["evidence"] = yaml.safe_load(features)
     learned["refiner"] = learned["scene"] = learned["resolution"] = model["inputs"] = None
+    model["unlisted"] = False
     learned["rule"] = None if learned["check"] else {"slope": 1.0, "strength": 1.0, "intercept": 0.0}
     if learned["scorer"]:
         learned["scorer"] |= {"shares": np.ones(3), "tightness": 0.35}

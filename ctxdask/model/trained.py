@@ -84,6 +84,8 @@ class Model:
     """Sorted fingerprints of the images counted, so that they are never scored against it by mistake."""
     inputs: Profile | None = None
     """What its training images and their detections looked like; None in format 1."""
+    unlisted: bool = False
+    """It saw too many images to list: `seen` has only held-out ones, and any other counts as seen."""
 
     def __repr__(self) -> str:
         return f"Model({len(self.classes)} classes, setting={self.setting!r}, {self.training})"

@@ -5,18 +5,16 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from ctxdask.arrays import Ints
-from ctxdask.grouping.signatures import name_keys
 from ctxdask.model.profile import Profile
 from ctxdask.model.trained import Model
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Scenes
-from ctxdask.splits import among
+from ctxdask.stages.seen import Seen
 from ctxdask.stages.shards import Dataset
 
 
 def drift(
-    run: Run, datasets: Sequence[Dataset], current: Model | None, seen: Ints
+    run: Run, datasets: Sequence[Dataset], current: Model | None, seen: Seen
 ) -> tuple[list[dict[str, Any]] | None, Profile]:
     """What moved, among the new images and among the known ones; None without a record. Also all images."""
     both = [
@@ -32,7 +30,6 @@ def drift(
     return moved, new + known
 
 
-def _profiles(scenes: Scenes, seen: Ints, detectors: int) -> tuple[Profile, Profile]:
-    key = name_keys(scenes.images)
-    known = among(key, seen) | among(~key, seen)
+def _profiles(scenes: Scenes, seen: Seen, detectors: int) -> tuple[Profile, Profile]:
+    known = seen.met(scenes)
     return Profile.of(scenes[~known], detectors), Profile.of(scenes[known], detectors)

@@ -30,15 +30,15 @@ from ctxdask.options import FitOptions
 from ctxdask.runtime.parts import Part, Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images, Scenes
-from ctxdask.splits import among, assign_folds, sorted_union
+from ctxdask.splits import among, assign_folds
 from ctxdask.stages import inputs
 from ctxdask.stages.choose_detectors import check_choice
 from ctxdask.stages.count import count, count_folds
-from ctxdask.stages.groups import each_signed, hashes_of
 from ctxdask.stages.ingest import Reader
 from ctxdask.stages.sample import sample
+from ctxdask.stages.seen import Seen
 from ctxdask.stages.shards import Dataset, Shard
-from ctxdask.stages.signed import Grouping
+from ctxdask.stages.signed import Grouping, each_signed
 from ctxdask.stages.warm_up import warm_up
 
 log = logging.getLogger(__name__)
@@ -178,14 +178,7 @@ def fit_model(
         fused_ids=data.fused_ids,
     )
     maps = reader.run.stage("fit", MapSet.fit, counts)
-    # `retrain` knows by these which images are new, however their annotations have been revised.
-    hashes = partial(hashes_of, reader.run)
-    names = [hashes(data.grouped, lambda own: own.key)]
-    names += [] if held_out is None else [hashes(held_out.grouped, lambda own: ~own.key)]
-    counted = (
-        hashes(one, lambda own: own.fingerprints) if isinstance(one, Grouping) else one for one in fitted.seen
-    )
-    seen = sorted_union([*counted, *names])
+    seen = Seen.of(reader.run, data, fitted.seen, held_out)
     return Model(
         data.class_file,
         data.class_ids,
@@ -195,8 +188,9 @@ def fit_model(
         maps,
         detectors,
         training,
-        seen,
+        seen.hashes,
         fitted.profile,
+        seen.unlisted,
     )
 
 
@@ -209,6 +203,11 @@ def read_context(
         counts = reader.run.stage("count", count, reader.run, others.shards) if others else None
         return counts or Counts(data.classes), others.grouped, [others]
     model = load_model(location)
+    if model.unlisted:
+        raise InputError(
+            f"the model {location} saw too many images to list, so it may give these images' answers away; "
+            "give --context-from its dataset instead"
+        )
     known = partial(_has_any, model.seen)
     if any(any(each_signed(reader.run, one.grouped, known)) for one in (data, *barred)):
         raise InputError(

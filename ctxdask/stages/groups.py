@@ -2,10 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -18,10 +17,11 @@ from ctxdask.grouping.signatures import HASH_WORDS, THUMBNAIL, Signatures, perce
 from ctxdask.runtime.parts import Parts
 from ctxdask.runtime.run import Run
 from ctxdask.scenes import Images
-from ctxdask.splits import among, held_out, sorted_union
+from ctxdask.splits import held_out
 from ctxdask.stages.linking import Linker
+from ctxdask.stages.seen import Seen
 from ctxdask.stages.shards import Dataset, Shard
-from ctxdask.stages.signed import Grouping, Signed, signatures_of
+from ctxdask.stages.signed import Grouping, Signed, each_signed, signatures_of
 from ctxdask.tables import offsets_of
 
 log = logging.getLogger(__name__)
@@ -38,18 +38,6 @@ def group(run: Run, data: Dataset, group_by: str | None = None, *, photographs: 
         names = data.grouped.signed[0].load().name.tolist()
         raise InputError(f"--group-by {group_by} matches no image's name: {some(names)}")
     return data
-
-
-def each_signed(run: Run, grouping: Grouping, function: Callable[[Signatures], Any]) -> list[Any]:
-    return run.map("look at signatures", _on_signatures, grouping.signed, function)
-
-
-def _on_signatures(signed: Signed, function: Callable[[Signatures], Any]) -> Any:
-    return function(signed.load())
-
-
-def hashes_of(run: Run, grouping: Grouping, function: Callable[[Signatures], Ints]) -> Ints:
-    return sorted_union(each_signed(run, grouping, function))
 
 
 def _grouped(run: Run, data: Dataset, pattern: re.Pattern[str] | None, photographs: bool) -> Dataset:
@@ -106,15 +94,15 @@ def apart_from_test(run: Run, data: Dataset, tested: Dataset) -> tuple[Dataset, 
     return training, tested
 
 
-def hold_out(run: Run, data: Dataset, seen: Ints) -> tuple[Dataset, Dataset, bool]:
+def hold_out(run: Run, data: Dataset, seen: Seen) -> tuple[Dataset, Dataset, bool]:
     """The images to train on, those held out, and whether these are new to a model that has `seen` some.
 
     A group that has grown to take in a seen image is trained on, whatever its key now says.
     """
     held = np.concatenate(data.each_image(run, "hold images out", lambda scenes: held_out(scenes.images)))
-    known = each_signed(run, data.grouped, lambda own: among(own.key, seen) | among(own.fingerprints, seen))
+    known = each_signed(run, data.grouped, seen.trained_on)
     unseen = held & ~data.grouped.members.spread(np.concatenate(known))
-    fair = bool(4 * unseen.sum() > held.sum())
+    fair = bool(4 * unseen.sum() > (len(seen.hashes) if seen.unlisted else held.sum()))
     held = unseen if fair else held
     if held.all() or not held.any():
         raise InputError(f"{data.location} has too few images, or groups of them, to hold a fifth out")

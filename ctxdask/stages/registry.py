@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ctxdask import files
-from ctxdask.arrays import Ints
 from ctxdask.errors import InputError, StoreError
 from ctxdask.evaluation.matching import Matches, match_labelling
 from ctxdask.evaluation.measures import RESAMPLES, Totals, f_beta, intervals, resampling
@@ -15,7 +14,6 @@ from ctxdask.files import Location
 from ctxdask.model.trained import Model, load_model
 from ctxdask.ownership.target import CURRENT, HISTORY, MODELS
 from ctxdask.runtime.run import Run
-from ctxdask.splits import sorted_union
 from ctxdask.stages import rank
 from ctxdask.stages.choose_detectors import run_detectors
 from ctxdask.stages.ingest import Reader
@@ -30,10 +28,6 @@ COLLAPSE = 0.5
 
 def current_model(registry: Location) -> Model | None:
     return load_model(registry) if files.exists(files.join(registry, CURRENT)) else None
-
-
-def seen_by(model: Model | None) -> Ints:
-    return sorted_union([]) if model is None else model.seen
 
 
 def check_detected(data: Dataset) -> None:

@@ -42,7 +42,9 @@ def label(run: Run, data: Dataset, model: Model, how: tuple[str, Solver, bool]) 
     """`how` is the setting, the solver, and whether to explain."""
     # Counts are most of a model, and only the thesis's settings read any.
     counts = PublishedModel.fit(model.counts).counts
-    model = replace(model, counts=counts - counts if how[0] in RANKING_SETTINGS else counts)
+    model = replace(
+        model, counts=counts - counts if how[0] in RANKING_SETTINGS else counts, seen=model.seen[:0]
+    )
     return run.map("solve", _label_shard, data.shards, model, bundles.digest(model), how, run.parts)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ctxdask.grouping.groups import Members
 from ctxdask.grouping.links import Links
 from ctxdask.grouping.signatures import Signatures
 from ctxdask.runtime.parts import Part
+from ctxdask.runtime.run import Run
 from ctxdask.tables import concat, offsets_of
 
 BYTES_AN_IMAGE, BYTES_A_BOX = 160, 16
@@ -67,3 +69,11 @@ class Grouping:
         masks = np.split(keep, offsets_of([len(one) for one in self.signed])[1:-1])
         signed = [one.where(own) for one, own in zip(self.signed, masks, strict=True) if own.any()]
         return Grouping(signed, self.members.only(keep), self.pattern)
+
+
+def each_signed(run: Run, grouping: Grouping, function: Callable[[Signatures], Any]) -> list[Any]:
+    return run.map("look at signatures", _on_signatures, grouping.signed, function)
+
+
+def _on_signatures(signed: Signed, function: Callable[[Signatures], Any]) -> Any:
+    return function(signed.load())

@@ -9,10 +9,15 @@ import ctxdask
 from ctxdask.audit.auditor import FOLDS, learn_fold
 from ctxdask.evaluation.matching import match, match_labelling
 from ctxdask.evaluation.measures import measure
+from ctxdask.formats.datasets import read_dataset
 from ctxdask.formats.detections import read_scenes
+from ctxdask.runtime.run import open_run
 from ctxdask.scenes import Images
 from ctxdask.splits import held_out
 from ctxdask.stages.demo import draw_dataset
+from ctxdask.stages.groups import group, hold_out
+from ctxdask.stages.ingest import Reader
+from ctxdask.stages.seen import Seen
 from ctxdask.store.reader import Store
 
 from support.runs import cli
@@ -173,3 +178,22 @@ def test_crossval_measures_the_model_that_train_ships_where_there_are_scene_type
     shipped = [match_labelling(one, model.label(one)) for one in (scenes.without_scene_types(), scenes)]
     assert measured == [measure(one, set(metrics["results"][0]["by_class"])).overall.f2 for one in shipped]
     assert metrics["run"]["self_checks"] == [model.learned.mode]
+
+
+def test_a_model_that_saw_too_many_images_to_list_is_scored_only_on_some_that_it_held_out(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("ctxdask.stages.seen.MOST_LISTED", 10)
+    pictures, registry = world(11, 200), tmp_path / "registry"
+    dataset, detections = save(tmp_path, "data", pictures[:120])
+    ctxdask.retrain(dataset, registry, detections=detections)
+    model, images = ctxdask.load_model(registry), read_dataset(dataset).images
+    with open_run(workers=1) as run:
+        grown = group(run, Reader(run).read(save(tmp_path, "grown", pictures)[0]))
+        _, scored, fair = hold_out(run, grown, Seen.by(model))
+        names = {name for shard in scored.shards for name in shard.load().images.name.tolist()}
+    assert fair
+    assert 5 <= len(model.seen) == len(names) <= 15
+    assert names < set(images.name[held_out(images)].tolist())
+    with pytest.raises(ctxdask.InputError, match="too many images to list"):
+        ctxdask.train(dataset, tmp_path / "m.ctx", context_from=registry / "current.ctx")
