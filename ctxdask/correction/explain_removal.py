@@ -1,6 +1,7 @@
 """What other boxes do to a candidate's score, measured by running the model with and without them."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ctxdask.tables import offsets_of
 
 MOST_REMOVED = 48
 """In a crowded image, only this many of the best-scored objects are taken away in turn."""
+_ROWS_AT_ONCE = 25_000
+"""A row's features take a few kilobytes."""
 
 
 class Removals:
@@ -84,6 +87,11 @@ class Removals:
 
     def _log_odds(self, images: Sequence[Ints]) -> Floats:
         """For images that each hold some of the candidates, end to end."""
+        batch = offsets_of(list(map(len, images)))[:-1] // _ROWS_AT_ONCE
+        starts = np.flatnonzero(np.diff(batch, prepend=-1)).tolist() or [0]
+        return np.concatenate([self._scored(images[start:stop]) for start, stop in pairwise([*starts, None])])
+
+    def _scored(self, images: Sequence[Ints]) -> Floats:
         found, objects, rows = (
             self._found,
             self._found.objects,

@@ -36,18 +36,27 @@ def _compute(inputs: Inputs) -> list[Records]:
 @kernel()
 def _rank_in_image(objects: Objects, confidence: Floats, log_odds: Floats, out: Records) -> None:
     label = objects.label
+    # Each image's rows of a class are chained, so that a row meets no others.
+    head, following = np.full(label.max() + 1 if len(label) else 0, -1), np.empty(len(label), np.int64)
     for image in range(len(objects.offsets) - 1):
         first, last = objects.offsets[image], objects.offsets[image + 1]
-        total = confidence[first:last].sum()
+        total, best, best_label, second = confidence[first:last].sum(), -8.0, -1, -8.0
+        for one in range(last - 1, first - 1, -1):
+            following[one], head[label[one]] = head[label[one]], one
+            if log_odds[one] > best:
+                best, best_label = log_odds[one], label[one]
         for one in range(first, last):
-            mass, rank, same_class, other_class, row = 0.0, 0, -8.0, -8.0, out[one]
-            for other in range(first, last):
-                if label[other] != label[one]:
-                    other_class = max(other_class, log_odds[other])
-                elif other != one:
+            if label[one] != best_label:
+                second = max(second, log_odds[one])
+        for one in range(first, last):
+            mass, rank, same_class, row, other = 0.0, 0, -8.0, out[one], head[label[one]]
+            other_class = second if label[one] == best_label else best
+            while other >= first:
+                if other != one:
                     same_class = max(same_class, log_odds[other])
                     mass += confidence[other]
                     rank += log_odds[other] > log_odds[one]
+                other = following[other]
             mass += confidence[one]
             row["class_log_mass"], row["class_share"] = np.log(mass + 1e-4), mass / (total + 1e-9)
             row["image_log_mass"], row["log_candidates"] = np.log(total + 1e-2), np.log(last - first)

@@ -38,14 +38,23 @@ def _compute(inputs: Inputs) -> list[Records]:
 
 
 @kernel(forceinline=True)
+def same_box(shape: Floats, one: int, other: int) -> bool:
+    """Most rows of a crowded image are further classes of the box before them, and keep its list."""
+    same = True
+    for edge in (LEFT, TOP, RIGHT, BOTTOM):
+        same &= shape[one, edge] == shape[other, edge]
+    return same
+
+
+@kernel(forceinline=True)
 def list_touching(shape: Floats, one: int, first: int, last: int, touching: Ints) -> int:
-    """Without a branch: which boxes touch is too erratic to predict."""
+    """With `one` itself. Without a branch: which boxes touch is too erratic to predict."""
     count = 0
     for other in range(first, last):
         touching[count] = other
         width = min(shape[one, RIGHT], shape[other, RIGHT]) - max(shape[one, LEFT], shape[other, LEFT])
         height = min(shape[one, BOTTOM], shape[other, BOTTOM]) - max(shape[one, TOP], shape[other, TOP])
-        count += (width > 0) & (height > 0) & (other != one)
+        count += (width > 0) & (height > 0)
     return count
 
 
@@ -56,11 +65,15 @@ def _sum_overlaps(
     shape, label = objects.shape, objects.label
     for image in range(len(objects.offsets) - 1):
         first, last = objects.offsets[image], objects.offsets[image + 1]
-        touching = np.empty(last - first, np.int64)
+        touching, count = np.empty(last - first, np.int64), 0
         for one in range(first, last):
             own, reading = confidence[one], readings[one]
-            for place in range(list_touching(shape, one, first, last, touching)):
+            if one == first or not same_box(shape, one, one - 1):
+                count = list_touching(shape, one, first, last, touching)
+            for place in range(count):
                 other = touching[place]
+                if other == one:
+                    continue
                 inside, covered = box_shares(shape, one, other)
                 iou = box_iou = iou_of(inside, covered)
                 if shape[one, PIXELS] and shape[other, PIXELS]:

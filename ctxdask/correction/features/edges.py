@@ -4,7 +4,7 @@ import numpy as np
 
 from ctxdask.arrays import Floats, kernel
 from ctxdask.correction.anchors import PLACE_BINS
-from ctxdask.correction.features.duplicates import SAME_BOX, list_touching
+from ctxdask.correction.features.duplicates import SAME_BOX, list_touching, same_box
 from ctxdask.correction.features.evidence import Evidence, Inputs, Records, names_of, record
 from ctxdask.correction.features.priors import bin_of
 from ctxdask.correction.shapes import BOTTOM, LEFT, LOG_HEIGHT, LOG_WIDTH, PRIOR_GRIDS, RIGHT, TOP, Objects
@@ -85,17 +85,19 @@ def _collect_votes(objects: Objects, confidence: Floats, boxes: Floats, edges: F
     offset, scale, whole = np.empty(4, np.float32), np.empty(4, np.float32), np.float32(1)
     for image in range(len(objects.offsets) - 1):
         first, last = objects.offsets[image], objects.offsets[image + 1]
-        touching = np.empty(last - first, np.int64)
+        touching, listed, count = np.empty(last - first, np.int64), -1, 0
         for one in range(first, last):
             if confidence[one] < LEAST_CONFIDENCE:
                 continue
             for edge in range(4):
                 scale[edge] = 1 / max(shape[one, edge % 2 + 2] - shape[one, edge % 2], 1e-6)
-            for place in range(list_touching(shape, one, first, last, touching)):
+            if listed < 0 or not same_box(shape, one, listed):
+                listed, count = one, list_touching(shape, one, first, last, touching)
+            for place in range(count):
                 other = touching[place]
                 inside, covered = box_shares(shape, one, other)
                 iou, rival, sure = iou_of(inside, covered), int(label[other] != label[one]), confidence[other]
-                if iou > SAME_BOX:
+                if iou > SAME_BOX or other == one:
                     continue
                 weight = np.float32(sure * max(inside, covered))
                 for edge in range(4):
