@@ -27,7 +27,7 @@ from ctxdask.runtime.watchdog import watched
 FAN_IN = 4
 """How many results one task of a tree reduction merges."""
 
-TASKS_A_THREAD, TASKS_A_STAGE = 4, 256
+TASKS_A_THREAD, TASKS_A_STAGE = 2, 256
 """A stage has at most the larger of these. A task costs the driver milliseconds, and an item far less."""
 
 LOCAL_SETTINGS = {

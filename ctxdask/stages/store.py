@@ -1,7 +1,7 @@
 """The store stage: shards, their pair features, counts and labels are streamed into one Zarr group."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -88,11 +88,12 @@ class _Block:
             for run in runs_of_images(objects.counts, _PAIRS_AT_ONCE):
                 yield columns.table_columns(f"{kind}_pair", pair_features(objects[run]).rows)
 
-    def measure(self) -> tuple[dict[str, int], DataBySetting]:
-        """Its rows along each dimension, and the first row of its further columns."""
+    def measure(self) -> tuple[dict[str, int], DataBySetting, str]:
+        """Its rows along each dimension, the first row of its further columns, and its digest."""
         block, data, paired = self._columns(*self._scenes())
         pairs = {f"{kind}_pair": int(block[f"image_{kind}_pair_count"].sum()) for kind in paired}
-        return writer.sizes_of(block) | pairs, {name: take(own, slice(1)) for name, own in data.items()}
+        first = {name: take(own, slice(1)) for name, own in data.items()}
+        return writer.sizes_of(block) | pairs, first, bundles.digest(self)
 
     def _scenes(self) -> tuple[Scenes, Labels | None]:
         labels = self.labels.load() if self.labels else None
@@ -140,18 +141,18 @@ def write_store(
     whole |= {"class": np.array(dataset.classes, TEXT), "setting": np.array(settings, TEXT)}
     whole["judged"] = np.array(judged, TEXT)
     location = files.absolute(location)
+    sizes, samples, digests = zip(*run.map("measure shards", _Block.measure, blocks), strict=True)
     manifest = Manifest(
         complete=True,
-        content=bundles.digest(blocks, whole),
+        content=bundles.digest(digests, whole),
         sizes={},
         classes=dataset.class_file.specs,
         detected=dataset.detected,
         class_ids=dataset.class_ids,
         keypoints=dataset.vocabulary.keypoints,
         made_by=dict(made_by),
+        columns=columns.declare_columns(samples),
     )
-    sizes, samples = zip(*run.map("measure shards", _Block.measure, blocks), strict=True)
-    manifest = replace(manifest, columns=columns.declare_columns(samples))
     run.check_claim()
     plan = writer.begin(location, manifest, [*sizes, writer.sizes_of(whole)], partial(run.map, "clear"))
     step = int(np.clip(len(blocks) // 16, *SHARDS_A_WRITER))
