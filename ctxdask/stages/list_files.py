@@ -18,12 +18,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ctxdask import files
-from ctxdask.arrays import TEXT, Ints, Strings
+from ctxdask.arrays import Ints, Strings, strings
 from ctxdask.errors import InputError
 from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.datasets import open_dataset
@@ -181,9 +181,7 @@ def _scan(
     try:
         while batch := list(islice(stream, NAMES_A_BUCKET)):
             folder, name = zip(*batch, strict=True)
-            scanned.append(
-                (parts.pass_on(_Names(np.array(folder), cast(Strings, np.array(name, TEXT)))), len(batch))
-            )
+            scanned.append((parts.pass_on(_Names(np.array(folder), strings(name))), len(batch)))
     except (OSError, UnicodeError):
         raise _NotDivisible from None  # It matters only if the dataset needs that folder, or that file.
     return outline, scanned

@@ -21,9 +21,11 @@ from botocore.exceptions import EndpointConnectionError
 
 import ctxdask
 from ctxdask import files
+from ctxdask.arrays import strings
 from ctxdask.runtime import locks
-from ctxdask.runtime.run import Run
 from ctxdask.store import placing, writer
+from ctxdask.store.manifest import Manifest
+from ctxdask.store.reader import Store
 from ctxdask.store.schema import Dimension, store_schema
 
 from support.runs import (
@@ -331,36 +333,28 @@ def test_a_task_that_outlives_its_driver_changes_no_later_store(place, drawn, tm
 
 
 @pytest.mark.parametrize("place", ["disk", "bucket"], indirect=True)
-def test_tasks_place_the_chunks_and_change_no_later_store_if_they_run_again(
-    place, drawn, tmp_path, monkeypatch
-):
-    tasks, run_map = [], Run.map
+def test_tasks_place_the_chunks_and_change_no_later_store_if_they_run_again(place, monkeypatch):
+    monkeypatch.setattr(placing, "CHUNKS_A_TASK", 2)
+    monkeypatch.setitem(store_schema().dimensions, "class", Dimension(1))
+    tasks = []
 
-    def recorded(run, name, function, items, *shared):
-        tasks.extend(partial(function, item) for item in items if name == "place")
-        return run_map(run, name, function, items, *shared)
+    def spread(function, items):
+        tasks.extend(partial(function, item) for item in items)
+        return list(map(function, items))
 
-    def ingest(store, rows, **options):
-        monkeypatch.setitem(store_schema().dimensions, "annotation_point", Dimension(rows))
-        ctxdask.ingest(drawn / "data", store, workers=1, **options)
+    def check(names):
+        assert Store(place).classes == tuple(names)
+        assert files.names_in(f"{place}/class/c") == [str(number) for number in range(len(names))]
+        assert not any(files.below(f"{place}/.ctxdask").values())
 
-    def chunks(store):
-        return {name: size for name, size in files.below(store).items() if "/c/" in name}
-
-    ingest(place, 100)
-    with monkeypatch.context() as patch:
-        patch.setattr(placing, "CHUNKS_A_TASK", 3)
-        patch.setattr(Run, "map", recorded)
-        for store in (tmp_path / "fewer", place):
-            tasks.clear()
-            ingest(store, 1000)
-    assert chunks(place) == chunks(tmp_path / "fewer")
-    ingest(place, 100, classes="thesis")
-    expected = chunks(place)
-    assert len(expected) > len(chunks(tmp_path / "fewer")) + 3
-    assert len(tasks) > 40
-    for task in tasks[::3]:
+    for names in "abcdefg", "hij", "klmnopqr":
+        earlier, block = list(tasks), {"class": strings(list(names))}
+        plan = writer.begin(place, Manifest(True, names, {}), [writer.sizes_of(block)])
+        writer.write_blocks(plan, range(1), lambda _, block=block: [block])
+        writer.finish(plan, spread=spread)
+        check(names)
+    assert len(earlier) > 10
+    for task in earlier:
         with suppress(FileNotFoundError, ctxdask.StoreError):
             task()
-    assert chunks(place) == expected
-    assert ctxdask.info(place)["verified"]
+    check(names)
