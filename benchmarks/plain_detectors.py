@@ -88,12 +88,16 @@ def plain_pixel(detector):
     return detect
 
 
-def plain_surface(layout):
-    """The layout, on features of the same number and cost but not the same values, and its regions."""
-    layers = layout.network.layers
+def _classifier(layers):
     network = MLPClassifier()
     network.coefs_, network.intercepts_ = [layer[:-1] for layer in layers], [layer[-1] for layer in layers]
     network.n_layers_, network.n_outputs_, network.out_activation_ = len(layers) + 1, 3, "logistic"
+    return network
+
+
+def plain_surface(layout):
+    """The layout, on features of the same number and cost but not the same values, and its regions."""
+    networks = [_classifier(network.layers) for network in layout.networks]
     side, cells = view.SIDE, view.CELLS
 
     def detect(picture):
@@ -108,7 +112,8 @@ def plain_surface(layout):
         means = [near.mean(axis=axis, keepdims=True) + 0 * near for axis in (1, 0, (0, 1))]
         y, x = np.indices((cells, cells)) * 4 / (cells - 1) - 2
         features = np.dstack([channels, near, wide, *around, *means, y, x, abs(x), abs(y)])
-        confidence = network.predict_proba(features.reshape(cells**2, -1))[:, :2].reshape(cells, cells, 2)
+        confidence = np.mean([one.predict_proba(features.reshape(cells**2, -1)) for one in networks], axis=0)
+        confidence = confidence[:, :2].reshape(cells, cells, 2)
         confidence = transform.resize(confidence, (grid.GRID, grid.GRID))
         cluster = KMeans(3, init=surface.FIRST_CENTRES).fit_predict(confidence.reshape(-1, 2))
         cluster = cluster.reshape(grid.GRID, grid.GRID)

@@ -1,12 +1,13 @@
 """The default pretrained detector beside transformers' own pipeline: CPU time and AP on `coco-photos`.
 
-It takes about 20 minutes. `python -m benchmarks.pretrained N` uses only the first N photographs.
+It takes about 15 minutes. `python -m benchmarks.pretrained N` uses only the first N photographs.
 """
 
 import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from multiprocessing import get_context
@@ -16,7 +17,7 @@ from PIL import Image
 
 from benchmarks.common import print_table, real_data
 from ctxdask.detectors import hub
-from ctxdask.detectors.pretrained import DEFAULT_DETECTOR, HubDetector
+from ctxdask.detectors.pretrained import HubDetector
 from ctxdask.evaluation.matching import match
 from ctxdask.evaluation.measures import bootstrap, measure
 from ctxdask.formats.datasets import read_dataset
@@ -32,7 +33,7 @@ def pipeline():
     import transformers
 
     torch.set_num_threads(1)
-    model = hub.HubModel.pinned(DEFAULT_DETECTOR)
+    model = hub.HubModel.pinned(hub.DEFAULT_DETECTOR)
     with patch("ctxdask.detectors.resnet.fuse"):  # Our loader only spares it timm.
         network = hub._network(model, "AutoModelForObjectDetection")
     found = transformers.pipeline("object-detection", model=network, image_processor=model.processor())
@@ -56,6 +57,12 @@ def ours(photograph, _):
     return detector()(load_photograph(photograph))
 
 
+def in_float32(photograph, classes):
+    """As on a processor without bfloat16."""
+    with patch("ctxdask.detectors.resnet.has_bfloat16", lambda: False):
+        return ours(photograph, classes)
+
+
 def timed(detect, *arguments):
     start = time.process_time()
     return detect(*arguments), time.process_time() - start
@@ -66,23 +73,28 @@ def main():
     scenes = read_dataset(real_data("coco-photos")).with_classes(classes)
     scenes = scenes[: int(sys.argv[1]) if sys.argv[1:] else None]
     photographs = scenes.images.photograph.tolist()
-    # The pipeline has a process of its own, and the two take turns, so that both meet the same load.
-    with ProcessPoolExecutor(1, get_context("spawn")) as peer:
+    rivals = {"transformers' pipeline": theirs, "ctxdask": ours, "ctxdask in float32": in_float32}
+    # Each has a process of its own, and they take turns, so that all meet the same load.
+    with ExitStack() as stack:
+        pools = {
+            detect: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            for detect in rivals.values()
+        }
         results = [
-            (peer.submit(timed, theirs, one, classes).result(), timed(ours, one, classes))
+            [pool.submit(timed, detect, one, classes).result() for detect, pool in pools.items()]
             for one in [photographs[0], *photographs]
         ][1:]
     rows, matches = [], []
-    for name, own in zip(("transformers' pipeline", "ctxdask"), zip(*results, strict=True), strict=True):
+    for name, own in zip(rivals, zip(*results, strict=True), strict=True):
         found, seconds = zip(*own, strict=True)
         detections = Ragged.from_counts(concat(found), list(map(len, found)))
         matches.append(match(replace(scenes, detections=detections)))
         scores = measure(matches[-1]).overall
-        rows.append((name, sum(seconds) / len(scenes), 100 * scores.coco_ap, 100 * scores.ap))
-    print_table(
-        f"{len(scenes)} photographs, one core", ["detector", "CPU s a photograph", "COCO AP", "AP50"], rows
-    )
-    print("Our gain in COCO AP:", bootstrap(*matches[::-1])["coco_ap"])
+        gain = bootstrap(matches[-1], matches[0])["coco_ap"]
+        interval = f"{100 * gain.value:+.2f} [{100 * gain.low:+.2f}, {100 * gain.high:+.2f}]"
+        rows.append((name, sum(seconds) / len(scenes), 100 * scores.ap, 100 * scores.coco_ap, interval))
+    headings = ["detector", "CPU s a photograph", "AP50", "COCO AP", "gain"]
+    print_table(f"{len(scenes)} photographs, one core", headings, rows)
 
 
 if __name__ == "__main__":

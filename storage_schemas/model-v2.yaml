@@ -241,13 +241,14 @@ records:
   RegionDetector:
     classes: {}
     scorer: {record: Network}
+    segmented: {}
 
   SceneClassifier:
     scene_types: {}
     network: {record: Network}
 
   SurfaceLayout:
-    network: {record: Network}
+    networks: {record: Network, many: true}
 
   Network:
     layers: {dtype: float32, many: true, chained: true, meaning: "Each layer's weights, with its biases as a last row"}

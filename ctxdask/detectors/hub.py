@@ -18,6 +18,7 @@ from PIL import Image
 from ctxdask.arrays import Floats, Pixels
 from ctxdask.errors import InputError
 
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 GPU_BATCH = 8
 
 Inputs = dict[str, Floats]
@@ -109,8 +110,9 @@ def _forward(network: Any, inputs: Sequence[Inputs], outputs: Sequence[str]) -> 
                 name: torch.from_numpy(np.concatenate([one[name] for one in inputs])).to(network.device)
                 for name in inputs[0]
             }
-            result = network(**tensors)
-            return [result[name].cpu().numpy() for name in outputs]
+            result = network(**tensors, output_hidden_states="hidden_states" in outputs)
+            values = (result[name] for name in outputs)
+            return [(torch.stack(one, 1) if isinstance(one, tuple) else one).cpu().numpy() for one in values]
     finally:
         torch.set_num_threads(threads)
 
@@ -177,7 +179,8 @@ def _network(model: HubModel, task: str) -> Any:
     if torch.cuda.is_available():
         return network.to("cuda")
     if torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available():
-        from ctxdask.detectors.resnet import fuse
+        from ctxdask.detectors.resnet import fuse, has_bfloat16
 
-        fuse(network)
+        # What bfloat16 costs in AP is known only for the default detector.
+        fuse(network, torch.bfloat16 if model.name == DEFAULT_DETECTOR and has_bfloat16() else torch.float32)
     return network

@@ -5,7 +5,7 @@ The same network also maps the classes that regions are proposed for, and where 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -21,11 +21,15 @@ from ctxdask.learning.calibration import sigmoid
 GEOMETRIES: tuple[Geometry, ...] = get_args(Geometry)
 SPREAD_TOKENS = 12
 """This many of the leading token channels are also given for each cell's surroundings."""
-MOST_CELLS = 240_000
-MOST_STEPS = 6000
+MOST_CELLS = 320_000
+MOST_STEPS = 10_000
 HIDDEN = (128, 64)
-DECAY = 0.8
+DECAY, DECAY_WITH_TOKENS = 0.4, 1.5
 """With less, the network learns each training image by heart, from the surroundings that its cells share."""
+CROPS = 2
+NARROWEST_CROP = 22
+OUTLINE_WEIGHT = 4
+"""Of the sides and extents in the loss. They part one object from the next, which is the harder task."""
 
 SIDES = len(GEOMETRIES)
 EXTENTS = SIDES + 1
@@ -54,6 +58,11 @@ class GridAnnotations:
 
     def mirrored(self) -> GridAnnotations:
         return replace(self, packed=np.packbits(self.cells[:, :, ::-1], axis=2))
+
+    def resampled(self, rows: Ints, columns: Ints) -> GridAnnotations:
+        """At these rows and columns of the network's cells, each of which is two of the grid's."""
+        down, across = (np.ravel([2 * places, 2 * places + 1], "F") for places in (rows, columns))
+        return replace(self, packed=np.packbits(self.cells[:, down].take(across, axis=2), axis=2))
 
     def visible_geometry(self) -> Ints:
         """-1 where unknown. Outlines run on behind what hides them, so smaller objects are put in front."""
@@ -85,36 +94,58 @@ class GridAnnotations:
         return quarters.reshape(len(maps), -1) / np.float32(4)
 
 
+_Example = tuple[CellChannels, GridAnnotations]
+
+
 @dataclass(frozen=True, eq=False)
 class SurfaceLayout:
-    network: Network
+    networks: tuple[Network, ...]
+    """Their log-odds are averaged."""
 
     @staticmethod
     def fit(views: Sequence[CellChannels], truths: Sequence[GridAnnotations]) -> SurfaceLayout:
-        examples = list(zip(views, truths, strict=True))
-        if views[0].tokens is None:
-            # Tokens say which way things face, and cannot be mirrored without the network that made them.
-            examples += [(view.mirrored(), truth.mirrored()) for view, truth in examples]
-        rng = np.random.default_rng(0)
+        rng, examples = np.random.default_rng(0), zip(views, truths, strict=True)
+        # Tokens say where things are and which way they face, so only their network could vary them.
+        varied = views[0].tokens is None
+        copies = len(views) * (2 * (1 + CROPS) if varied else 1)
         features, targets = [], []
-        for view, truth in examples:
+        for view, truth in _variants(examples, rng) if varied else examples:
             wanted = truth.targets()
             known = np.flatnonzero(np.isfinite(wanted).any(axis=0))
-            cells = rng.permutation(known if len(known) else 1)[: MOST_CELLS // len(examples)]
+            cells = rng.permutation(known if len(known) else 1)[: MOST_CELLS // copies]
             features.append(cell_features(view).T[cells].astype(np.float16))
             targets.append(wanted.T[cells].astype(np.float16))
         steps = int(np.clip(8 * sum(map(len, targets)) // BATCH, 300, min(MOST_STEPS, 300 + 12 * len(views))))
-        return SurfaceLayout(
-            Network.fit(np.concatenate(features), np.concatenate(targets), HIDDEN, steps, DECAY)
-        )
+        weight = np.ones(len(wanted), np.float32)
+        weight[SIDES:CLASSES] = OUTLINE_WEIGHT
+        decay = DECAY if varied else DECAY_WITH_TOKENS
+        network = Network.fit(np.concatenate(features), np.concatenate(targets), HIDDEN, steps, decay, weight)
+        return SurfaceLayout((network,))
 
     def maps(self, view: CellChannels) -> Floats:
         """Confidences by (map, row, column) on the region grid. The three geometries add up to one."""
-        log_odds = self.network(cell_features(view).T).T.reshape(-1, CELLS, CELLS)
-        maps = sigmoid(enlarged(log_odds, GRID))
+        features = cell_features(view).T
+        log_odds = np.mean([network(features) for network in self.networks], axis=0)
+        maps = sigmoid(enlarged(log_odds.T.reshape(-1, CELLS, CELLS), GRID))
         maps[:SIDES] += 1e-6
         maps[:SIDES] /= maps[:SIDES].sum(axis=0)
         return maps
+
+
+def _variants(examples: Iterable[_Example], rng: np.random.Generator) -> Iterator[_Example]:
+    """Each example, its mirror image, and crops of both in other light."""
+    for original in examples:
+        for view, truth in original, (original[0].mirrored(), original[1].mirrored()):
+            yield view, truth
+            for sides in rng.integers(NARROWEST_CROP, CELLS + 1, (CROPS, 2)):
+                rows, columns = (
+                    rng.integers(CELLS + 1 - side) + (2 * np.arange(CELLS) + 1) * side // (2 * CELLS)
+                    for side in sides
+                )
+                channels = view.channels.astype(np.float32)[:, rows].take(columns, axis=2)
+                channels[:3] *= np.exp(rng.normal(0, 0.15, (3, 1, 1)))
+                channels[1:3] += rng.normal(0, 0.075, (2, 1, 1))
+                yield replace(view, channels=channels), truth.resampled(rows, columns)
 
 
 def cell_features(view: CellChannels) -> Floats:

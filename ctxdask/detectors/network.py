@@ -29,9 +29,17 @@ class Network:
 
     @staticmethod
     def fit(
-        features: Floats, targets: Floats, hidden: tuple[int, ...], steps: int, decay: float = 0.05
+        features: Floats,
+        targets: Floats,
+        hidden: tuple[int, ...],
+        steps: int,
+        decay: float = 0.05,
+        weight: Floats | float = 1,
     ) -> Network:
-        """Minimise cross-entropy with AdamW. A target is a probability, or NaN where it is unknown."""
+        """Minimise cross-entropy with AdamW, with a `weight` for each output.
+
+        A target is a probability, or NaN where it is unknown.
+        """
         rng = np.random.default_rng(0)
         sample = features[:: len(features) // 10_000 + 1].astype(np.float32)
         mean, scale = sample.mean(axis=0), 1 / (sample.std(axis=0) + np.float32(0.01))
@@ -45,7 +53,8 @@ class Network:
         for step in range(1, steps + 1):
             rows = rng.integers(len(features), size=BATCH)
             log_odds, tape = forward(layers, (features[rows] - mean) * scale)
-            error = np.where(np.isnan(targets[rows]), 0, sigmoid(log_odds) - targets[rows]) / BATCH
+            wanted = targets[rows]
+            error = np.where(np.isnan(wanted), 0, sigmoid(log_odds) - wanted) * (weight / BATCH)
             backward(layers, tape, error, optimiser.gradients)
             optimiser.step(PEAK_RATE * min(10 * step / steps, 1.01 - step / steps))
         layers[0][:-1] *= scale[:, None]

@@ -10,7 +10,7 @@ import scipy
 
 from ctxdask.arrays import Floats, Ints, Pixels
 from ctxdask.detectors import grid
-from ctxdask.detectors.hub import HubModel, Inputs
+from ctxdask.detectors.hub import DEFAULT_DETECTOR, HubModel, Inputs
 from ctxdask.detectors.pyramid import MOST_ENLARGEMENT
 from ctxdask.detectors.view import CellChannels
 from ctxdask.errors import InputError
@@ -18,7 +18,6 @@ from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.tables import Ragged
 
-DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 DEFAULT_FEATURES = "facebook/dinov2-small"
 SHORT_SIDE, LONG_SIDE = 736, 1226
 """The default detector's input. Its own 800 and 1,333 take a sixth longer."""
@@ -26,7 +25,9 @@ SHORT_SIDE, LONG_SIDE = 736, 1226
 LEAST_OBJECT_PROBABILITY = 0.05
 LEAST_CLASS_PROBABILITY = 0.001
 TOKENS_A_SIDE = 16
-TOKEN_CHANNELS = 128
+TOKEN_CHANNELS = 192
+EARLIER_LAYERS = (0.5, 0.75)
+"""Shares of the depth. These layers know less of classes than the last, but more of where things end."""
 UNUSED_IN_COCO = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 """Networks trained on COCO name these, `desk` and `door` among them, but never saw one."""
 
@@ -107,7 +108,7 @@ class HubFeatures:
 
     model: HubModel
     projection: Floats | None = None
-    """By (component, channel), with the offset as a last column."""
+    """By (component, channel), with the offset as a last column. In format 1, of the last layer alone."""
 
     def views(self, pictures: Sequence[Pixels]) -> list[CellChannels]:
         side = TOKENS_A_SIDE * self.model.patch_size()
@@ -115,19 +116,17 @@ class HubFeatures:
             self.model.inputs(grid.resized(picture, side, side), do_resize=False, do_center_crop=False)
             for picture in pictures
         ]
-        outputs = self.model.run("AutoModel", inputs, ["last_hidden_state"])
-        grids = (
-            tokens[-(TOKENS_A_SIDE**2) :].T.reshape(-1, TOKENS_A_SIDE, TOKENS_A_SIDE) for (tokens,) in outputs
-        )
+        outputs = self.model.run("AutoModel", inputs, ["last_hidden_state", "hidden_states"])
         return [
-            self.projected(CellChannels.of(picture, tokens.astype(np.float16)))
-            for picture, tokens in zip(pictures, grids, strict=True)
+            self.projected(CellChannels.of(picture, _tokens(*layers)))
+            for picture, layers in zip(pictures, outputs, strict=True)
         ]
 
     def projected(self, view: CellChannels) -> CellChannels:
         if self.projection is None or view.tokens is None:
             return view
-        flat = self.projection[:, :-1] @ view.tokens.reshape(len(view.tokens), -1) + self.projection[:, -1:]
+        weights, offset = np.hsplit(self.projection, [-1])
+        flat = weights @ view.tokens.reshape(len(view.tokens), -1)[: weights.shape[1]] + offset
         return replace(view, tokens=flat.reshape(-1, *view.tokens.shape[1:]).astype(np.float16))
 
     def fitted(self, views: Sequence[CellChannels]) -> HubFeatures:
@@ -137,3 +136,11 @@ class HubFeatures:
         components = np.linalg.eigh(np.cov(tokens))[1][:, ::-1].T[:TOKEN_CHANNELS]
         offset = -components @ tokens.mean(axis=1, dtype=np.float64)
         return HubFeatures(self.model, np.column_stack([components, offset]).astype(np.float32))
+
+
+def _tokens(last: Floats, layers: Floats) -> Floats:
+    """By (channel, row, column). The earlier layers are brought to about the last one's scale."""
+    earlier = [layers[round(share * (len(layers) - 1))] for share in EARLIER_LAYERS]
+    scaled = [one * (last.std(axis=1) / one.std(axis=1))[:, None] for one in earlier]
+    patches = np.hstack([last, *scaled], dtype=np.float16)[-(TOKENS_A_SIDE**2) :]
+    return patches.T.reshape(-1, TOKENS_A_SIDE, TOKENS_A_SIDE)

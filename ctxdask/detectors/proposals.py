@@ -1,7 +1,7 @@
 """Rival outlines for the objects in a class map: blobs at several thresholds, cut at likely sides.
 
 Walls and buildings touch one another, so one blob often holds several. Every proposal is a blob between two
-columns, and so all its sums come from the blob's running sums over columns.
+columns. A segment is a blob that is never cut.
 """
 
 from __future__ import annotations
@@ -13,8 +13,12 @@ import numpy as np
 import scipy
 
 from ctxdask.arrays import Bools, Floats, Ints
+from ctxdask.detectors import bit_masks
+from ctxdask.detectors.contrast import contrast
 from ctxdask.detectors.grid import GRID
 from ctxdask.detectors.layout import CLASSES, EXTENTS, SIDES
+from ctxdask.detectors.segments import segments
+from ctxdask.detectors.view import CellChannels
 
 THRESHOLDS = np.array([0.15, 0.3, 0.5, 0.7], np.float32)
 LEAST_CELLS = 6
@@ -34,6 +38,7 @@ class Blobs:
     cells: Bools
     label: Ints
     threshold: Floats
+    """0 for a segment."""
     is_whole_map: Bools
 
     @staticmethod
@@ -54,18 +59,22 @@ class Blobs:
         source = np.concatenate([source[numbers], wholes])
         return Blobs(cells, label[source], THRESHOLDS[level[source]], np.arange(len(source)) >= len(numbers))
 
+    def with_segments(self, cells: Bools, label: Ints) -> Blobs:
+        return Blobs(
+            np.concatenate([self.cells, cells]),
+            np.concatenate([self.label, label]),
+            np.pad(self.threshold, (0, len(label))),
+            np.pad(self.is_whole_map, (0, len(label))),
+        )
+
     @cached_property
-    def _by_column(self) -> Floats:
-        return np.ascontiguousarray(self.cells.transpose(2, 0, 1), np.float32)
+    def packed(self) -> Ints:
+        return bit_masks.packed(self.cells)
 
     @cached_property
     def height(self) -> Floats:
         """Cells by (blob, column)."""
-        return np.asarray(self._by_column.sum(axis=2).T)
-
-    def sums(self, maps: Floats | Bools) -> Floats:
-        """By (blob, column, map)."""
-        return (self._by_column @ np.ascontiguousarray(maps.T, np.float32)).transpose(1, 0, 2)
+        return np.asarray(self.cells.sum(axis=1, dtype=np.uint8), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,41 +94,52 @@ class Proposals:
 
     @cached_property
     def area(self) -> Floats:
-        return self.total(self.blobs.height)
+        return bit_masks.areas(self.packed)
 
     @cached_property
     def box(self) -> Floats:
         """`xyxy`, as shares of the picture."""
-        present = self.columns & (self.blobs.height > 0)[self.blob]
-        top, below = (
-            np.where(present, cells.argmax(axis=1)[self.blob], GRID).min(axis=1)
-            for cells in (self.blobs.cells, self.blobs.cells[:, ::-1])
-        )
+        rows = self.packed > 0
+        top, below = rows.argmax(axis=1), rows[:, ::-1].argmax(axis=1)
         return np.column_stack([self.left, top, self.right, GRID - below]) / GRID
 
     def total(self, by_column: Floats | Bools) -> Floats:
-        """For each proposal, the sum over its columns of values by (blob, column, ...)."""
-        running = np.zeros((len(by_column), GRID + 1, *by_column.shape[2:]), np.float32)
-        np.cumsum(by_column, axis=1, out=running[:, 1:])
-        return running[self.blob, self.right] - running[self.blob, self.left]
+        """For each proposal, the sum over its columns of values by (blob, column)."""
+        return np.asarray(np.sum(by_column[self.blob] * self.columns, axis=1, dtype=np.float32))
 
     def means(self, maps: Floats) -> Floats:
-        return self.total(self.blobs.sums(maps)) / self.area[:, None]
+        return bit_masks.sums(self.packed, maps) / self.area[:, None]
+
+    @cached_property
+    def packed(self) -> Ints:
+        return self.blobs.packed[self.blob] & bit_masks.packed(self.columns[:, None])
 
     def cells(self, chosen: Ints) -> Bools:
         return self.blobs.cells[self.blob[chosen]] & self.columns[chosen, None]
 
     def best_overlaps(self, objects: Bools, labels: Ints) -> Floats:
         """Each proposal's highest IoU with an object of its class."""
-        shared = self.total(self.blobs.sums(objects))
+        shared = bit_masks.sums(self.packed, objects)
         overlap = shared / (self.area[:, None] + objects.sum(axis=(1, 2)) - shared)
         return np.asarray(np.max(overlap * (self.label[:, None] == labels), axis=1, initial=0))
 
 
-def propose(maps: Floats, edges: Floats) -> tuple[Proposals, Floats]:
-    """The proposals, and the features that they are scored by. `maps` is a layout's, and `edges` a view's."""
-    blobs = Blobs.of(maps[CLASSES:])
-    edge, side = np.moveaxis(blobs.sums(np.stack([edges[0], maps[SIDES]])), 2, 0) / (blobs.height + 2)
+def propose(maps: Floats, view: CellChannels, segmented: bool = True) -> tuple[Proposals, Floats]:
+    """The proposals, and the features that they are scored by. `maps` is a layout's.
+
+    Unless `segmented`, there are only blobs, and no features of their surroundings.
+    """
+    blobs, edges, colours = (
+        Blobs.of(maps[CLASSES:]),
+        view.edges.astype(np.float32),
+        view.colours.astype(np.float32),
+    )
+    outward = np.array([-1, -1, 1, 1], np.float32)[:, None, None]
+    reach = np.square(maps[EXTENTS:CLASSES]) * outward + [X, Y, X, Y]
+    if segmented:
+        blobs = blobs.with_segments(*segments(maps[CLASSES:], colours, reach, edges))
+    cells = blobs.cells.astype(np.float32)
+    edge, side = (np.einsum("byx,yx->bx", cells, one) / (blobs.height + 2) for one in (edges[0], maps[SIDES]))
     notch = 1 - blobs.height / (scipy.ndimage.maximum_filter1d(blobs.height, 9, axis=1) + 1e-3)
     seam = (side + np.roll(side, 1, axis=1)) / 2 + 0.1 * edge + 0.1 * notch
     proposals, peaks = _cut(blobs, seam)
@@ -127,10 +147,14 @@ def propose(maps: Floats, edges: Floats) -> tuple[Proposals, Floats]:
     features = [
         *_shape(proposals, edges[1]),
         *_confidence(proposals, maps, in_map),
-        *_agreement_with_extents(proposals, maps[EXTENTS:CLASSES]),
+        *_agreement_with_extents(proposals, reach),
         *_sides(proposals, peaks, np.stack([seam, edge, blobs.height / GRID, in_map / GRID], axis=2)),
         proposals.means(np.concatenate([[X, Y, Y * Y], edges])),
     ]
+    if segmented:
+        outlines = np.concatenate([edges, maps[SIDES, None]])
+        features.append(blobs.threshold[proposals.blob] == 0)
+        features += contrast(proposals.packed, proposals.label, maps[CLASSES:], colours, reach, outlines)
     return proposals, np.column_stack(features).astype(np.float32)
 
 
@@ -139,7 +163,7 @@ def _cut(blobs: Blobs, seam: Floats) -> tuple[Proposals, Floats]:
     occupied = blobs.height > 0
     first, last = occupied.argmax(axis=1)[:, None], GRID - occupied[:, ::-1].argmax(axis=1)[:, None]
     inside = (first + NARROWEST <= COLUMNS) & (last - NARROWEST >= COLUMNS)
-    inside &= blobs.height.sum(axis=1, keepdims=True) >= LEAST_CELLS_TO_CUT
+    inside &= ((blobs.height.sum(axis=1) >= LEAST_CELLS_TO_CUT) & (blobs.threshold > 0))[:, None]
     is_peak = seam == scipy.ndimage.maximum_filter1d(seam, 2 * NARROWEST - 1, axis=1)
     peaks = np.where(inside & is_peak & (seam > np.roll(seam, 1, axis=1)), seam, 0)
     cuts = np.argsort(-peaks, axis=1, kind="stable")[:, :CUTS]
@@ -153,14 +177,14 @@ def _cut(blobs: Blobs, seam: Floats) -> tuple[Proposals, Floats]:
 
 
 def _shape(proposals: Proposals, edges_across_tops: Floats) -> list[Floats]:
-    cells, box, area = proposals.blobs.cells, proposals.box, proposals.area
+    rows, box, area = proposals.packed, proposals.box, proposals.area
     size = box[:, 2:] - box[:, :2]
-    outline = cells[:, 1:] != cells[:, :-1]
-    outline_length = proposals.total(outline.sum(axis=1, dtype=np.float32))
-    outline_edges = proposals.total(
-        np.einsum("byx,yx->bx", outline, edges_across_tops[1:].astype(np.float32))
+    outline = bit_masks.outlines(rows)[1]
+    outline_length, outline_edges = (
+        bit_masks.areas(outline),
+        bit_masks.sums(outline, edges_across_tops[None])[:, 0],
     )
-    occupied = proposals.total(proposals.blobs.height > 0)
+    occupied = np.bitwise_count(np.bitwise_or.reduce(rows, axis=1))
     return [
         box,
         np.log(size),
@@ -168,8 +192,8 @@ def _shape(proposals: Proposals, edges_across_tops: Floats) -> list[Floats]:
         area / GRID**2 / size.prod(axis=1),
         area / proposals.blobs.height.sum(axis=1)[proposals.blob],
         occupied / (proposals.right - proposals.left),
-        proposals.total(cells[:, 0]) / occupied,
-        proposals.total(cells[:, -1]) / occupied,
+        np.bitwise_count(rows[:, 0]) / occupied,
+        np.bitwise_count(rows[:, -1]) / occupied,
         outline_length / occupied,
         outline_edges / (outline_length + 1),
     ]
@@ -191,9 +215,8 @@ def _confidence(proposals: Proposals, maps: Floats, in_map: Floats) -> list[Floa
     ]
 
 
-def _agreement_with_extents(proposals: Proposals, extents: Floats) -> list[Floats]:
+def _agreement_with_extents(proposals: Proposals, reach: Floats) -> list[Floats]:
     """How a proposal's box compares with the boxes that its cells expect of their objects."""
-    reach = np.square(extents) * np.array([-1, -1, 1, 1], np.float32)[:, None, None] + [X, Y, X, Y]
     expected, squares = np.hsplit(proposals.means(np.concatenate([reach, reach * reach])), 2)
     box = proposals.box
     size = box[:, 2:] - box[:, :2]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ from ctxdask.classes import ClassSpec
 from ctxdask.detectors import grid
 from ctxdask.detectors.layout import GEOMETRIES, GridAnnotations, SurfaceLayout
 from ctxdask.detectors.pretrained import HubFeatures
-from ctxdask.detectors.regions import RegionDetector, held_out_proposals
+from ctxdask.detectors.regions import FOLDS, RegionDetector, held_out_proposals
 from ctxdask.detectors.scene import SceneClassifier
 from ctxdask.detectors.training import ObjectIndex, TrainingImage, TrainingSet, batches
 from ctxdask.detectors.view import CellChannels
@@ -97,18 +97,16 @@ def fit_layout(
         keys = keys[IMAGES_FOR_COMPONENTS:]
     seen += images.gather("describe images", keys, partial(_describe, roles, features))
     views, truths, scene_types = zip(*seen, strict=True)
-    jobs: list[Callable[[], object]] = [
-        partial(SurfaceLayout.fit, views, truths),
-        partial(SceneClassifier.fit, views, scene_types),
-    ]
-    if mapped and len(views) > 1:
-        jobs += [partial(held_out_proposals, views, truths, half) for half in (0, 1)]
-    layout, scene, *halves = images.run("train the layout", jobs)
-    regions = None
-    if any(len(overlap) for _, overlap in halves):
-        job = partial(
-            RegionDetector.fit, mapped, *(np.concatenate(column) for column in zip(*halves, strict=True))
-        )
+    fit_scene = partial(SceneClassifier.fit, views, scene_types)
+    if not mapped or len(views) < FOLDS:
+        layout, scene = images.run("train the layout", [partial(SurfaceLayout.fit, views, truths), fit_scene])
+        return FittedLayout(layout, knows_geometry, None, features, scene)
+    jobs = [partial(held_out_proposals, views, truths, fold) for fold in range(FOLDS)]
+    *folds, scene = images.run("train the layout", [*jobs, fit_scene])
+    members, described, overlaps = zip(*folds, strict=True)
+    layout, regions = SurfaceLayout(tuple(network for one in members for network in one.networks)), None
+    if any(map(len, overlaps)):
+        job = partial(RegionDetector.fit, mapped, np.concatenate(described), np.concatenate(overlaps))
         regions = images.run("train the region scorer", [job])[0]
     return FittedLayout(layout, knows_geometry, regions, features, scene)
 

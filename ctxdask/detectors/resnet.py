@@ -2,6 +2,7 @@
 
 Batch norms are folded into the convolutions, oneDNN adds the shortcut and rectifies as it writes, and
 3 x 3 convolutions use Winograd's F(4 x 4, 3 x 3) (Lavin and Gray 2016), which multiplies a quarter as often.
+In bfloat16 they do not, since its transforms would magnify the rounding.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.models.resnet.modeling_resnet import ResNetBottleNeckLayer, ResNetConvLayer
+from transformers.models.resnet.modeling_resnet import ResNetBackbone, ResNetBottleNeckLayer, ResNetConvLayer
 
 TILES_AT_ONCE = 256
 """So few that their transforms stay in the processor's cache."""
@@ -31,21 +32,36 @@ _OF_FILTER, _OF_INPUT, _OF_OUTPUT = (
 )
 
 
-def fuse(module: torch.nn.Module) -> None:
-    """Replace each ResNet layer's `forward`. The module can then only infer, a picture at a time."""
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies in bfloat16 itself. Emulating it is slower than float32."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def fuse(module: torch.nn.Module, dtype: torch.dtype = torch.float32) -> None:
+    """Replace each ResNet layer's `forward`. The module can then only infer, a picture at a time.
+
+    A backbone of bottleneck layers may work in another `dtype`. Its outputs are float32 again.
+    """
+    convolution = partial(_Convolution, dtype=dtype)
+    if isinstance(module, ResNetBackbone):
+        module.register_forward_hook(_in_float32)
     if isinstance(module, ResNetBottleNeckLayer) and isinstance(module.activation, torch.nn.ReLU):
-        first, second, last = map(_Convolution, module.layer)
-        shortcut = None if isinstance(module.shortcut, torch.nn.Identity) else _Convolution(module.shortcut)
+        first, second, last = map(convolution, module.layer)
+        shortcut = None if isinstance(module.shortcut, torch.nn.Identity) else convolution(module.shortcut)
         middle: Callable[[Tensor], Tensor] = second
-        if second.stride == (1, 1):
+        if second.stride == (1, 1) and dtype == torch.float32:
             filters = torch.einsum("tk,oik->tio", _OF_FILTER, second.weight.flatten(2)).contiguous()
             middle = partial(_winograd, filters, second.bias)
         module.forward = partial(_bottleneck, first, middle, last, shortcut)
     elif isinstance(module, ResNetConvLayer) and isinstance(module.activation, torch.nn.ReLU):
-        module.forward = _Convolution(module)
+        module.forward = convolution(module)
     else:
         for child in module.children():
-            fuse(child)
+            fuse(child, dtype)
+
+
+def _in_float32(_backbone: Any, _inputs: Any, output: Any) -> None:
+    output.feature_maps = tuple(maps.float() for maps in output.feature_maps)
 
 
 def _bottleneck(
@@ -60,18 +76,19 @@ def _bottleneck(
 
 
 class _Convolution:
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
         convolution, norm = layer.convolution, layer.normalization
         scale = norm.weight * (norm.running_var + getattr(norm, "eps", 1e-5)).rsqrt()
-        self.weight, self.stride = convolution.weight * scale[:, None, None, None], convolution.stride
+        self.weight = (convolution.weight * scale[:, None, None, None]).to(dtype)
+        self.stride = convolution.stride
         geometry = convolution.padding, convolution.stride, convolution.dilation, 1
-        self.bias = norm.bias - norm.running_mean * scale
+        self.bias = (norm.bias - norm.running_mean * scale).to(dtype)
         pack = partial(torch.ops.mkldnn._reorder_convolution_weight, self.weight, *geometry)
         # oneDNN's best layout for the weights depends on the maps' shape.
         self._arguments = lru_cache(maxsize=1)(lambda shape: (pack(shape), self.bias, *geometry))
 
     def __call__(self, maps: Tensor, activation: str = "relu") -> Any:
-        maps = maps.contiguous(memory_format=torch.channels_last)
+        maps = maps.to(self.weight.dtype).contiguous(memory_format=torch.channels_last)
         return torch.ops.mkldnn._convolution_pointwise(maps, *self._arguments(maps.shape), activation, [], "")
 
     def added_to(self, total: Tensor, maps: Tensor) -> Any:

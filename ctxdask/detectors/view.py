@@ -24,6 +24,8 @@ class CellChannels:
     """By (channel, row, column): brightness, two colour differences, saturation, texture, orientations."""
     edges: Floats
     """On the region grid: the change of colour across each cell's left side, and across its top."""
+    colours: Floats
+    """On the region grid: brightness and the two colour differences."""
     tokens: Floats | None = None
     """A pretrained network's features, by (channel, row, column)."""
 
@@ -43,14 +45,15 @@ class CellChannels:
             np.diff(coarse, axis=1, prepend=coarse[:, :1]),
         )
         edges = np.log1p(20 * np.abs(steps).sum(axis=1))
-        return CellChannels(channels.astype(np.float16), edges.astype(np.float16), tokens)
+        return CellChannels(
+            channels.astype(np.float16), edges.astype(np.float16), coarse.astype(np.float16), tokens
+        )
 
     def mirrored(self) -> CellChannels:
         order = [*range(COLOUR_CHANNELS + 1), *range(COLOUR_CHANNELS + BINS - 1, COLOUR_CHANNELS, -1)]
         edges = np.stack([np.roll(self.edges[0, :, ::-1], 1, axis=1), self.edges[1, :, ::-1]])
-        return CellChannels(
-            self.channels[order, :, ::-1], edges, None if self.tokens is None else self.tokens[:, :, ::-1]
-        )
+        tokens = None if self.tokens is None else self.tokens[:, :, ::-1]
+        return CellChannels(self.channels[order, :, ::-1], edges, self.colours[:, :, ::-1], tokens)
 
 
 def apply_both_ways(operator: Floats, maps: Floats) -> Floats:

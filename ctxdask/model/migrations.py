@@ -21,7 +21,12 @@ def _from_1(model: dict[str, Any]) -> None:
     if (model["training"]["detections"] or "").lower().endswith(".json"):
         model["training"]["detector_ids"] = model["class_ids"]
     if model["detectors"]:
-        model["detectors"]["suite"]["scene"] = None
+        suite = model["detectors"]["suite"]
+        suite["scene"] = None
+        if suite["layout"]:
+            suite["layout"] = {"networks": [suite["layout"]["network"]]}
+        if suite["regions"]:
+            suite["regions"]["segmented"] = False
     counts, classes = model["counts"], len(model["class_file"]["specs"])
     counts["by_pair"]["learned/layout/pairs"] = _no_counts(classes**2, 15)
     counts["by_class"]["learned/layout/own"] = _no_counts(classes, 45)

@@ -155,7 +155,11 @@ def test_tokens_keep_their_places(dino):
     [picture] = pictures((64, 64))
     [view] = HubFeatures(hub.HubModel.pinned(folder)).views([picture])
     expected = on_cpu(network, processor, picture).last_hidden_state[0, 1:].reshape(16, 16, -1).numpy()
-    np.testing.assert_allclose(view.tokens.transpose(1, 2, 0), expected, atol=0.01)
+    np.testing.assert_allclose(view.tokens[:24].transpose(1, 2, 0), expected, atol=0.01)
+    # A model of format 1 projects the last layer alone.
+    [old] = HubFeatures(hub.HubModel.pinned(folder), np.eye(2, 25, dtype=np.float32)).views([picture])
+    np.testing.assert_array_equal(old.tokens, view.tokens[:2])
+    assert len(view.tokens) == 3 * 24
 
 
 def test_a_result_does_not_depend_on_the_batch(detr, dino):

@@ -1,17 +1,20 @@
 """The pixel and surface detectors against the thesis's equations, and the proposals against dense masks."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from scipy import ndimage, stats
 
 from ctxdask import masks
 from ctxdask.classes import ClassSpec
-from ctxdask.detectors import layout
+from ctxdask.detectors import bit_masks, layout, segments
 from ctxdask.detectors.pixel import Colours, PixelDetector
 from ctxdask.detectors.proposals import propose
 from ctxdask.detectors.region_fitting import ClassRoles
 from ctxdask.detectors.surface import SurfaceDetector
 from ctxdask.detectors.training import ObjectIndex, TrainingImage
+from ctxdask.detectors.view import CellChannels
 from ctxdask.scenes import Annotations, Images, Scenes
 from ctxdask.tables import Ragged
 
@@ -60,7 +63,7 @@ def test_surface_detector_follows_the_thesis():
 def test_proposals_split_a_blob_at_its_seam():
     maps = np.zeros((layout.CLASSES + 1, 64, 64), np.float32)
     maps[layout.CLASSES, 10:50, 4:60] = maps[layout.SIDES, :, 23:25] = 0.9
-    proposals, _ = propose(maps, np.zeros((2, 64, 64)))
+    proposals, _ = propose(maps, CellChannels.of(np.zeros((64, 64, 3), np.uint8)), segmented=False)
     boxes = {tuple(box) for box in (proposals.box * 64).astype(int).tolist()}
     assert boxes == {(4, 10, 60, 50), (4, 10, 24, 50), (24, 10, 60, 50)}
 
@@ -72,7 +75,9 @@ def test_proposals_measure_what_their_masks_cover(seed):
         0, 1
     )
     objects, labels = maps[-4:] > 0.4, np.array([1, 0, 0, 1])
-    proposals, features = propose(maps.astype(np.float32), rng.random((2, 64, 64)))
+    proposals, features = propose(
+        maps.astype(np.float32), CellChannels.of(rng.integers(0, 256, (64, 64, 3), np.uint8))
+    )
     cells = proposals.cells(np.arange(len(features)))
     overlap = (cells[:, None] & objects).sum(axis=(2, 3)) / (cells[:, None] | objects).sum(axis=(2, 3))
     expected = (overlap * (proposals.label[:, None] == labels)).max(axis=1)
@@ -82,6 +87,58 @@ def test_proposals_measure_what_their_masks_cover(seed):
     )
     assert expected.max() > 0.5
     assert np.isfinite(features).all()
+
+
+def test_segments_part_what_one_blob_holds():
+    """Two buildings of different colours, one above the other, which no vertical seam could part."""
+    picture, maps = np.full((64, 64, 3), 255, np.uint8), np.zeros((layout.CLASSES + 1, 64, 64), np.float32)
+    picture[8:24, 16:48], picture[24:56, 16:48], maps[-1, 8:56, 16:48] = GREEN, GREY, 0.9
+    objects = np.stack([(picture == colour).all(axis=2) for colour in (GREEN, GREY)])
+    for segmented, least, most in (True, 0.8, 1), (False, 0, 0.7):
+        proposals, features = propose(maps, CellChannels.of(picture), segmented)
+        assert np.isfinite(features).all()
+        for one in objects:
+            assert least < proposals.best_overlaps(one[None], np.zeros(1)).max() <= most
+
+
+@pytest.mark.parametrize("confidence", [0, 0.9])
+def test_a_flat_picture_has_at_most_one_region(confidence):
+    maps = np.full((layout.CLASSES + 1, 64, 64), confidence, np.float32)
+    proposals, features = propose(maps, CellChannels.of(np.zeros((64, 64, 3), np.uint8)))
+    assert set(proposals.area) == ({64 * 64} if confidence else set())
+    assert np.isfinite(features).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_merge_is_the_cheapest_of_those_that_touch(seed):
+    maps, basin = np.random.default_rng(seed).random((3, 4, 5), np.float32), np.arange(20).reshape(4, 5)
+    members = segments._merged(basin, maps, segments._neighbours(basin))[0]
+
+    def cost(pair):
+        one, other = (members[node][basin] for node in pair)
+        distance = np.sum((maps[:, one].mean(axis=1) - maps[:, other].mean(axis=1)) ** 2)
+        size = one.sum() * other.sum() / (one | other).sum()
+        return (
+            distance * size**segments.SIZE_POWER if (ndimage.binary_dilation(one) & other).any() else np.inf
+        )
+
+    left = set(range(20))
+    for node in range(20, 39):
+        pair = min(combinations(left, 2), key=cost)
+        np.testing.assert_array_equal(members[node], members[list(pair)].any(axis=0))
+        left = left - set(pair) | {node}
+
+
+def test_bit_masks_equal_dense_ones():
+    rng = np.random.default_rng(0)
+    cells, maps = rng.random((5, 64, 64)) < [[[0]], [[0.1]], [[0.5]], [[0.9]], [[1]]], rng.random((2, 64, 64))
+    bits = bit_masks.packed(cells)
+    moved = [ndimage.shift(cells, (0, *step), order=0) for step in ((0, 3), (0, -3), (3, 0), (-3, 0))]
+    steps = [np.diff(cells, axis=axis, prepend=cells.take([0], axis)) for axis in (2, 1)]
+    pairs = (bits, cells), (bit_masks.margins(bits, 3), moved & ~cells), (bit_masks.outlines(bits), steps)
+    for ours, dense in pairs:
+        np.testing.assert_array_equal(bit_masks.areas(ours), np.sum(dense, axis=(-2, -1)))
+        np.testing.assert_allclose(bit_masks.sums(ours, maps), np.einsum("...yx,myx", dense, maps), rtol=1e-3)
 
 
 def test_what_is_unmarked_teaches_nothing():

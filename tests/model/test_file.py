@@ -91,7 +91,7 @@ LEARNED, SUITE = ("labeller", "learned"), ("detectors", "suite")
         ((*LEARNED, "evidence", 4, "name"), lambda _: "colour", "needs the features `colour`"),
         ((*SUITE, "hog", 0, "rows"), lambda rows: rows + 1, "weights has the shape"),
         ((*SUITE, "boosting", 0, "voters"), lambda voters: voters + 1, "voters holds a value"),
-        ((*SUITE, "layout", "network", "layers"), lambda layers: layers[::2], "do not follow"),
+        ((*SUITE, "layout", "networks", 0, "layers"), lambda layers: layers[::2], "do not follow"),
         (("counts", "by_pair", "O"), lambda table: table[:-1], "by_pair.O has the shape"),
         (("counts", "by_pair", "O"), lambda table: -table, "table of counts"),
         (("counts", "by_class"), lambda _: {"co": csr_array((14, 1))}, "lacks the table"),
