@@ -5,6 +5,7 @@ readers back. On a disk, tasks touch only this run's own folder, and the driver 
 Object storage has no rename, so there tasks work in place, but only while the root names their run.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,7 @@ from ctxdask.store.schema import store_schema
 
 CHUNKS_A_TASK = 2048
 _CHUNKS_A_CHECK = 32
+_CHUNK = re.compile(r"\w+/c(/\d+)+")
 _DAMAGE = OSError, KeyError, TypeError, ValueError, ZeroDivisionError, msgspec.DecodeError
 
 
@@ -73,6 +75,9 @@ def place(at: str, staged: str, check: Callable[[], None], spread: Spread) -> No
     files.publish(f"{at}/{ROOT}", final)
     if on_disk:
         _each_chunk(partial(_remove, f"{staged}/old"), old.values(), at, spread)
+        for key in files.below(f"{staged}/old"):
+            if not _CHUNK.fullmatch(key):  # A user's file, which left with its folder.
+                files.move(f"{staged}/old/{key}", f"{at}/{key}")
     remove_staged(at, spread)
 
 

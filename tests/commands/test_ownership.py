@@ -247,9 +247,11 @@ def test_an_output_that_is_read_again_is_not_replaced_but_for_a_store_or_a_model
     assert "also an input" in cli(
         "export", "in/store", "--format", "coco", "--out", "in/store/zarr.json", "--overwrite", code=1
     )
-    write("in/store/class/notes.txt")
+    notes = ["in/store/class/notes.txt", "in/store/image_width/c/notes.txt"]
+    for note in notes:
+        write(note)
     ctxdask.ingest("in/store", "in/store")
-    assert Path("in/store/class/notes.txt").read_text() == "mine"
+    assert [Path(note).read_text() for note in notes] == ["mine"] * 2
     model = ctxdask.load_model("in/model.ctx")
     model.save("in/model.ctx")
     for taken in ("in/detections.json", "out/retrain/current.ctx"):
