@@ -66,7 +66,8 @@ def fit_reclassifier(scenes: Scenes, counts: Counts) -> HeldOutClasses:
     best = HeldOutClasses.unchanged(scenes)
     if not len(scenes.annotations.rows):
         return best
-    joint, terms = fit_layout(scenes, counts)
+    # Joint labelling believes the best-scored box, and a family's score is no probability of an object.
+    joint, terms = (None, []) if (scenes.candidates.rows.family >= 0).any() else fit_layout(scenes, counts)
     plain = Reclassifier(_joinable(scenes), bool(((score < 0) | (score > 1)).any()), None, None)
     if not len(score):
         return replace(best, reclassifier=replace(plain, joint=joint) if joint else None)

@@ -11,10 +11,10 @@ import numpy as np
 from ctxdask.classes import ClassSpec
 from ctxdask.detectors.boosting import BoostingDetector
 from ctxdask.detectors.hog import HogDetector
-from ctxdask.detectors.hub import DEFAULT_DETECTOR, HubModel
+from ctxdask.detectors.hub import DEFAULT_DETECTOR, DEFAULT_FEATURES, HubModel
 from ctxdask.detectors.layout import GEOMETRIES
 from ctxdask.detectors.pixel import GAUSSIANS, Colours, PixelDetector, sample_colours
-from ctxdask.detectors.pretrained import DEFAULT_FEATURES, HubDetector, HubFeatures
+from ctxdask.detectors.pretrained import HubDetector, HubFeatures
 from ctxdask.detectors.region_fitting import fit_layout
 from ctxdask.detectors.shape_fitting import fit_shapes
 from ctxdask.detectors.suite import DetectorSuite

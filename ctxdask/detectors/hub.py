@@ -19,6 +19,7 @@ from ctxdask.arrays import Floats, Pixels
 from ctxdask.errors import InputError
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+DEFAULT_FEATURES = "facebook/dinov2-small"
 GPU_BATCH = 8
 
 Inputs = dict[str, Floats]
@@ -106,13 +107,15 @@ def _forward(network: Any, inputs: Sequence[Inputs], outputs: Sequence[str]) -> 
     torch.set_num_threads(1)
     try:
         with torch.inference_mode():
-            tensors = {
+            arguments = {
                 name: torch.from_numpy(np.concatenate([one[name] for one in inputs])).to(network.device)
                 for name in inputs[0]
             }
-            result = network(**tensors, output_hidden_states="hidden_states" in outputs)
-            values = (result[name] for name in outputs)
-            return [(torch.stack(one, 1) if isinstance(one, tuple) else one).cpu().numpy() for one in values]
+            result = network(**arguments, output_hidden_states="hidden_states" in outputs)
+            tensors = (
+                torch.stack(one, 1) if isinstance(one, tuple) else one for one in map(result.get, outputs)
+            )
+            return [one.float().cpu().numpy() for one in tensors]
     finally:
         torch.set_num_threads(threads)
 
@@ -181,6 +184,8 @@ def _network(model: HubModel, task: str) -> Any:
     if torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available():
         from ctxdask.detectors.resnet import fuse, has_bfloat16
 
-        # What bfloat16 costs in AP is known only for the default detector.
+        # Only for the default networks is it known that bfloat16 costs no accuracy.
+        if model.name == DEFAULT_FEATURES and has_bfloat16():
+            return network.to(torch.bfloat16)
         fuse(network, torch.bfloat16 if model.name == DEFAULT_DETECTOR and has_bfloat16() else torch.float32)
     return network

@@ -18,7 +18,6 @@ from ctxdask.learning.calibration import sigmoid
 from ctxdask.scenes import Candidates, Detections
 from ctxdask.tables import Ragged
 
-DEFAULT_FEATURES = "facebook/dinov2-small"
 SHORT_SIDE, LONG_SIDE = 736, 1226
 """The default detector's input. Its own 800 and 1,333 take a sixth longer."""
 

@@ -144,6 +144,15 @@ def test_detections_to_learn_from_do_no_worse(model):
     assert gain(fit_learned(locker_scenes(0, 120), NOTHING), TEST) > gain(model, TEST) - 0.01
 
 
+def test_the_layout_decides_nothing_from_a_familys_scores():
+    scenes = locker_scenes(0, 120)
+    found = scenes.detections.rows
+    found = found.candidates.with_columns(family=np.zeros_like(found.candidates.rows.family))
+    shared = replace(scenes, detections=scenes.detections.with_columns(candidates=found))
+    reclassifiers = (fit_learned(one, NOTHING, steps=["reclassify"]).reclassifier for one in (scenes, shared))
+    assert [bool(one and one.joint) for one in reclassifiers] == [True, False]
+
+
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_a_row_numbered_one_off_is_corrected(model, shift):
     label = np.arange(24)
