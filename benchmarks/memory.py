@@ -33,12 +33,15 @@ class Usage(NamedTuple):
     pss: float
     driver: float
     """The driver's own peak RSS."""
+    driver_seconds: float
+    """Its CPU time, with the scheduler's."""
 
     def cells(self) -> list[object]:
-        return [round(self.seconds), round(self.cpu_seconds), *(f"{size / 1e9:.2f}" for size in self[2:])]
+        sizes = (f"{size / 1e9:.2f}" for size in (self.rss, self.pss, self.driver))
+        return [round(self.seconds), round(self.cpu_seconds), *sizes, round(self.driver_seconds)]
 
 
-HEADER = ["Seconds", "CPU seconds", "RSS (GB)", "PSS (GB)", "Driver's RSS (GB)"]
+HEADER = ["Seconds", "CPU seconds", "RSS (GB)", "PSS (GB)", "Driver's RSS (GB)", "Its CPU seconds"]
 
 
 def watch(*words: object) -> Usage:
@@ -60,7 +63,7 @@ def watch(*words: object) -> Usage:
         time.sleep(0.1)
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed, at {rss / 1e9:.1f} GB")
-    return Usage(time.perf_counter() - start, sum(cpu.values()), rss, pss, driver)
+    return Usage(time.perf_counter() - start, sum(cpu.values()), rss, pss, driver, cpu[process.pid])
 
 
 def written(world: World) -> tuple[Path, Path]:
