@@ -15,6 +15,7 @@ NOT_BENCHMARKS = {
     "plain_detectors",
     "real_detectors",
     "solver_problems",
+    "unmarked",
 }
 
 found = [
