@@ -2,8 +2,8 @@
 
     python -m benchmarks.unmarked PRETRAINED_RUN [OTHER_RUN...]
 
-The runs are the output folders of the Bilkent protocol. An object is taken to be unmarked if the first run's DETR
-is sure of it, and it overlaps no marked object of its class.
+The runs are the output folders of the Bilkent protocol. An object is taken to be unmarked if the first run's
+DETR is sure of it, and it overlaps no marked object of its class.
 """
 
 import sys
