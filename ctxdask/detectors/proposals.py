@@ -129,11 +129,8 @@ def propose(maps: Floats, view: CellChannels, segmented: bool = True) -> tuple[P
 
     Unless `segmented`, there are only blobs, and no features of their surroundings.
     """
-    blobs, edges, colours = (
-        Blobs.of(maps[CLASSES:]),
-        view.edges.astype(np.float32),
-        view.colours.astype(np.float32),
-    )
+    blobs = Blobs.of(maps[CLASSES:])
+    edges, colours = view.edges.astype(np.float32), view.colours.astype(np.float32)
     outward = np.array([-1, -1, 1, 1], np.float32)[:, None, None]
     reach = np.square(maps[EXTENTS:CLASSES]) * outward + [X, Y, X, Y]
     if segmented:
@@ -180,10 +177,8 @@ def _shape(proposals: Proposals, edges_across_tops: Floats) -> list[Floats]:
     rows, box, area = proposals.packed, proposals.box, proposals.area
     size = box[:, 2:] - box[:, :2]
     outline = bit_masks.outlines(rows)[1]
-    outline_length, outline_edges = (
-        bit_masks.areas(outline),
-        bit_masks.sums(outline, edges_across_tops[None])[:, 0],
-    )
+    outline_length = bit_masks.areas(outline)
+    outline_edges = bit_masks.sums(outline, edges_across_tops[None])[:, 0]
     occupied = np.bitwise_count(np.bitwise_or.reduce(rows, axis=1))
     return [
         box,

@@ -62,27 +62,22 @@ def _merged(basin: Ints, maps: Floats, pairs: Ints) -> tuple[Bools, Floats, Floa
             size[own] += 1
             for k in range(len(maps)):
                 mean[own, k] += (maps[k, y, x] - mean[own, k]) / size[own]
-    cost, left, first, second = np.empty(len(pairs)), len(pairs), 0, 0
+    cost, left, first, second = np.empty(len(pairs)), len(pairs), -1, -1
+    for pair in range(left):
+        cost[pair] = _cost(size, mean, pairs[pair, 0], pairs[pair, 1])
     for node in range(basins, len(members)):
+        # One pass hands the last merge's pairs over to its node, and finds the cheapest.
         best, lowest, pair = 0, np.inf, 0
         while pair < left:
             one, other = pairs[pair, 0], pairs[pair, 1]
             lost_one, lost_other = (one == first) | (one == second), (other == first) | (other == second)
-            if node == basins or lost_one | lost_other:
-                if node > basins:
-                    if lost_one & lost_other:
-                        left -= 1
-                        pairs[pair, 0], pairs[pair, 1], cost[pair] = (
-                            pairs[left, 0],
-                            pairs[left, 1],
-                            cost[left],
-                        )
-                        continue
-                    pairs[pair, 0], pairs[pair, 1] = one, other = node - 1, other if lost_one else one
-                distance = 0.0
-                for k in range(len(maps)):
-                    distance += (mean[one, k] - mean[other, k]) ** 2
-                cost[pair] = distance * (size[one] * size[other] / (size[one] + size[other])) ** SIZE_POWER
+            if lost_one & lost_other:
+                left -= 1
+                pairs[pair, 0], pairs[pair, 1], cost[pair] = pairs[left, 0], pairs[left, 1], cost[left]
+                continue
+            if lost_one | lost_other:
+                pairs[pair, 0], pairs[pair, 1] = node - 1, other if lost_one else one
+                cost[pair] = _cost(size, mean, pairs[pair, 0], pairs[pair, 1])
             if cost[pair] < lowest:
                 best, lowest = pair, cost[pair]
             pair += 1
@@ -93,3 +88,11 @@ def _merged(basin: Ints, maps: Floats, pairs: Ints) -> tuple[Bools, Floats, Floa
         for k in range(basins):
             members[node, k] = members[first, k] | members[second, k]
     return members, size, mean
+
+
+@kernel(forceinline=True)
+def _cost(size: Floats, mean: Floats, one: int, other: int) -> float:
+    distance = 0.0
+    for k in range(mean.shape[1]):
+        distance += (mean[one, k] - mean[other, k]) ** 2
+    return float(distance * (size[one] * size[other] / (size[one] + size[other])) ** SIZE_POWER)
