@@ -9,10 +9,9 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -26,7 +25,6 @@ Parsed = TypeVar("Parsed")
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
 """A `map` that may run its calls as tasks."""
 
-_LITTER = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__"})
 _PASSWORD = re.compile(r"(\w+)://[^/:]*:[^/]*@")
 _ATTRIBUTE = "ctxdask"
 _DESCRIPTOR = re.compile(r"/dev/(std(out|err)$|fd/)|/proc/\w+/fd/")
@@ -376,28 +374,6 @@ def entries(folder: Location) -> Iterator[tuple[str, bool]]:
             yield posixpath.basename(about["name"].rstrip("/")), about["type"] == "directory"
 
 
-class Lister:
-    """Where `children` and `walk` get a folder's entries. A subclass may show only some of its files."""
-
-    def entries(self, folder: str) -> Iterable[tuple[str, bool]]:
-        return entries(folder)
-
-    def need_all(self) -> None:
-        """Called by what would go wrong if it were shown only some."""
-
-
-lister: ContextVar[Lister] = ContextVar("lister", default=Lister())  # noqa: B039
-
-
-@contextmanager
-def listed_by(other: Lister) -> Iterator[None]:
-    token = lister.set(other)
-    try:
-        yield
-    finally:
-        lister.reset(token)
-
-
 def names_in(folder: Location) -> list[str]:
     """Everything in a folder; nothing if there is no such folder."""
     try:
@@ -413,29 +389,6 @@ def below(folder: Location) -> dict[str, int]:
     fs, path = filesystem(resolved(folder))
     found = fs.find(path, detail=True).items()
     return {name.lstrip("/")[len(path.strip("/")) + 1 :]: about["size"] for name, about in found}
-
-
-def children(folder: Location) -> tuple[list[str], list[str]]:
-    """The names of a folder's folders and files, sorted, without what Windows and macOS leave there."""
-    found = list(lister.get().entries(str(folder)))
-    folders = [name for name, nested in found if nested and name[0] != "." and name.lower() not in _LITTER]
-    return sorted(folders), sorted(name for name, nested in found if not nested and name[0] != ".")
-
-
-def walk(root: str, below: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:
-    """Each folder under `root` (as `""` or `"a/b/"`) with its files. Links are followed; stores left out."""
-    folder = f"{root}/{below}"
-    real = os.path.realpath(folder) if is_local(root) else folder
-    if real in above:
-        return
-    with naming(folder):
-        folders, names = children(folder)
-    if below and "zarr.json" in names:
-        return
-    yield below, names
-    for name in folders:
-        if not name.endswith(".zarr"):
-            yield from walk(root, f"{below}{name}/", (*above, real))
 
 
 def beside(location: str, relative: str) -> str:

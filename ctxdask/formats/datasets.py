@@ -13,7 +13,7 @@ import numpy as np
 from ctxdask import files
 from ctxdask.errors import InputError, some
 from ctxdask.files import Spread
-from ctxdask.formats import named_splits
+from ctxdask.formats import browse, named_splits
 from ctxdask.formats.base import DatasetFiles, Format, Results, WholeResults
 from ctxdask.formats.class_file import ANY_CLASS, ClassFile, load_classes
 from ctxdask.formats.detection_files import DetectionFile, Survey
@@ -74,7 +74,7 @@ def open_detections(
     """A detector's results, or any dataset whose objects have scores. `keypoints` are the `Vocabulary`'s."""
     path = files.absolute(location)
     with files.naming(path):
-        inside = files.children(path)[1] if files.is_folder(path) else []
+        inside = browse.children(path)[1] if files.is_folder(path) else []
     listed = [path] if files.is_file(path) else [f"{path}/{name}" for name in inside]
     for format in formats("results"):
         if parts := format.result_files(path, listed):

@@ -9,6 +9,7 @@ from pathlib import Path
 from ctxdask import files
 from ctxdask.errors import InputError
 from ctxdask.files import Location
+from ctxdask.formats import browse
 from ctxdask.formats.registry import get_format
 from ctxdask.formats.vocabulary import Id
 from ctxdask.formats.writing import ExportBatch, ExportJob
@@ -62,7 +63,7 @@ def _pieces(draft: str, target: str, job: ExportJob) -> dict[str, str]:
     names = files.names_in(draft)
     pieces: dict[str, str] = {}
     # They may be another split's, or stale: only the user knows which.
-    job.notes[LEFT] += len(set(files.children(target)[1]) - set(names)) if files.exists(target) else 0
+    job.notes[LEFT] += len(set(browse.children(target)[1]) - set(names)) if files.exists(target) else 0
     for name in names:
         pieces |= _pieces(f"{draft}/{name}", f"{target}/{name}", job)
     return pieces

@@ -15,7 +15,7 @@ import numpy as np
 
 from ctxdask import files
 from ctxdask.arrays import TEXT, Strings
-from ctxdask.formats import named_splits
+from ctxdask.formats import browse, named_splits
 from ctxdask.formats.photographs import SUFFIXES, without_suffix
 from ctxdask.formats.reading import Entry
 from ctxdask.tables import Index, Table
@@ -44,7 +44,7 @@ class FileTree:
     @staticmethod
     def scan(root: str) -> FileTree:
         found: dict[str, Folders] = {}
-        for folder, names in files.walk(root):
+        for folder, names in browse.walk(root):
             for name in names:
                 found.setdefault(name.rpartition(".")[2].lower(), {}).setdefault(folder, []).append(name)
         return FileTree(root, found)
@@ -157,7 +157,7 @@ def photographs_of_file(location: str) -> dict[str, str]:
         found = [
             f"{place}/{name}"
             for place in places
-            for name in files.children(place)[1]
+            for name in browse.children(place)[1]
             if without_suffix(name) == stem
         ]
     return {stem: found[-1]} if found else {}
@@ -172,7 +172,7 @@ def photographs_near(location: str, file_names: Sequence[str]) -> list[str]:
     @cache
     def names_in(folder: str) -> frozenset[str]:
         try:
-            return frozenset(files.children(folder)[1])
+            return frozenset(browse.children(folder)[1])
         except OSError:
             return frozenset()
 
@@ -193,7 +193,7 @@ def photographs_near(location: str, file_names: Sequence[str]) -> list[str]:
 
 def read_split(location: str) -> list[str]:
     """The images of an `ImageSets` list. A class's own list ends each line with -1, 0 or 1."""
-    files.lister.get().need_all()
+    browse.lister.get().need_all()
     with files.naming(location):
         lines = [line for line in map(files.forward, files.read_text(location).splitlines()) if line]
     rows = [line.rsplit(maxsplit=1) for line in lines]

@@ -7,6 +7,7 @@ import msgspec
 
 from ctxdask import files
 from ctxdask.errors import InputError
+from ctxdask.formats import browse
 from ctxdask.formats.class_file import parse_yaml, read_names
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
@@ -71,7 +72,7 @@ def _legend_files(folder: str) -> list[str]:
             if files.is_file(f"{folder}/{name}")
         ]
     with files.naming(folder):
-        names = files.children(folder)[1]
+        names = browse.children(folder)[1]
     return [
         name
         for name in names

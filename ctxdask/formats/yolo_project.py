@@ -9,7 +9,7 @@ import msgspec
 
 from ctxdask import files
 from ctxdask.errors import InputError
-from ctxdask.formats import layout, named_splits
+from ctxdask.formats import browse, layout, named_splits
 from ctxdask.formats.class_file import parse_yaml
 from ctxdask.formats.layout import FileTree, Listing
 from ctxdask.formats.photographs import SUFFIXES
@@ -128,7 +128,7 @@ class _Finder:
         """One listing of a folder costs far less than a question for each file."""
         if folder not in self._listed:
             with files.naming(folder):
-                names = files.children(folder)[1] if files.is_folder(folder) else []
+                names = browse.children(folder)[1] if files.is_folder(folder) else []
             self._listed[folder] = {layout.plain_name(name): f"{folder}/{name}" for name in names}
         return self._listed[folder]
 

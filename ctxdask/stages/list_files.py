@@ -25,6 +25,7 @@ import numpy as np
 from ctxdask import files
 from ctxdask.arrays import Ints, Strings, strings
 from ctxdask.errors import InputError
+from ctxdask.formats import browse
 from ctxdask.formats.base import DatasetFiles, Format
 from ctxdask.formats.datasets import open_dataset
 from ctxdask.formats.layout import NOTES, Listing
@@ -65,7 +66,7 @@ class _Names(Table):
 
 
 @dataclass
-class _Limited(files.Lister):
+class _Limited(browse.Lister):
     room: int
 
     def entries(self, folder: str) -> Iterable[tuple[str, bool]]:
@@ -77,7 +78,7 @@ class _Limited(files.Lister):
 
 
 @dataclass
-class _Bucket(files.Lister):
+class _Bucket(browse.Lister):
     outline: Outline
     own: dict[str, list[str]] = field(default_factory=dict)
     unlisted: set[str] = field(default_factory=set)
@@ -99,8 +100,8 @@ class _Request:
     sizing: Sizing
     parts: Parts
 
-    def open(self, lister: files.Lister) -> DatasetFiles:
-        with files.listed_by(lister):
+    def open(self, lister: browse.Lister) -> DatasetFiles:
+        with browse.listed_by(lister):
             return open_dataset(self.location, format=self.format)
 
     def chunks(self, source: DatasetFiles, images: int) -> list[Part[Listing]]:
@@ -118,7 +119,7 @@ def list_files(run: Run, location: str, format: str | None, sizing: Sizing) -> L
 
 
 def _list_whole(most: int | None, request: _Request) -> Listed:
-    source = request.open(files.Lister() if most is None else _Limited(most))
+    source = request.open(browse.Lister() if most is None else _Limited(most))
     return source.format, request.chunks(source, len(source.listing)), source.listing.warning
 
 

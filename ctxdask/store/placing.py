@@ -16,6 +16,7 @@ import msgspec
 from ctxdask import files
 from ctxdask.errors import StoreError
 from ctxdask.files import Spread
+from ctxdask.formats import browse
 from ctxdask.ownership.records import PRIVATE
 from ctxdask.store.manifest import COLUMN_PREFIXES, ROOT, STAGED, ArrayMetadata, chunk_key
 from ctxdask.store.schema import store_schema
@@ -112,7 +113,7 @@ def remove_staged(at: str, spread: Spread) -> None:
 
 def _array_names(at: str) -> list[str]:
     known = store_schema().variables
-    folders = files.children(at)[0]
+    folders = browse.children(at)[0]
     return [
         name
         for name in folders

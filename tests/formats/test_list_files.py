@@ -2,8 +2,8 @@
 
 import pytest
 
-from ctxdask import files
 from ctxdask.errors import InputError
+from ctxdask.formats import browse
 from ctxdask.formats.datasets import open_dataset
 from ctxdask.runtime.run import open_run
 from ctxdask.stages import list_files
@@ -57,15 +57,15 @@ def test_buckets_give_the_same_images_unless_lists_name_them(tmp_path, monkeypat
     named, contents = LAYOUTS[layout]
     for path, content in contents.items():
         write(tmp_path / "data" / path, content)
-    whole, listers, children = open_dataset(tmp_path / "data" / named), set(), files.children
+    whole, listers, children = open_dataset(tmp_path / "data" / named), set(), browse.children
 
     def counted(folder):
-        listers.add(type(files.lister.get()))
+        listers.add(type(browse.lister.get()))
         return children(folder)
 
-    monkeypatch.setattr(files, "children", counted)
+    monkeypatch.setattr(browse, "children", counted)
     assert listed(tmp_path / "data" / named) == (whole.format, list(whole.listing), whole.listing.warning)
-    assert (files.Lister in listers) == (layout == "image sets")
+    assert (browse.Lister in listers) == (layout == "image sets")
 
 
 def test_a_large_folder_of_two_formats_is_refused(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ctxdask import files
 from ctxdask.errors import InputError
+from ctxdask.formats import browse
 from ctxdask.formats.editing.patches import Patch
 
 _LEFT_OUT = {".git", ".ctxdask"}
@@ -31,7 +32,7 @@ class DatasetCopy:
         found = {self.dataset} if files.is_file(self.dataset) else set()
         if self.root:
             # One follows links to folders, and the other lists hidden files.
-            paths = {folder + name for folder, names in files.walk(self.root) for name in names}
+            paths = {folder + name for folder, names in browse.walk(self.root) for name in names}
             paths |= {
                 one for one in files.below(self.root).keys() - paths if files.is_file(f"{self.root}/{one}")
             }
